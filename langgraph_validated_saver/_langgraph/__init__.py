@@ -1,0 +1,1 @@
+"""Everything that depends on LangGraph's internals. Contract tests pin each assumption."""

@@ -1,0 +1,95 @@
+"""The errors and the warning that this package raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class ValidatedSaverError(Exception):
+    """The base of every error raised here."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.args), self.__dict__
+
+
+def _restore(cls: type[Exception], args: tuple[Any, ...]) -> Exception:
+    error = cls.__new__(cls)
+    error.args = args
+    return error
+
+
+class UsageError(ValidatedSaverError, ValueError):
+    """An argument is wrong, or past a limit. Nothing was changed."""
+
+
+class ThreadNotFoundError(UsageError, LookupError):
+    """No such thread is stored."""
+
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(
+            f"No thread {thread_id[:200]!r} is stored in this database. "
+            "Check the id and the database; saver.threads() lists what is there."
+        )
+        self.thread_id = thread_id
+
+
+class StorageError(ValidatedSaverError):
+    """The database cannot be opened, reached or written."""
+
+
+class GraphNotFoundError(ValidatedSaverError):
+    """A run began whose graph the saver could not see, so it cannot be validated."""
+
+
+class StaleCheckpointError(ValidatedSaverError):
+    """A thread holds results that the graph would not produce. `report` is a `Report`."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class RepairError(ValidatedSaverError, ValueError):
+    """A repair or an accept cannot be carried out. The thread is as it was."""
+
+
+class SideEffectError(ValidatedSaverError):
+    """A repair would repeat or orphan the side effects of `nodes`."""
+
+    def __init__(self, message: str, nodes: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.nodes = tuple(nodes)
+
+
+class ThreadBusyError(ValidatedSaverError):
+    """Another run holds the thread, or has taken it over."""
+
+    def __init__(self, message: str, thread_id: str = "") -> None:
+        super().__init__(message)
+        self.thread_id = thread_id
+
+
+class OutputNotFoundError(ValidatedSaverError, LookupError):
+    """The node has no stored output. `available` lists the nodes that have one."""
+
+    def __init__(self, message: str, available: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.available = tuple(available)
+
+
+class CorruptCheckpointError(ValidatedSaverError):
+    """Stored bytes fail their checksum. `last_good` is the newest checkpoint that still reads."""
+
+    def __init__(self, message: str, thread_id: str = "", last_good: str | None = None) -> None:
+        super().__init__(message)
+        self.thread_id = thread_id
+        self.last_good = last_good
+
+
+class StaleCheckpointWarning(UserWarning):
+    """A thread went on although it is stale, or could not be checked in full."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report

@@ -1,0 +1,105 @@
+"""What a fingerprint is. `Part`, `Fingerprint` and `KeyPrint` are stored with users' threads."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+# Raise this whenever an unchanged program would get other parts or digests. Threads fingerprinted
+# by another version get the structural checks and one warning, never a refusal.
+ALGORITHM = 1
+
+OnStale = Literal["raise", "warn", "rerun", "ignore"]
+
+
+class Part(NamedTuple):
+    """One named thing that a node depends on."""
+
+    kind: str
+    name: str
+    digest: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A set of parts, with notes on what could not become a part."""
+
+    parts: tuple[Part, ...] = ()
+    unchecked: tuple[str, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal digests mean equal parts. Only `compare` can say that unequal ones matter."""
+        listing = "\0".join(f"{p.kind}\0{p.name}\0{p.digest}" for p in self.parts)
+        return hashlib.sha256(listing.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+class Difference(NamedTuple):
+    """A part that changed. `before` or `after` is None where it was added or removed."""
+
+    kind: str
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What a user said about a node with `declare`. Calling it decorates a node."""
+
+    config: Mapping[str, Any] | Callable[[], Any] | None = None
+    version: Any = None
+    ignore: tuple[str, ...] = ()
+    side_effects: bool | None = None
+    on_stale: OnStale | None = None
+    auto: bool = True
+
+
+@dataclass(frozen=True)
+class NodePrint:
+    """A node, or a `@task` that a node calls."""
+
+    body: Fingerprint
+    # Outgoing edges and routers. They count only once the node has finished.
+    routes: Fingerprint = Fingerprint()
+    # The `context` fields and `configurable` keys that its code or its routers name.
+    ambient: Fingerprint = Fingerprint()
+    # The state keys that the node, and its routers, can read. None is the whole state.
+    reads: frozenset[str] | None = None
+    route_reads: frozenset[str] | None = None
+    declaration: Declaration = Declaration()
+    runs_tools: bool = False
+
+
+class KeyPrint(NamedTuple):
+    """A state key."""
+
+    reducer: Fingerprint
+    # A readable, stable description of the type, deep enough to change when what fits it does.
+    type: str
+    required: bool
+
+
+@dataclass(frozen=True)
+class Level:
+    """One compiled graph among those that a root graph reaches."""
+
+    graph: Any
+    keys: Mapping[str, KeyPrint]
+
+
+@dataclass(frozen=True)
+class GraphPrint:
+    """A graph with its subgraphs, flattened.
+
+    A level's prefix is "" for the root, "outer/" for the first subgraph that the node `outer`
+    reaches, and "outer#1/" for the second. A node's path is its level's prefix and its name,
+    `__start__` included. A `@task` goes by the path of the node that reaches it, "/" and its name.
+    """
+
+    nodes: Mapping[str, NodePrint] = field(default_factory=dict)
+    levels: Mapping[str, Level] = field(default_factory=dict)
