@@ -1,0 +1,31 @@
+# Every target sets up .venv by itself. All it needs is Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/.examples
+	$(BIN)/python -m examples.acme.demo
+
+# For example: make test ARGS="-k sqlite"
+test: .venv/.dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -ra $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# For example: make bench ARGS="--quick runs"
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# A stamp for each extra, so that the demo does not wait for the test tools.
+.venv/.examples .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ..."; exit 1; }
+	$(PYTHON) -m venv .venv
