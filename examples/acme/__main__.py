@@ -1,0 +1,137 @@
+"""Run the agent from a shell: `python -m examples.acme --help`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+
+from langgraph_validated_saver import ValidatedSaver, ValidatedSaverError
+
+from .authority import AuthorityError
+from .graph import REVIEW_BEFORE, build_graph
+from .state import initial_state
+
+app = typer.Typer(add_completion=False, no_args_is_help=True)
+
+
+@dataclass(frozen=True)
+class Agent:
+    folder: Path
+    saver: ValidatedSaver
+    graph: Pregel[Any, Any, Any, Any]
+    thread: str
+
+    @property
+    def config(self) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.thread}}
+
+    def run(self, graph_input: Any) -> None:
+        for update in self.graph.stream(
+            graph_input, self.config, stream_mode="updates", durability="sync"
+        ):
+            for node in update.keys() - {"__interrupt__", "__metadata__"}:
+                print(f"  ran {node}")
+        self.report()
+
+    def report(self) -> None:
+        state = self.graph.get_state(self.config)
+        for entry in state.values["error_log"]:
+            print(f"Error: {entry}")
+        if state.next:
+            print(f"Planner: {state.values['messages'][-1].text}")
+            print(f"Paused for review. To renew: {', '.join(state.values['pending_renewals'])}")
+        else:
+            print(state.values["messages"][-1].text)
+        if state.values["failed_renewals"]:
+            raise typer.Exit(1)
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except (ValidatedSaverError, AuthorityError, ValueError, OSError) as error:
+        typer.echo(f"{type(error).__name__}: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+@app.callback()
+def main(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Option(help="Holds runs.db, certs/ and the keys.")] = Path(),
+    thread: Annotated[str, typer.Option(help="The thread id.")] = "renewal",
+    model: Annotated[str | None, typer.Option(help="An init_chat_model name.")] = None,
+    directory_url: Annotated[
+        str | None, typer.Option(help="An ACME server, whose terms you thereby agree to.")
+    ] = None,
+    ca_bundle: Annotated[str | None, typer.Option(help="Roots for that server's TLS.")] = None,
+) -> None:
+    """Renew certificates, with a pause for review before the CA is contacted."""
+    context.with_resource(_errors_as_messages())
+    folder.mkdir(parents=True, exist_ok=True)
+    saver = context.with_resource(ValidatedSaver(folder / "runs.db"))
+    graph = build_graph(
+        saver,
+        model=model,
+        directory_url=directory_url,
+        ca_bundle=ca_bundle,
+        interrupt_before=[REVIEW_BEFORE],
+    )
+    context.obj = Agent(folder.resolve(), saver, graph, thread)
+
+
+@app.command()
+def start(
+    context: typer.Context,
+    certificates: Annotated[list[str], typer.Argument(help="Each a domain[,other name...].")],
+    webroot: Annotated[Path | None, typer.Option(help="Default: FOLDER/webroot.")] = None,
+    threshold_days: int = 30,
+    max_retries: int = 3,
+) -> None:
+    """Scan and plan, then pause for review."""
+    agent: Agent = context.obj
+    alt_names = {domain: others for domain, *others in (c.split(",") for c in certificates)}
+    agent.run(
+        initial_state(
+            managed_domains=list(alt_names),
+            cert_store_path=agent.folder / "certs",
+            account_key_path=agent.folder / "account.key",
+            renewal_threshold_days=threshold_days,
+            max_retries=max_retries,
+            webroot_path=webroot.resolve() if webroot else None,
+            alt_names=alt_names,
+        )
+    )
+
+
+@app.command()
+def resume(context: typer.Context) -> None:
+    """Approve the plan, or go on after a crash."""
+    agent: Agent = context.obj
+    if not agent.graph.get_state(agent.config).values:
+        raise ValueError(f"{agent.folder} has no thread {agent.thread!r}. Run `start` first.")
+    agent.run(None)
+
+
+@app.command()
+def plan(context: typer.Context) -> None:
+    """Say what `rerun` would do."""
+    agent: Agent = context.obj
+    print(agent.saver.plan(agent.graph, agent.config))
+
+
+@app.command()
+def rerun(context: typer.Context) -> None:
+    """Redo what an edit has made stale."""
+    agent: Agent = context.obj
+    agent.saver.rerun(agent.graph, agent.config)
+    agent.report()
+
+
+if __name__ == "__main__":
+    app()

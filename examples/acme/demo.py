@@ -1,0 +1,104 @@
+"""What `make demo` runs: a pause, an edit, a refusal, a repair and a resume.
+
+It copies the agent into a scratch folder and edits the copy's source. Each command runs in a
+process of its own, as it would across deploys.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from cryptography import x509
+from rich.console import Console
+
+from .local_ca import Ledger
+from .store import DomainStore
+
+MARKER = ".made-by-the-demo"
+DAYS_LEFT = {"mail.example": 25, "api.example": 12, "shop.example": 3, "blog.example": 80}
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+def main(folder: Annotated[Path, typer.Argument(help="Emptied first.")] = Path(".demo")) -> None:
+    prepare(folder)
+
+    heading("1. The agent scans four certificates, plans, and pauses for review")
+    run_agent(folder, "start", *DAYS_LEFT)
+
+    heading("2. While it waits, someone edits the planner's prompt. The resume is refused")
+    edit(folder, "expires within 7 days", "expires within 14 days")
+    run_agent(folder, "resume", refused=True)
+
+    heading("3. The plan says what a repair would redo")
+    run_agent(folder, "plan")
+
+    heading("4. The repair redoes the planner alone, and pauses for review again")
+    run_agent(folder, "rerun")
+
+    heading("5. A harmless edit to the same node does not get in the way")
+    edit(folder, "Queue the urgent domains, then the routine ones.", "Decide what to renew.")
+    edit(folder, "rules", "instructions")
+    run_agent(folder, "resume")
+
+    heading("6. The certificates on disk")
+    for domain in DAYS_LEFT:
+        store = DomainStore(folder / "certs", domain)
+        days_left = store.scan([domain])["days_left"]
+        console.print(f"{store.folder / 'cert.pem'}: {days_left} days left")
+
+
+def prepare(folder: Path) -> None:
+    """A copy of the agent, and certificates at several stages of their lives."""
+    if folder.exists():
+        if not folder.is_dir() or (any(folder.iterdir()) and not (folder / MARKER).exists()):
+            raise typer.BadParameter(f"{folder} holds files that the demo did not make.")
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+    (folder / MARKER).touch()
+    unwanted = shutil.ignore_patterns("__pycache__", "demo.py")
+    shutil.copytree(Path(__file__).parent, folder / "agent", ignore=unwanted)
+    for domain, days in DAYS_LEFT.items():
+        store = DomainStore(folder / "certs", domain)
+        request = x509.load_pem_x509_csr(store.signing_request("earlier", [domain]).encode())
+        lifetime = timedelta(days=days, hours=12)
+        store.install("earlier", Ledger(folder / "local-ca").sign(request, lifetime))
+
+
+def heading(text: str) -> None:
+    console.print(f"\n{text}", style="bold cyan")
+
+
+def edit(folder: Path, old: str, new: str) -> None:
+    path = folder / "agent" / "planner.py"
+    source = path.read_text()
+    if old not in source:
+        sys.exit(f"The demo edits {old!r} in planner.py, which no longer has that text.")
+    path.write_text(source.replace(old, new))
+    console.print(f"{path}: {old!r} -> {new!r}", style="yellow")
+
+
+def run_agent(folder: Path, *arguments: str, refused: bool = False) -> None:
+    console.print(f"$ python -m agent {' '.join(arguments)}", style="bold")
+    process = subprocess.run(
+        [sys.executable, "-B", "-m", "agent", *arguments],
+        cwd=folder,
+        env={**os.environ, "PYTHONIOENCODING": "utf-8"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    )
+    console.print(process.stdout, end="", style="red" if process.returncode else None)
+    if refused and "StaleCheckpointError" not in process.stdout:
+        sys.exit("The demo failed: that command should have been refused.")
+    if not refused and process.returncode:
+        sys.exit("The demo failed: that command should have worked.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,67 @@
+"""The demo and the agent's command line, as a user runs them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from examples.acme.__main__ import app
+from examples.acme.demo import prepare
+from tests.support.renewals import installed_certificate
+
+
+def run_demo(folder):
+    command = [sys.executable, "-m", "examples.acme.demo", folder]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
+def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, ledger):
+    prepare(tmp_path)
+    (tmp_path / "runs.db").write_text("left by an earlier demo")
+
+    demo = run_demo(tmp_path)
+
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    _, pause, refusal, plan, repair, resume, files = re.split(r"\n\d\. ", demo.stdout)
+    assert "Paused for review. To renew: shop.example, mail.example, api.example" in pause
+    assert re.search(r"(?s)StaleCheckpointError.*- urgent.*7 days.*\+ urgent.*14 days", refusal)
+    assert "renewal_planner" in plan
+    assert "Paused for review. To renew: api.example, shop.example, mail.example" in repair
+    assert "Renewed: api.example, shop.example, mail.example. Failed: none." in resume
+    assert re.findall(r"(\d+) days left", files) == ["89", "89", "89", "80"]
+    assert len(ledger.records()) == 3
+
+
+def test_the_demo_does_not_empty_a_folder_of_other_files(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+
+    assert run_demo(tmp_path).returncode == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
+
+
+def agent(folder, *arguments):
+    return CliRunner().invoke(app, ["--folder", str(folder), *arguments])
+
+
+def test_names_after_a_comma_share_a_certificate(tmp_path, ledger):
+    assert agent(tmp_path, "start", "a.example,www.a.example").exit_code == 0
+    assert agent(tmp_path, "resume").exit_code == 0
+
+    installed_certificate(tmp_path, ["a.example", "www.a.example"], ledger.root())
+
+
+def test_a_failed_renewal_is_a_failed_command(tmp_path):
+    (tmp_path / "webroot").write_text("a file where a folder should be")
+    agent(tmp_path, "start", "a.example")
+
+    result = agent(tmp_path, "resume")
+
+    assert result.exit_code == 1
+    assert "Failed: a.example." in result.output
+
+
+def test_mistakes_get_a_message(tmp_path):
+    assert "Run `start` first" in agent(tmp_path, "resume").output
+    assert "not a host name" in agent(tmp_path, "start", "no_such/name").output
