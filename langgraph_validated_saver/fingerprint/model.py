@@ -6,13 +6,14 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 # Raise this whenever an unchanged program would get other parts or digests. Threads fingerprinted
 # by another version get the structural checks and one warning, never a refusal.
 ALGORITHM = 1
 
 OnStale = Literal["raise", "warn", "rerun", "ignore"]
+Node = TypeVar("Node")
 
 
 class Part(NamedTuple):
@@ -57,6 +58,11 @@ class Declaration:
     side_effects: bool | None = None
     on_stale: OnStale | None = None
     auto: bool = True
+
+    def __call__(self, node: Node) -> Node:
+        from .declaration import attach  # That module imports this one.
+
+        return attach(self, node)
 
 
 @dataclass(frozen=True)

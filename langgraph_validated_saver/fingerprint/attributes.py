@@ -1,0 +1,205 @@
+"""Take one step from a value, as Python would, but without running anything."""
+
+from __future__ import annotations
+
+import enum
+import gc
+import os
+from collections import namedtuple
+from functools import cached_property, partial, partialmethod
+from types import (
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, NamedTuple
+
+from .data import ATOMS, size_of
+from .peek import (
+    MISSING,
+    bases_of,
+    class_attribute,
+    derives,
+    has_base,
+    is_a,
+    members_of,
+    module_of,
+)
+from .references import Step
+from .walk import Walk
+
+_FIELD_DESCRIPTORS = (MemberDescriptorType, type(vars(namedtuple("Pair", "first"))["first"]))
+
+
+class Instance:
+    """Stands for an object that a node will make, of which only the class is known."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+
+
+class Found(NamedTuple):
+    value: Any
+    # The value is computed by this method, so further steps cannot be taken.
+    computed: bool = False
+    written: bool = False
+
+
+WRITTEN = Found(MISSING, written=True)
+
+
+def class_of(value: Any) -> type:
+    return value.cls if type(value) is Instance else type(value)
+
+
+def is_mock(value: object) -> bool:
+    return has_base(type(value), "", "NonCallableMock")
+
+
+def is_record(value: object) -> bool:
+    """Whether a library's object is a bag of attributes that the user filled."""
+    cls = type(value)
+    if cls is SimpleNamespace or is_a(value, enum.Enum) or is_a(value, tuple):
+        return True
+    return has_base(cls, "argparse", "Namespace") or has_base(cls, "starlette", "State")
+
+
+def take(walk: Walk, value: Any, step: Step) -> Found | None:
+    """What a step leads to, or None where that cannot be known without running code."""
+    if type(value) in ATOMS or is_mock(value):
+        return None
+    if step.kind == "attr":
+        return _attribute(walk, value, step.key)
+    if type(value) is MappingProxyType:
+        value = proxied(value)
+    if is_a(value, dict) and not _overrides(walk, value, "__getitem__", "__missing__", "get"):
+        if walk.knows(id(value)) or walk.knows(id(value), step.key):
+            return WRITTEN
+        found = walk.watch.item(value, step.key)
+        if class_attribute(type(value), "default_factory") is not MISSING:
+            return None
+        return Found(found)
+    if type(value) in (list, tuple) and step.kind == "key" and type(step.key) is int:
+        if walk.knows(id(value)):
+            return WRITTEN
+        if size_of(value) <= walk.max_items:
+            items = walk.watch.elements(value)
+            return Found(items[step.key] if step.key < len(items) else MISSING)
+    return None
+
+
+def proxied(proxy: Any) -> Any:
+    return gc.get_referents(proxy)[0]
+
+
+def _overrides(walk: Walk, value: Any, *names: str) -> bool:
+    return any(
+        name in members_of(base) and walk.owns_class(base)
+        for base in bases_of(type(value))[:-2]
+        for name in names
+    )
+
+
+def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
+    if is_a(value, ModuleType):
+        namespace = walk.watch.attributes(value)
+        if walk.knows(id(namespace), name):
+            return WRITTEN
+        return Found(walk.watch.item(namespace, name))
+    if is_a(value, type):
+        return _class_member(walk, value, name)
+    cls = class_of(value)
+    is_users = walk.owns_class(cls) or type(value) is FunctionType
+    if not is_users and not is_record(value) and not _has_setting(value, name):
+        return None
+    owner, member = inherited(walk, bases_of(cls), name)
+    if type(value) is not Instance and not _is_property(member):
+        if walk.knows(id(value), name) or walk.knows(id(value)):
+            return WRITTEN
+        if type(member) in _FIELD_DESCRIPTORS and type(value) is not FunctionType:
+            return Found(walk.watch.slot(value, member))
+        for held in stores_of(walk, value):
+            if (found := walk.watch.item(held, name)) is not MISSING:
+                return Found(found)
+    if owner is None:
+        hook = class_attribute(cls, "__getattr__")
+        is_dynamic = type(hook) is FunctionType and walk.owns_function(hook)
+        unknown = is_dynamic or type(value) is Instance or is_a(value, dict)
+        return None if unknown else Found(MISSING)
+    return bound(walk, owner, name, member, value)
+
+
+def _has_setting(value: object, name: str) -> bool:
+    """Whether it is a plain field of a LangChain object, like `llm.model_name`."""
+    fields = class_attribute(type(value), "__pydantic_fields__")
+    return type(fields) is dict and name in fields and "client" not in name
+
+
+def stores_of(walk: Walk, value: Any) -> list[dict[str, Any]]:
+    """The dicts that hold an object's attributes."""
+    stores = [walk.watch.attributes(value)]
+    for name in ("__pydantic_private__", "__pydantic_extra__"):
+        descriptor = class_attribute(type(value), name)
+        if type(descriptor) is MemberDescriptorType:
+            stores.append(walk.watch.slot(value, descriptor))
+    if module_of(type(value)).startswith("starlette"):
+        stores = [stores[0].get("_state", {})]
+    return [held for held in stores if type(held) is dict]
+
+
+def inherited(walk: Walk, bases: tuple[type, ...], name: str) -> tuple[type | None, Any]:
+    """The first of the classes that defines a name, and its definition."""
+    for base in bases:
+        members = members_of(base)
+        found = (
+            walk.watch.item(members, name) if walk.owns_class(base) else members.get(name, MISSING)
+        )
+        if found is not MISSING:
+            return base, found
+    return None, MISSING
+
+
+def _is_property(member: object) -> bool:
+    return is_a(member, property) or is_a(member, cached_property)
+
+
+def bound(walk: Walk, owner: type, name: str, member: Any, instance: Any) -> Found | None:
+    """A member of a class as seen through an instance."""
+    if not walk.owns_class(owner) or type(member) in _FIELD_DESCRIPTORS:
+        return None
+    if walk.knows(id(owner), name) or walk.knows(id(class_of(instance)), name):
+        return WRITTEN
+    if _is_property(member):
+        getter = member.fget if is_a(member, property) else member.func
+        return Found(MethodType(getter, instance), computed=True) if getter else None
+    if type(member) is staticmethod:
+        return Found(member.__func__)
+    if type(member) is classmethod:
+        return Found(MethodType(member.__func__, class_of(instance)))
+    if type(member) is partialmethod:
+        return Found(partial(member.func, instance, *member.args, **member.keywords))
+    binds = class_attribute(type(member), "__get__") is not MISSING
+    return Found(MethodType(member, instance) if binds and callable(member) else member)
+
+
+def _class_member(walk: Walk, cls: type, name: str) -> Found | None:
+    if derives(cls, enum.Enum):
+        members = members_of(cls).get("_member_map_", {})
+        if name in members:
+            return Found(members[name])
+    if not walk.owns_class(cls):
+        return None
+    owner, member = inherited(walk, bases_of(cls), name)
+    if owner is None:
+        return WRITTEN if walk.knows(id(cls), name) else None
+    found = bound(walk, owner, name, member, Instance(cls))
+    is_plain_function = found is not None and not found.written and type(member) is FunctionType
+    return Found(member) if is_plain_function else found
+
+
+def environment_value(walk: Walk, name: str) -> str | None:
+    value: str | None = walk.watch.equal(("environ", name), partial(os.getenv, name))
+    return value

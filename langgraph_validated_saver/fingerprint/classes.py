@@ -1,0 +1,269 @@
+"""Describe the user's classes, objects and modules when code holds the whole of one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import FunctionType, MemberDescriptorType
+from typing import Any
+
+from . import data
+from .attributes import Instance, bound, environment_value, inherited, stores_of, take
+from .constructors import CONSTRUCTORS, attribute_origins
+from .environment import describe_variable
+from .functions import Route, describe_by_expression
+from .parts import REPEAT, USE, Spot
+from .peek import MISSING, bases_of, class_attribute, has_base, members_of, module_of, name_of
+from .references import Chain, Reference, Role, Step
+from .schemas import (
+    Field,
+    TypeText,
+    docstring_of,
+    fields_of,
+    is_pydantic,
+    is_typed_dict,
+    members_text,
+)
+from .walk import Walk
+
+_SETTINGS = re.compile(r"(Settings|Config|Configuration|Context|Options)$")
+_DUMPS = frozenset({"<any attribute>", "model_dump", "model_dump_json", "__dict__", "_asdict"})
+_NEVER_RESULTS = frozenset({"__del__", "__init_subclass__", "__class_getitem__", "__repr__"})
+_VALIDATORS = ("field_validators", "model_validators", "validators", "root_validators")
+_SERIALIZERS = ("field_serializers", "model_serializers", "computed_fields")
+
+
+def library_name(module: str, name: str) -> str:
+    """The package and the name only, since a library moves things between its modules."""
+    package = module.partition(".")[0].lstrip("_")
+    return name if package in ("", "builtins") else f"{package}.{name}"
+
+
+def is_settings(walk: Walk, cls: type) -> bool:
+    """Whether it is a bag of unrelated values, of which only the ones that are named count."""
+    named = any(_SETTINGS.search(name_of(base)) for base in bases_of(cls))
+    return named or walk.knows("state", id(cls))
+
+
+def describe_attribute(walk: Walk, holder: Any, name: str, spot: Spot) -> None:
+    steps = (Step("attr", name),)
+    if (found := take(walk, holder, steps[0])) is not None and found.value is not MISSING:
+        role = Role.READ | (spot.role & Role.SPREAD)
+        route = Route(walk, None, Reference(Chain("local", ""), False, role))
+        at = spot.child(name)
+        walk.guarded(partial(route.follow, None, holder, steps, [], at), at)
+    elif found is not None and found.written:
+        walk.skip(spot.attribute(name), data.WRITTEN)
+
+
+def when_mentioned(
+    walk: Walk,
+    names: Iterable[str],
+    describe: Callable[[str], None],
+    spot: Spot,
+    *,
+    dumps: bool = False,
+) -> None:
+    """Describe each name once some code that the node reaches mentions it."""
+    waiting = sorted(names)
+
+    def pick() -> None:
+        everything = not walk.words.isdisjoint(_DUMPS if dumps else ("<any attribute>",))
+        for name in [name for name in waiting if everything or name in walk.words]:
+            waiting.remove(name)
+            describe(name)
+
+    if waiting:
+        walk.by_words(pick, spot)
+
+
+def _own_members(walk: Walk, cls: type) -> tuple[list[str], list[str]]:
+    """The user's members that Python or a library calls, and those that only a name reaches."""
+    libraries = [base for base in bases_of(cls) if not walk.owns_class(base)]
+    hooks, others = set(), set()
+    for base in filter(walk.owns_class, bases_of(cls)):
+        members = members_of(base)
+        for name in walk.watch.same((id(base), "names", 0), lambda m=members: m).keys():  # type: ignore[misc]
+            member = members[name]
+            function = (
+                getattr(member, "__func__", None)
+                if type(member) in (classmethod, staticmethod)
+                else member
+            )
+            if type(function) is FunctionType and _is_generated(walk, function):
+                continue
+            is_code = type(function) is FunctionType or type(member) is property
+            if name.startswith("__") and name.endswith("__"):
+                hooks.update([name] if is_code and name not in _NEVER_RESULTS else [])
+            elif is_code and any(name in members_of(library) for library in libraries):
+                hooks.add(name)
+            elif type(member) is not MemberDescriptorType and not _is_bookkeeping(name):
+                others.add(name)
+    return sorted(hooks), sorted(others - hooks)
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return name in ("_abc_impl", "_is_protocol", "model_config", "model_fields", "Config") or (
+        name.startswith("_") and name.endswith("_")
+    )
+
+
+def _is_generated(walk: Walk, function: FunctionType) -> bool:
+    """Whether `dataclass`, pydantic or the like put this method in the class."""
+    inner = vars(function).get("__wrapped__", function)
+    if type(inner) is not FunctionType:
+        return False
+    return "__create_fn__" in inner.__code__.co_qualname or not walk.owns_function(inner)
+
+
+def _decorated(cls: type, groups: tuple[str, ...]) -> list[str]:
+    decorators = class_attribute(cls, "__pydantic_decorators__")
+    return sorted(name for group in groups for name in getattr(decorators, group, ()))
+
+
+def describe_methods(walk: Walk, value: Any, spot: Spot) -> None:
+    """The methods of an object that is handed to code which cannot be followed."""
+    cls = type(value)
+    hooks, others = _own_members(walk, cls)
+    finished = (*CONSTRUCTORS, *_decorated(cls, _VALIDATORS))
+    for name in (*hooks, *_decorated(cls, _SERIALIZERS)):
+        if name not in finished:
+            describe_attribute(walk, value, name, spot)
+    others = [name for name in others if name not in finished]
+    when_mentioned(walk, others, lambda name: describe_attribute(walk, value, name, spot), spot)
+
+
+def attribute_names(walk: Walk, value: Any) -> list[str]:
+    names = {name for held in stores_of(walk, value) for name in walk.watch.keys(held)}
+    for base in filter(walk.owns_class, bases_of(type(value))):
+        names.update(n for n, m in members_of(base).items() if type(m) is MemberDescriptorType)
+    return sorted(name for name in names if type(name) is str and not name.startswith("__"))
+
+
+def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
+    cls = type(value)
+    if spot.role is Role.CALL and (found := take(walk, value, Step("attr", "__call__"))):
+        if found.value is not MISSING:
+            return walk.value(found.value, spot)
+    walk.add(spot, "object", kind=USE)
+    # A cached property is in the object's dict only once it has been read.
+    names = [
+        name
+        for name in attribute_names(walk, value)
+        if name_of(type(class_attribute(cls, name))) != "cached_property"
+    ]
+    describe = partial(describe_attribute, walk, value, spot=spot)
+    if is_settings(walk, cls) and Role.SPREAD not in spot.role:
+        when_mentioned(walk, names, describe, spot, dumps=True)
+    else:
+        for name in names:
+            describe(name)
+    describe_methods(walk, value, spot)
+
+
+def describe_module(walk: Walk, module: Any, spot: Spot) -> None:
+    walk.add(spot, "module", kind=USE)
+    names = walk.watch.keys(walk.watch.attributes(module))
+    public = [name for name in names if not name.startswith("__")]
+    when_mentioned(walk, public, partial(describe_attribute, walk, module, spot=spot), spot)
+
+
+def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
+    """A class that a node instantiates, tests against, or offers to a model as a schema."""
+    fields = fields_of(cls)
+    partly = is_settings(walk, cls) and Role.OFFER not in spot.role
+    prose = fields is not None and not partly and bool(spot.role & (Role.READ | Role.OFFER))
+    spot = spot._replace(name=name_of(cls), role=Role.READ, depth=0)
+    if spot.name in walk.ignore:
+        return walk.skip(spot)
+    if (key := (id(cls), prose)) in walk.described:
+        return walk.add(spot, walk.described[key][0], kind=REPEAT)
+    walk.described[key] = spot.place, cls
+    if is_typed_dict(cls) and not prose:
+        return walk.add(spot, "dict", kind=USE)
+    hooks, others = _own_members(walk, cls)
+    hooks += _decorated(cls, _VALIDATORS + _SERIALIZERS)
+    libraries = [
+        library_name(module_of(base), name_of(base))
+        for own in filter(walk.owns_class, bases_of(cls))
+        for base in own.__bases__
+        if not walk.owns_class(base)
+        and module_of(base) not in ("abc", "typing")
+        and base is not object
+    ]
+    # A name is all that tells one empty class from another, and a model reads a schema's name.
+    named = prose or not (fields or hooks or others)
+    lines = [f"class {name_of(cls) if named else ''}({', '.join(sorted(set(libraries)))})"]
+    lines += [docstring_of(cls)] if prose else []
+    lines.append(members_text(cls))
+    types = TypeText(prose=prose)
+    for name, field in ({} if partly else fields or {}).items():
+        lines.append("  " + (types.field(name, field) if prose or is_pydantic(cls) else name))
+        _describe_default(walk, cls, name, field, spot)
+    if partly and fields:
+        describe = partial(_describe_setting, walk, cls, fields, spot)
+        when_mentioned(walk, fields, describe, spot, dumps=True)
+    walk.add(
+        spot,
+        "\n".join(filter(None, lines)),
+        kind=spot.kind if spot.kind == "tool" else walk.code_kind,
+    )
+    describe_mentioned_types(walk, types, spot)
+    instance = Instance(cls)
+
+    def describe_member(name: str) -> None:
+        owner, member = inherited(walk, bases_of(cls), name)
+        if owner is not None and (found := bound(walk, owner, name, member, instance)):
+            at = spot.attribute(name)
+            if found.written:
+                walk.skip(at, data.WRITTEN)
+            elif not describe_by_expression(
+                walk, found.value, attribute_origins(walk, cls, name), (), at
+            ):
+                walk.named(name, found.value, at)
+
+    for name in dict.fromkeys(hooks):
+        describe_member(name)
+    when_mentioned(walk, set(others) - set(hooks) - set(fields or ()), describe_member, spot)
+
+
+def describe_mentioned_types(walk: Walk, types: TypeText, spot: Spot) -> None:
+    role = Role.OFFER if types.prose else Role.CALL
+    for index, cls in enumerate(filter(walk.owns_class, types.classes)):
+        at = spot.child(f"type{index}", role=role)
+        walk.later(partial(walk.value, cls, at), at)
+    for index, function in enumerate(types.functions):
+        walk.value(function, spot.child(f"validator{index}", role=Role.CALL))
+
+
+def _describe_default(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> None:
+    default = field.factory if field.default is MISSING else field.default
+    at = spot.attribute(name, Role.CALL if field.default is MISSING else Role.READ)
+    if default is MISSING:
+        return
+    if walk.excludes(name, default, at):
+        walk.skip(at)
+    elif not describe_by_expression(walk, default, attribute_origins(walk, cls, name), (), at):
+        walk.value(default, at)
+
+
+def _describe_setting(
+    walk: Walk, cls: type, fields: dict[str, Field], spot: Spot, name: str
+) -> None:
+    """A field of a settings class that the node instantiates, with its environment variable."""
+    _describe_default(walk, cls, name, fields[name], spot)
+    if has_base(cls, "pydantic_settings", "BaseSettings"):
+        alias = fields[name].info.validation_alias
+        prefix = class_attribute(cls, "model_config").get("env_prefix", "")
+        wanted = (alias if type(alias) is str else prefix + name).upper()
+        spelt = next((variable for variable in os.environ if variable.upper() == wanted), wanted)
+        at = spot.child(f"env_{name}")
+        if not walk.excludes(name, "", spot.attribute(name)) and "Secret" not in TypeText(
+            prose=False
+        ).of(fields[name].type):
+            describe_variable(walk, spelt, at)
+    elif "environ" in walk.words or "getenv" in walk.words:
+        if environment_value(walk, name.upper()) is not None:
+            describe_variable(walk, name.upper(), spot.child(f"env_{name}"))

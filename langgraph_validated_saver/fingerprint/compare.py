@@ -1,0 +1,191 @@
+"""Decide whether two fingerprints differ in a way that matters, and say how."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from .ambient import DEFAULTS
+from .ignore import is_ignored
+from .model import Difference, Fingerprint, Part
+from .parts import (
+    REPEAT,
+    SKIPPED,
+    STATIC_MARK,
+    USE,
+    USE_MARK,
+    content_of,
+    place_of,
+    split_text,
+)
+
+_CODE = ("code", "router", "reducer")
+_AMBIENT = ("context", "configurable", DEFAULTS)
+Places = dict[str, Part]
+
+
+def compare(before: Fingerprint, after: Fingerprint, ignore: tuple[str, ...]) -> list[Difference]:
+    if before.parts == after.parts:
+        return []
+    old, new = _given_ambient(*({place_of(p): p for p in side.parts} for side in (before, after)))
+    differences = list(_compare_without_source(old, new, ignore))
+    hidden = _hidden(old, new, ignore)
+    old, new = ({k: p for k, p in side.items() if not _is_under(k, hidden)} for side in (old, new))
+    changed = [place for place in old | new if not _same(old.get(place), new.get(place))]
+    if changed:
+        differences += _explain(old, new, changed)
+    return list(dict.fromkeys(differences))
+
+
+def _lineage(place: str) -> Iterator[str]:
+    while place:
+        yield place
+        place = place.rpartition("/")[0]
+
+
+def _is_under(place: str, places: set[str]) -> bool:
+    return not places.isdisjoint(_lineage(place))
+
+
+def _given_ambient(old: Places, new: Places) -> tuple[Places, Places]:
+    """A context field or configurable key that the resume leaves out is unchanged."""
+
+    def field(place: str) -> str:
+        return "/".join(place.split("/")[:2]) if place.partition("/")[0] in _AMBIENT else ""
+
+    def as_given(place: str) -> str:
+        return "context" + place.removeprefix(DEFAULTS) if place.startswith(DEFAULTS) else place
+
+    passed_before = {field(place) for place in old}
+    new = {
+        as_given(place): part
+        for place, part in new.items()
+        if not place.startswith(DEFAULTS) or field(as_given(place)) not in passed_before
+    }
+    present = {field(place) for place in new} | {""}
+    return {as_given(k): p for k, p in old.items() if field(as_given(k)) in present}, new
+
+
+def _same(old: Part | None, new: Part | None) -> bool:
+    if old is None or new is None:
+        return False
+    # A fixed path is written relative to the program, so its digest moves when the program does.
+    same_path = "/" in old.text and old.text == new.text and old.kind not in (*_CODE, REPEAT)
+    return content_of(old) == content_of(new) or (
+        same_path and old.text.count("\n# ") == 0 and old.kind != USE
+    )
+
+
+def _is_ignored(part: Part, ignore: tuple[str, ...]) -> bool:
+    is_code = part.kind in (*_CODE, REPEAT, USE)
+    return part.name in ignore if is_code else is_ignored(part.name, ignore)
+
+
+def _hidden(old: Places, new: Places, ignore: tuple[str, ...]) -> set[str]:
+    """The places at and under which nothing is compared."""
+    skipped = [{k for k, part in side.items() if part.kind == SKIPPED} for side in (old, new)]
+    hidden = skipped[0] | skipped[1]
+    # What is done with a skipped value counts, if both sides stopped at the same point.
+    hidden |= {place + USE_MARK for place in skipped[0] ^ skipped[1]}
+    for side in (old, new):
+        hidden |= {k for k, part in side.items() if _is_ignored(part, ignore)}
+        for place in side:
+            if place.endswith(STATIC_MARK):
+                needed = place[:-1] in skipped[0] | skipped[1] and place in old and place in new
+                hidden |= set() if needed else {place, place + USE_MARK}
+    hidden |= set(_without_source(old, new))
+    # A function is described where it is first reached, and that may be on one side only.
+    for side, other in ((old, new), (new, old)):
+        for place, part in side.items():
+            if part.kind == REPEAT and _is_under(part.text, hidden):
+                hidden |= set() if _same(part, other.get(place)) else {place}
+    return hidden
+
+
+def _without_source(old: Places, new: Places) -> Iterator[str]:
+    """Functions whose digests cannot be compared: one side had no source, or another Python."""
+    for place in old.keys() & new.keys():
+        first, second = split_text(old[place])[1], split_text(new[place])[1]
+        if first and second and "compiled" in (first.form, second.form):
+            if (first.form, first.python) != (second.form, second.python):
+                yield place
+
+
+def _compare_without_source(
+    old: Places, new: Places, ignore: tuple[str, ...]
+) -> Iterator[Difference]:
+    """Under such a function places do not line up, so parts are paired by name."""
+    roots = set(_without_source(old, new))
+    if not roots:
+        return
+    named: list[dict[tuple[str, str], list[Part]]] = [{}, {}]
+    for side, parts in zip((old, new), named, strict=True):
+        for place, part in side.items():
+            counts = part.kind not in (SKIPPED, USE, REPEAT) and STATIC_MARK not in place
+            if counts and _is_under(place, roots) and not _is_ignored(part, ignore):
+                parts.setdefault((part.kind, part.name), []).append(part)
+    for key, earlier in named[0].items():
+        later = named[1].get(key, [])
+        if later and not any(_may_be_same(first, second) for first in earlier for second in later):
+            yield _difference(earlier[0], later[0])
+
+
+def _may_be_same(old: Part, new: Part) -> bool:
+    first, second = split_text(old)[1], split_text(new)[1]
+    if first and second and "compiled" in (first.form, second.form):
+        return first.python != second.python or first.digest == second.digest
+    return _same(old, new)
+
+
+def _explain(old: Places, new: Places, changed: list[str]) -> list[Difference]:
+    """Name the changes. An edit shifts the places after it, so parts are matched afresh."""
+    gone = [old[place] for place in changed if place in old]
+    come = [new[place] for place in changed if place in new]
+    visible = [[p for p in side if p.kind not in (USE, REPEAT)] for side in (gone, come)]
+    kept = [{(p.name, content_of(p)) for p in side.values()} for side in (old, new)]
+    gone_shown = [p for p in visible[0] if (p.name, content_of(p)) not in kept[1]]
+    come_shown = [p for p in visible[1] if (p.name, content_of(p)) not in kept[0]]
+    found = _pair(gone_shown, come_shown)
+    if not found:  # Things swapped places, or only the use of something changed.
+        found = [_moved(old, new, place) for place in changed]
+    return found
+
+
+def _pair(gone: list[Part], come: list[Part]) -> list[Difference]:
+    found = []
+    for label in (lambda p: (p.kind, p.name), lambda p: p.name, content_of, place_of):
+        waiting: dict[object, list[Part]] = {}
+        for part in come:
+            waiting.setdefault(label(part), []).append(part)
+        unmatched = []
+        for part in gone:
+            if not waiting.get(label(part)):
+                unmatched.append(part)
+                continue
+            twin = waiting[label(part)].pop(0)
+            if content_of(twin) != content_of(part):
+                found.append(_difference(part, twin))
+        gone, come = unmatched, [part for parts in waiting.values() for part in parts]
+    names = Counter(difference.name for difference in found)
+    found += [_difference(part, None) for part in gone if not names[part.name]]
+    return found + [_difference(None, part) for part in come if not names[part.name]]
+
+
+def _moved(old: Places, new: Places, place: str) -> Difference:
+    """Show the code that refers to the place if its text changed, or else the place itself."""
+    for owner in list(_lineage(place.rstrip(USE_MARK)))[1:]:
+        if owner in old and owner in new and old[owner].kind in _CODE:
+            if split_text(old[owner])[0] != split_text(new[owner])[0]:
+                return _difference(old[owner], new[owner])
+            break
+    return _difference(old.get(place), new.get(place))
+
+
+def _difference(old: Part | None, new: Part | None) -> Difference:
+    part = new or old
+    assert part is not None
+    before, after = (
+        None if p is None else p.name if p.kind == REPEAT else split_text(p)[0] for p in (old, new)
+    )
+    kind = next((p.kind for p in (new, old) if p and p.kind not in (USE, REPEAT)), "code")
+    return Difference(kind, part.name, before, after)

@@ -1,0 +1,184 @@
+"""`declare`: what a user says about a node, and how to find it again."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import typing
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, TypeVar
+
+from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables.base import RunnableBindingBase
+
+from .._langgraph import structure
+from ..errors import UsageError
+from .ignore import names_of
+from .model import Declaration, OnStale
+from .peek import MISSING, attributes_of, bases_of, class_attribute, is_a
+
+Target = TypeVar("Target")
+
+_ATTRIBUTE = "__validated_saver_declaration__"
+# For objects other than functions, where a new attribute would change equality or copying.
+_by_identity: dict[int, Declaration] = {}
+
+
+def declare(
+    config: Mapping[str, Any] | Callable[[], Any] | None = None,
+    version: Any = None,
+    ignore: Iterable[str] = (),
+    side_effects: bool | None = None,
+    on_stale: OnStale | None = None,
+    auto: bool = True,
+) -> Declaration:
+    """Say what a node depends on. Use it as a decorator, or as a value in `nodes=`.
+
+    Args:
+        config: Values that count for this node, or a callable that returns them at each run.
+        version: A label to raise by hand when the node's results should no longer be trusted.
+        ignore: Patterns for the names of values that do not count.
+        side_effects: Whether a repair must ask before it runs this node again.
+        on_stale: This node's own policy, in place of the saver's.
+        auto: If False, only `config` and `version` count.
+    """
+    if config is not None and not isinstance(config, Mapping):
+        _check_reader(config)
+    for name, flag in (("side_effects", side_effects), ("auto", auto)):
+        if not isinstance(flag, bool) and (name, flag) != ("side_effects", None):
+            raise UsageError(f"declare({name}=…) takes True or False, not {flag!r:.80}.")
+    if on_stale is not None and on_stale not in (choices := typing.get_args(OnStale)):
+        raise UsageError(f"declare(on_stale=…) takes one of {choices}, not {on_stale!r:.80}.")
+    return Declaration(config, version, names_of("ignore", ignore), side_effects, on_stale, auto)
+
+
+def _check_reader(config: Any) -> None:
+    if not callable(config):
+        raise UsageError(
+            "declare(config=…) takes a mapping, or a callable that returns one, "
+            f"not {type(config).__name__}."
+        )
+    if inspect.iscoroutinefunction(config):
+        raise UsageError(
+            "declare(config=…) cannot await. Pass a plain function; as a decorator, write "
+            "@declare(…) with its parentheses."
+        )
+    try:
+        inspect.signature(config).bind()
+    except TypeError:
+        raise UsageError(
+            "declare(config=…) calls its callable without arguments. As a decorator, write "
+            "@declare(…) with its parentheses."
+        ) from None
+    except ValueError:  # A builtin without a signature.
+        return
+
+
+def attach(declaration: Declaration, target: Target) -> Target:
+    """Mark a node. A function is copied, so that two nodes can declare one function differently."""
+    marked: Any = target
+    if type(marked) is MethodType:
+        marked = MethodType(attach(declaration, marked.__func__), marked.__self__)
+    elif type(marked) in (staticmethod, classmethod):
+        marked = type(marked)(attach(declaration, marked.__func__))
+    elif type(marked) is FunctionType:
+        marked = _copy(marked)
+        vars(marked)[_ATTRIBUTE] = merged(declared_on(target), declaration)
+    elif callable(marked) or isinstance(marked, Runnable):
+        try:
+            weakref.finalize(marked, _by_identity.pop, id(marked), None).atexit = False
+        except TypeError:
+            raise UsageError(
+                f"A {type(marked).__name__} cannot be marked, because it takes no weak reference. "
+                'Pass ValidatedSaver(nodes={"name": declare(…)}) instead.'
+            ) from None
+        _by_identity[id(marked)] = merged(declared_on(marked), declaration)
+    else:
+        raise UsageError(
+            f"declare(…) decorates a function, callable or Runnable, not {type(marked).__name__}."
+        )
+    return typing.cast(Target, marked)
+
+
+def _copy(function: FunctionType) -> FunctionType:
+    twin = FunctionType(
+        function.__code__,
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
+    )
+    names = "__kwdefaults__", "__annotations__", "__doc__", "__module__", "__qualname__"
+    for name in (*names, "__type_params__"):
+        if hasattr(function, name):
+            setattr(twin, name, getattr(function, name))
+    vars(twin).update(vars(function))
+    return twin
+
+
+def merged(inner: Declaration | None, outer: Declaration | None) -> Declaration:
+    """The outer declaration's settings win, and the patterns of both apply."""
+    if inner is None or outer is None or inner is outer:
+        return inner or outer or Declaration()
+    given = {
+        name: value
+        for name in ("config", "version", "side_effects", "on_stale")
+        if (value := getattr(outer, name)) is not None
+    }
+    ignore = tuple(dict.fromkeys(inner.ignore + outer.ignore))
+    return dataclasses.replace(inner, ignore=ignore, auto=inner.auto and outer.auto, **given)
+
+
+def declared_on(value: object) -> Declaration | None:
+    if type(value) is FunctionType:
+        return vars(value).get(_ATTRIBUTE)
+    return _by_identity.get(id(value))
+
+
+def layers_of(runnable: Any) -> list[Any]:
+    """A node's runnable and whatever it wraps, from the outside in."""
+    layers = [runnable]
+    for value in layers:
+        if len(layers) < 50:
+            layers += [inner for inner in _inside(value) if all(inner is not x for x in layers)]
+    return layers
+
+
+def _inside(value: Any) -> list[Any]:
+    if (wrapped := structure.wrapped_callables(value)) is not None:
+        return wrapped
+    if type(value) is MethodType:
+        return [value.__func__]
+    if type(value) is partial:
+        return [value.func]
+    if is_a(value, type):
+        return []
+    held = attributes_of(value)
+    names = ["__wrapped__"]
+    if is_a(value, RunnableLambda) or is_a(value, RunnableBindingBase):
+        names += ["func", "afunc", "bound"]
+    inner = [held[name] for name in names if held.get(name) is not None]
+    if type(value) is not FunctionType:
+        call = class_attribute(type(value), "__call__")
+        return [*inner, *bases_of(type(value))[:-1], *([] if call is MISSING else [call])]
+    return inner or _decorated_by(value)
+
+
+def _decorated_by(function: FunctionType) -> list[Any]:
+    """The declared function inside a decorator that did not use `functools.wraps`."""
+    found = []
+    for cell in function.__closure__ or ():
+        try:
+            found.append(cell.cell_contents)
+        except ValueError:
+            continue
+    is_wrapper = len(found) == 1 or function.__code__.co_name in ("wrapper", "wrapped", "inner")
+    return [v for v in found if is_wrapper and type(v) is FunctionType and declared_on(v)]
+
+
+def declarations_of(runnable: Any) -> list[Declaration]:
+    """What has been declared on a node's runnable, from the inside out."""
+    return [found for layer in reversed(layers_of(runnable)) if (found := declared_on(layer))]

@@ -1,0 +1,90 @@
+"""Name patterns for values that do not count."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from ..errors import UsageError
+
+DEFAULT_IGNORE: tuple[str, ...] = (
+    "*timeout",
+    "*timeout_s",
+    "*timeout_ms",
+    "*timeout_sec*",
+    "*retries",
+    "retry",
+    "*retry_attempts",
+    "*retry_count",
+    "*retry_delay*",
+    "*retry_policy",
+    "*backoff",
+    "backoff_*",
+    "seed",
+    "random_seed",
+    "callbacks",
+    "callback_manager",
+    "run_name",
+    "run_id",
+    "*_run_id",
+    "request_id",
+    "*_request_id",
+    "req_id",
+    "*trace_id",
+    "traceparent",
+    "span_id",
+    "correlation_id",
+    "thread_id",
+    "checkpoint_id",
+    "checkpoint_ns",
+    "host",
+    "*_host",
+    "*hostname",
+    "*host_name",
+    "pod_name",
+    "worker_id",
+    "pid",
+    "*log_level",
+    "max_concurrency",
+)
+
+_SUBSCRIPT = re.compile(r"""\[["']?|["']?\]""")
+
+
+def _dotted(name: str) -> str:
+    """`CONFIG["a"]` and `CONFIG.a` are one name."""
+    return _SUBSCRIPT.sub(lambda match: "." if match[0][0] == "[" else "", name)
+
+
+@lru_cache(maxsize=256)
+def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    globs = (re.escape(re.sub(r"\*+", "*", _dotted(pattern))) for pattern in patterns)
+    choices = "|".join(glob.replace(r"\*", ".*").replace(r"\?", ".") for glob in globs)
+    return re.compile(rf"(?:^|\.)(?:{choices})(?:$|\.)", re.IGNORECASE | re.DOTALL)
+
+
+def is_ignored(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a pattern matches a run of the name's dotted segments."""
+    return bool(patterns) and _compiled(patterns).search(_dotted(name)) is not None
+
+
+@lru_cache(maxsize=4096)
+def is_ignored_by_default(word: str) -> bool:
+    """Whether one variable, attribute or key has a name on the default list."""
+    plain = word[-100:].strip("_").replace("-", "_").replace(".", "_")
+    return is_ignored(plain, DEFAULT_IGNORE)
+
+
+def names_of(argument: str, given: Iterable[str] | str) -> tuple[str, ...]:
+    """Check an argument that lists names. A lone string is one name."""
+    if isinstance(given, str):
+        given = (given,)
+    names = tuple(given) if isinstance(given, Iterable) else (given,)
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise UsageError(
+                f'{argument}= takes names as non-empty strings, such as {argument}=["name"], '
+                f"but holds {name!r:.80}."
+            )
+    return names

@@ -1,0 +1,104 @@
+"""How a part records where it was found.
+
+A part's digest is its SHA-256, "@", and its *place*: the route from the node to it, by position
+and not by name. `0/2/1` is the second thing named by the third thing that the node names. Two
+versions of a program are compared place by place, so a renamed helper is no change, while two
+constants that swap values are one.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from .model import Part
+from .references import Role, quoted, sha256
+
+MAX_TEXT = 200_000
+
+# Kinds that never reach a report as such.
+SKIPPED = "skipped"  # Nothing at or under this place counts, on either side of a comparison.
+USE = "use"  # What code does with a value, or which library function it calls.
+REPEAT = "repeat"  # A function that has been described at another place, given as the text.
+
+# Beside a place: what is done with the value there, and how an unloaded module defines it.
+USE_MARK, STATIC_MARK = "!", "="
+
+_BYTECODE = "\n# bytecode "
+_PLAIN_SEGMENT = re.compile(r"\w{1,40}", re.ASCII)
+
+
+class Spot(NamedTuple):
+    """Where a value was reached, and what it is called and used for there."""
+
+    place: str
+    name: str
+    kind: str = "value"
+    role: Role = Role.READ
+    depth: int = 0
+    # The folder that holds the package in which it was found.
+    home: str = ""
+    # Inside a library factory, tools are described to a model and run elsewhere.
+    only_offers_tools: bool = False
+
+    def child(self, segment: object, suffix: str = "", role: Role | None = None) -> Spot:
+        label = str(segment)
+        label = label if _PLAIN_SEGMENT.fullmatch(label) else "~" + sha256(label)[:12]
+        return Spot(
+            f"{self.place}/{label}",
+            (self.name + suffix).removeprefix("."),
+            self.kind,
+            self.role if role is None else role,
+            self.depth + 1,
+            self.home,
+            self.only_offers_tools,
+        )
+
+    def attribute(self, name: str, role: Role | None = None) -> Spot:
+        return self.child(name, f".{name}", role)
+
+    def entry(self, key: str | int) -> Spot:
+        return self.labelled(quoted(key))
+
+    def labelled(self, label: str) -> Spot:
+        """The entry whose key is written as `label`."""
+        plain = label[:1] == '"' and label[1:-1].isidentifier()
+        return self.child(f"_{label[1:-1]}" if plain else f" {label}", f"[{label}]")
+
+
+def make_part(
+    kind: str, name: str, place: str, content: str, text: str, bytecode: str = ""
+) -> Part:
+    digest = sha256(content)
+    if len(text) > MAX_TEXT:
+        text = f"{text[:MAX_TEXT]}\n… {len(text) - MAX_TEXT} more characters ({digest[:12]})"
+    if bytecode:
+        text += _BYTECODE + bytecode
+    return Part(kind, _storable(name[:300]), f"{digest}@{place}", _storable(text))
+
+
+def _storable(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def place_of(part: Part) -> str:
+    return part.digest.partition("@")[2]
+
+
+def content_of(part: Part) -> str:
+    return part.digest.partition("@")[0]
+
+
+class Bytecode(NamedTuple):
+    form: str  # "source" or "compiled": what the part's digest was made from.
+    python: str
+    digest: str
+
+
+def split_text(part: Part) -> tuple[str, Bytecode | None]:
+    """A part's readable text, and for a function the note on its instructions."""
+    text, found, note = part.text.rpartition(_BYTECODE)
+    fields = note.split(" ")
+    if found and len(fields) == 3 and fields[0] in ("source", "compiled"):
+        return text, Bytecode(*fields)
+    return part.text, None

@@ -1,0 +1,80 @@
+"""Look at objects without running their code: no property, `__getattr__` or `__class__` hook."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+
+class _Missing:
+    """No such attribute or key."""
+
+
+MISSING: Any = _Missing()
+
+_MRO = type.__dict__["__mro__"].__get__
+_NAMESPACE = type.__dict__["__dict__"].__get__
+_NAME = type.__dict__["__name__"].__get__
+_MODULE = type.__dict__["__module__"].__get__
+_IS_SUBTYPE = type.__subclasscheck__
+
+
+def is_a(value: object, cls: type) -> bool:
+    return _IS_SUBTYPE(cls, type(value))
+
+
+def derives(cls: type, base: type) -> bool:
+    return _IS_SUBTYPE(base, cls)
+
+
+def bases_of(cls: type) -> tuple[type, ...]:
+    bases: tuple[type, ...] = _MRO(cls)
+    return bases
+
+
+def members_of(cls: type) -> Mapping[str, Any]:
+    members: Mapping[str, Any] = _NAMESPACE(cls)
+    return members
+
+
+def name_of(cls: type) -> str:
+    return str(_NAME(cls))
+
+
+def module_of(cls: type) -> str:
+    try:
+        module = _MODULE(cls)
+    except AttributeError:
+        return ""
+    return module if type(module) is str else ""
+
+
+def has_base(cls: type, package: str, *names: str) -> bool:
+    """Whether it derives from a class known by name, so that its package need not be imported."""
+    return any(
+        _NAME(base) in names and module_of(base).startswith(package) for base in bases_of(cls)
+    )
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    for base in _MRO(cls):
+        found = _NAMESPACE(base).get(name, MISSING)
+        if found is not MISSING:
+            return found
+    return MISSING
+
+
+def dict_descriptor(value: object) -> Any:
+    """The built-in descriptor that gives the object's `__dict__`, or None."""
+    for base in _MRO(type(value)):
+        found = _NAMESPACE(base).get("__dict__")
+        if type(found) in (GetSetDescriptorType, MemberDescriptorType):
+            return found
+    return None
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    descriptor = dict_descriptor(value)
+    found = descriptor.__get__(value) if descriptor is not None else None
+    return found if is_a(found, dict) else {}  # type: ignore[return-value]

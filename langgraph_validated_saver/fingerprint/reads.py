@@ -1,0 +1,89 @@
+"""Which state keys a node or router can read. When in doubt: all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from .._langgraph import structure
+from .analysis import analyse
+from .ownership import is_framework
+from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
+from .references import Role
+
+_HOOKS = ("__post_init__", "__getattr__", "__getattribute__", "model_post_init")
+
+
+def mixes_fields(schema: Any) -> bool:
+    """Whether building or reading the state object can make one field depend on another."""
+    if not is_a(schema, type):
+        return False
+    own = [
+        base
+        for base in bases_of(schema)
+        if module_of(base).partition(".")[0] not in ("builtins", "pydantic")
+    ]
+    for members in map(members_of, own):
+        if any(hook in members for hook in _HOOKS):
+            return True
+        constructor = members.get("__init__")
+        if (
+            type(constructor) is FunctionType
+            and "__create_fn__" not in constructor.__code__.co_qualname
+        ):
+            return True
+    found = class_attribute(schema, "__pydantic_decorators__")
+    groups = "validators", "field_validators", "root_validators", "model_validators"
+    return found is not MISSING and any(getattr(found, group) for group in groups)
+
+
+def keys_read(runnable: Any, keys: Collection[str]) -> frozenset[str] | None:
+    """The constant keys that the runnable reads, or None if it may read others."""
+    functions = structure.wrapped_callables(runnable)
+    if not functions or "__root__" in keys:
+        return None
+    found: frozenset[str] = frozenset()
+    for function in functions:
+        if (more := _read_by(function, keys)) is None:
+            return None
+        found |= more
+    return found
+
+
+def _read_by(function: Any, keys: Collection[str]) -> frozenset[str] | None:
+    position = 0
+    for _ in range(20):
+        if type(function) is FunctionType:
+            break
+        if type(function) is partial:
+            position, function = position + len(function.args), function.func
+        elif type(function) is MethodType:
+            position, function = position + 1, function.__func__
+        else:
+            position, function = position + 1, class_attribute(type(function), "__call__")
+    if type(function) is not FunctionType or position >= function.__code__.co_argcount:
+        return None
+    if is_framework(str(function.__globals__.get("__name__"))):
+        return None
+    analysis = analyse(function)
+    if analysis.introspects or analysis.source is None:
+        return None
+    if any(word.startswith("__pregel") for word in analysis.words):
+        return None
+    state = function.__code__.co_varnames[position]
+    found = set()
+    for reference in analysis.references:
+        if reference.chain[:2] != ("param", state) or not (reference.role or reference.passed):
+            continue
+        steps = reference.chain.steps
+        if not steps or type(steps[0].key) is not str:
+            return None
+        is_method = len(steps) == 1 and Role.CALL in reference.role
+        if steps[0].kind == "attr" and (
+            is_method or steps[0].key not in keys or hasattr(dict, steps[0].key)
+        ):
+            return None
+        found.add(steps[0].key)
+    return frozenset(found)

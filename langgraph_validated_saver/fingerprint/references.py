@@ -1,0 +1,157 @@
+"""What analysing a function gives: its shape, and the outside things that it refers to."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .source import Source
+
+# Methods that change a built-in container, and library functions that change their first argument.
+MUTATORS = frozenset(
+    [
+        "add",
+        "append",
+        "appendleft",
+        "clear",
+        "difference_update",
+        "discard",
+        "extend",
+        "extendleft",
+        "insert",
+        "intersection_update",
+        "move_to_end",
+        "pop",
+        "popitem",
+        "popleft",
+        "remove",
+        "reverse",
+        "rotate",
+        "setdefault",
+        "sort",
+        "subtract",
+        "update",
+        "__setitem__",
+        "__delitem__",
+    ]
+)
+MUTATING_FUNCTIONS = frozenset(
+    [
+        "delattr",
+        "heapify",
+        "heappop",
+        "heappush",
+        "heappushpop",
+        "heapreplace",
+        "insort",
+        "setattr",
+        "shuffle",
+    ]
+)
+
+
+def sha256(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def quoted(value: Any) -> str:
+    """Like `repr` for a literal, but the same under every version of the Unicode tables."""
+    if type(value) is str:
+        return json.dumps(value, ensure_ascii=False)
+    return hex(value) if type(value) is int and value.bit_length() > 256 else repr(value)
+
+
+class Step(NamedTuple):
+    """One link of `a.b["c"].get("d")`. Only writes pass through `any` (item) and `call`."""
+
+    kind: str  # attr, key, get, any or call
+    key: Any = None
+
+    def __str__(self) -> str:
+        if self.kind == "attr":
+            return f".{self.key}"
+        return f".get({quoted(self.key)})" if self.kind == "get" else f"[{quoted(self.key)}]"
+
+
+ANY, CALL = Step("any"), Step("call")
+
+
+class Chain(NamedTuple):
+    """A name and the plain steps taken from it."""
+
+    scope: str  # global, free, param, super, import (the root is a module) or local
+    root: str
+    steps: tuple[Step, ...] = ()
+
+    def then(self, *steps: Step) -> Chain:
+        return Chain(self.scope, self.root, self.steps + steps)
+
+
+class Role(enum.Flag):
+    """What code does with a value."""
+
+    NONE = 0
+    READ = enum.auto()  # Anything at all.
+    CALL = enum.auto()  # Calls it, or tests against it as a type.
+    OFFER = enum.auto()  # Describes it to a model, as a tool or an output schema.
+    ITERATE = enum.auto()
+    SPREAD = enum.auto()  # Turns all of it into text or arguments.
+    SECRET = enum.auto()  # Uses it as a credential.
+
+
+@dataclass
+class Reference:
+    chain: Chain
+    # Whether the shape has a hole here, which the reference must fill.
+    is_slot: bool
+    role: Role = Role.NONE
+    # The literal first argument of each call, or None where it is computed.
+    arguments: list[str | None] = field(default_factory=list)
+    # The functions that it is handed to, each with a position or a keyword.
+    passed: list[tuple[Chain, int | str]] = field(default_factory=list)
+
+
+class Write(NamedTuple):
+    """`rebind` assigns to the chain's last link. `mutate` and `setattr` change what it leads to."""
+
+    chain: Chain
+    how: str
+
+
+@dataclass
+class Analysis:
+    """Everything about a function that does not depend on current values."""
+
+    shape: str
+    text: str
+    references: list[Reference]
+    writes: list[Write]
+    # Attribute names and short strings in the code: what it may pick from an object it is given.
+    words: frozenset[str]
+    # Chains rooted at "context" or "configurable".
+    ambient: list[Reference] = field(default_factory=list)
+    returns: list[Chain] = field(default_factory=list)
+    # Whether it can reach its variables without naming them, as with `locals()`.
+    introspects: bool = False
+    # A digest of the instructions, which compares a function that has source with one that has not.
+    bytecode: str = ""
+    source: Source | None = None
+    definition: ast.AST | None = None
+    enclosing: ast.AST | None = None
+
+
+def ambient_chain(chain: Chain) -> Chain | None:
+    """The rest of a chain that passes through `runtime.context` or `config["configurable"]`."""
+    before = chain.root
+    for index, step in enumerate(chain.steps):
+        is_context = step == ("attr", "context") and before not in ("state", "self", "cls")
+        if is_context and len(chain.steps) == index + 1:
+            is_context = "runtime" in before.lower() or before == "rt"
+        if is_context or (step.key == "configurable" and step.kind != "attr"):
+            return Chain("ambient", step.key, chain.steps[index + 1 :])
+        before = str(step.key)
+    return None

@@ -1,0 +1,194 @@
+"""Describe types and schema classes in words that are the same in every process."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import typing
+from collections.abc import Mapping
+from types import FunctionType, UnionType
+from typing import Any, NamedTuple
+
+from .data import label_of, scalar
+from .peek import MISSING, bases_of, class_attribute, derives, is_a, members_of, name_of
+
+_MAX_DEPTH = 12
+_WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+_FIELD_SETTINGS = ("description", "title", "alias", "examples", "json_schema_extra")
+
+
+class Field(NamedTuple):
+    type: Any
+    default: Any = MISSING
+    factory: Any = MISSING
+    # Pydantic's own record of the field, with its description and constraints.
+    info: Any = None
+
+    @property
+    def required(self) -> bool:
+        return self.default is MISSING and self.factory is MISSING
+
+
+def is_pydantic(cls: type) -> bool:
+    return type(class_attribute(cls, "__pydantic_fields__")) is dict
+
+
+def is_typed_dict(cls: type) -> bool:
+    return derives(cls, dict) and "__required_keys__" in members_of(cls)
+
+
+def hints_of(owner: Any) -> Mapping[str, Any]:
+    try:
+        return typing.get_type_hints(owner, include_extras=True)
+    except Exception:  # A forward reference to a name that only exists for type checkers.
+        return dict(getattr(owner, "__annotations__", {}))
+
+
+def fields_of(cls: type) -> dict[str, Field] | None:
+    """The fields of a pydantic model, dataclass, TypedDict or named tuple."""
+    if is_pydantic(cls):
+        return {
+            name: Field(
+                info.annotation,
+                MISSING if info.is_required() or info.default_factory else info.default,
+                info.default_factory or MISSING,
+                info,
+            )
+            for name, info in class_attribute(cls, "__pydantic_fields__").items()
+        }
+    if type(declared := class_attribute(cls, "__dataclass_fields__")) is dict:
+        hints = hints_of(cls)
+        return {
+            name: Field(
+                hints.get(name, field.type),
+                *(
+                    MISSING if v is dataclasses.MISSING else v
+                    for v in (field.default, field.default_factory)
+                ),
+            )
+            for name, field in declared.items()
+            if typing.get_origin(hints.get(name)) is not typing.ClassVar
+        }
+    if is_typed_dict(cls):
+        return {name: Field(hint) for name, hint in hints_of(cls).items()}
+    if derives(cls, tuple) and type(names := class_attribute(cls, "_fields")) is tuple:
+        hints, defaults = hints_of(cls), class_attribute(cls, "_field_defaults")
+        return {name: Field(hints.get(name, Any), defaults.get(name, MISSING)) for name in names}
+    return None
+
+
+def docstring_of(cls: type) -> str:
+    text = members_of(cls).get("__doc__")
+    generated = type(text) is not str or text.startswith(f"{name_of(cls)}(")
+    return "" if generated else unindented(str(text))
+
+
+def unindented(text: str) -> str:
+    """Python 3.13 strips a docstring's indentation, and a formatter may change it."""
+    return "\n".join(line.strip() for line in text.strip().splitlines())
+
+
+class TypeText:
+    """Writes types. `classes` collects the user-visible classes that they mention."""
+
+    def __init__(self, *, prose: bool) -> None:
+        # Whether descriptions count, as they do when a model reads them.
+        self.prose = prose
+        self.classes: list[type] = []
+        self.functions: list[Any] = []
+
+    def of(self, hint: Any, depth: int = 0) -> str:
+        if depth > _MAX_DEPTH:
+            return "…"
+        if type(hint) in (list, tuple):
+            return f"[{', '.join(self.of(item, depth + 1) for item in hint)}]"
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if origin is typing.Annotated:
+            notes = [note for item in arguments[1:] if (note := self.note(item))]
+            return " ".join([self.of(arguments[0], depth + 1), *notes])
+        if origin is typing.Literal:
+            return f"Literal[{', '.join(sorted(scalar(item) or '…' for item in arguments))}]"
+        inner = [self.of(argument, depth + 1) for argument in arguments]
+        if origin in (typing.Union, UnionType):
+            return " | ".join(sorted(set(inner), key=lambda text: (text == "None", text)))
+        if origin is not None and getattr(origin, "_name", None) in _WRAPPERS:
+            return inner[0]
+        if origin is not None:
+            return self.of(origin, depth + 1) + (f"[{', '.join(inner)}]" if inner else "")
+        return self.plain(hint, depth)
+
+    def plain(self, hint: Any, depth: int) -> str:
+        if hint is None or hint is type(None):
+            return "None"
+        if is_a(hint, type):
+            if not any(hint is known for known in self.classes):
+                self.classes.append(hint)
+            return name_of(hint)
+        if type(hint) is str or type(hint) is typing.ForwardRef:
+            return str(getattr(hint, "__forward_arg__", hint))
+        if name_of(type(hint)) in ("TypeAliasType", "NewType"):
+            return self.of(getattr(hint, "__supertype__", None) or hint.__value__, depth + 3)
+        if type(hint).__module__.startswith("typing"):
+            return str(getattr(hint, "__name__", None) or getattr(hint, "_name", "Any"))
+        return "..." if hint is ... else name_of(type(hint))
+
+    def note(self, item: Any) -> str:
+        """A constraint or description from `Annotated` or `Field`."""
+        if type(item) is str:
+            return f"({scalar(item)})" if self.prose else ""
+        if name_of(type(item)) == "FieldInfo":
+            return self.settings(item)
+        if not type(item).__module__.startswith(("annotated_types", "pydantic")):
+            return ""
+        names = class_attribute(type(item), "__dataclass_fields__")
+        held = {
+            name: getattr(item, name) for name in (names if names is not MISSING else vars(item))
+        }
+        self.functions += [value for value in held.values() if type(value) is FunctionType]
+        return " ".join(
+            f"{name}={text}" for name, v in held.items() if v is not None and (text := scalar(v))
+        )
+
+    def settings(self, info: Any) -> str:
+        notes = sorted(filter(None, map(self.note, info.metadata)))
+        for name in _FIELD_SETTINGS if self.prose else ("alias",):
+            if (value := getattr(info, name, None)) is not None:
+                notes.append(f"{name}={_literal(value)}")
+        return " ".join(notes)
+
+    def field(self, name: str, field: Field) -> str:
+        notes = self.settings(field.info) if field.info is not None else ""
+        return f"{name}: {self.of(field.type)} {notes}".rstrip()
+
+
+def _literal(value: Any, depth: int = 0) -> str:
+    if type(value) is dict and depth < _MAX_DEPTH:
+        pairs = (f"{scalar(key)}: {_literal(item, depth + 1)}" for key, item in value.items())
+        return "{" + ", ".join(sorted(pairs)) + "}"
+    if type(value) in (list, tuple) and depth < _MAX_DEPTH:
+        return "[" + ", ".join(_literal(item, depth + 1) for item in value) + "]"
+    return scalar(value) or label_of(value)
+
+
+def members_text(cls: type) -> str:
+    members = members_of(cls).get("_member_map_", {}) if derives(cls, enum.Enum) else {}
+    return ", ".join(scalar(member) or "" for member in members.values())
+
+
+def describe_state_type(hint: Any, is_users: typing.Callable[[type], bool]) -> str:
+    """A type, then the fields of the user's classes in it, so that it changes when they do."""
+    writer = TypeText(prose=False)
+    pieces = [writer.of(hint)]
+    for cls in writer.classes:  # Grows as fields mention more classes.
+        if len(pieces) > 200 or not any(map(is_users, bases_of(cls))):
+            continue
+        if (fields := fields_of(cls)) is not None:
+            optional = members_of(cls).get("__optional_keys__", ())
+            lines = sorted(
+                writer.field(name if field.required and name not in optional else f"{name}?", field)
+                for name, field in fields.items()
+            )
+            pieces.append(f"{name_of(cls)} = {{{', '.join(lines)}}}")
+        elif members := members_text(cls):
+            pieces.append(f"{name_of(cls)} = {members}")
+    return "; ".join(pieces)

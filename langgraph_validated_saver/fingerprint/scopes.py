@@ -1,0 +1,185 @@
+"""Resolve the names in a function: its own variables, their aliases, and what lies outside."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from .references import ANY, CALL, Chain, Step
+from .source import FUNCTIONS
+from .syntax import (
+    COMPREHENSIONS,
+    imports_of,
+    in_scope,
+    last_name,
+    names_bound,
+    parameters_of,
+    text_of,
+)
+
+_MAX_ALIAS_DEPTH = 6
+
+
+class Scope:
+    """The variables of one function, class body or comprehension."""
+
+    def __init__(self, node: ast.AST, parent: Scope | None, free: frozenset[str]) -> None:
+        self.node, self.parent, self.free = node, parent, free
+        self.parameters = (
+            [p.arg for p in parameters_of(node)] if isinstance(node, FUNCTIONS) else []
+        )
+        self.bindings = Counter(self.parameters)
+        self.globals: set[str] = set()
+        self.imports: dict[str, Chain] = {}
+        self.values: dict[str, list[ast.expr]] = defaultdict(list)
+        self.iterables: dict[str, list[ast.expr]] = defaultdict(list)
+        if isinstance(node, COMPREHENSIONS):
+            for generator in node.generators:
+                self._loop(generator.target, generator.iter)
+                self.bindings.update(n for t in ast.walk(generator.target) for n in names_bound(t))
+            return
+        outer: set[str] = set()
+        for inner in in_scope(node):
+            self.bindings.update(names_bound(inner))
+            if isinstance(inner, ast.Global | ast.Nonlocal):
+                outer.update(inner.names)
+                self.globals.update(inner.names if isinstance(inner, ast.Global) else ())
+            elif isinstance(inner, ast.Import | ast.ImportFrom):
+                for name, module, path in imports_of(inner):
+                    chain = Chain("import", module, tuple(Step("attr", key) for key in path))
+                    self.bindings[name] -= self.imports.get(name) == chain
+                    self.imports[name] = chain
+            elif isinstance(inner, ast.Assign) and isinstance(inner.targets[0], ast.Name):
+                self.values[inner.targets[0].id].append(inner.value)
+            elif isinstance(inner, ast.For | ast.AsyncFor):
+                self._loop(inner.target, inner.iter)
+        for name in outer:
+            del self.bindings[name]
+
+    def _loop(self, target: ast.expr, iterable: ast.expr) -> None:
+        for name in ast.walk(target):
+            if isinstance(name, ast.Name):
+                self.iterables[name.id].append(iterable)
+
+    def owner(self, name: str) -> Scope | None:
+        """The scope whose variable this is, or None for a name from outside the function."""
+        scope: Scope | None = self
+        while scope is not None and name not in scope.globals:
+            if name in scope.bindings and (scope is self or type(scope.node) is not ast.ClassDef):
+                return scope
+            scope = scope.parent
+        return None
+
+    def is_import(self, name: str) -> bool:
+        return name in self.imports and self.bindings[name] == 1
+
+    def alias_of(self, name: str, depth: int = 0) -> Chain | None:
+        """What a variable stands for, if it is assigned once and from a plain chain."""
+        values = self.values.get(name, ())
+        once = self.bindings[name] == len(values) == 1 and type(self.node) is not ast.ClassDef
+        if not once or depth > _MAX_ALIAS_DEPTH:
+            return None
+        root, steps, _ = split(values[0])
+        if not steps and not isinstance(root, ast.Name):
+            return None
+        return self.chain(root, depth + 1).then(*steps)
+
+    def chain(self, root: ast.expr, depth: int = 0) -> Chain:
+        """Where the root of a chain comes from, with aliases looked through."""
+        if not isinstance(root, ast.Name):
+            called = last_name(root.func) if isinstance(root, ast.Call) else ""
+            return Chain("super" if called == "super" else "local", called)
+        owner = self.owner(root.id)
+        if owner is None:
+            return Chain("free" if root.id in self.free else "global", root.id)
+        if owner.is_import(root.id):
+            return owner.imports[root.id]
+        if owner.parent is None and root.id in owner.parameters:
+            return Chain("param", root.id)
+        return owner.alias_of(root.id, depth) or Chain("local", root.id)
+
+    def may_be(self, node: ast.expr, depth: int = 0) -> Iterator[Chain]:
+        """Every chain that the expression may stand for. Used to find what a write changes."""
+        if depth > _MAX_ALIAS_DEPTH:
+            return
+        root, steps, _ = split(node)
+        for chain in self._roots(root, depth + 1):
+            yield chain.then(*steps)
+
+    def _roots(self, root: ast.expr, depth: int) -> Iterator[Chain]:
+        if isinstance(root, ast.Name):
+            yield self.chain(root)
+            if (owner := self.owner(root.id)) is not None:
+                for value in owner.values.get(root.id, ())[:4]:
+                    yield from owner.may_be(value, depth)
+                for iterable in owner.iterables.get(root.id, ())[:4]:
+                    yield from (c.then(ANY) for c in owner.may_be(_looped(iterable), depth))
+        elif isinstance(root, ast.Subscript):
+            yield from (chain.then(ANY) for chain in self.may_be(root.value, depth))
+        elif isinstance(root, ast.Call):
+            if isinstance(root.func, ast.Attribute) and root.func.attr in ("get", "setdefault"):
+                yield from (chain.then(ANY) for chain in self.may_be(root.func.value, depth))
+            else:
+                yield from (chain.then(CALL) for chain in self.may_be(root.func, depth))
+        elif isinstance(root, ast.IfExp | ast.BoolOp):
+            for option in root.values if isinstance(root, ast.BoolOp) else (root.body, root.orelse):
+                yield from self.may_be(option, depth)
+
+
+def _looped(iterable: ast.expr) -> ast.expr:
+    """The container behind `d.items()` or `enumerate(d)`."""
+    if isinstance(iterable, ast.Call):
+        if isinstance(iterable.func, ast.Attribute) and not iterable.args:
+            return iterable.func.value
+        if iterable.args:
+            return _looped(iterable.args[0])
+    return iterable
+
+
+def _literal(node: ast.AST) -> Any:
+    is_key = isinstance(node, ast.Constant) and type(node.value) in (str, int)
+    return getattr(node, "value", None) if is_key else None
+
+
+def split(node: ast.expr) -> tuple[ast.expr, tuple[Step, ...], list[ast.expr]]:
+    """An expression as a root, its plain steps, and the defaults given along the way."""
+    steps: list[Step] = []
+    defaults: list[ast.expr] = []
+    while True:
+        if isinstance(node, ast.Attribute):
+            steps.append(Step("attr", node.attr))
+            node = node.value
+        elif isinstance(node, ast.Subscript) and _literal(node.slice) is not None:
+            steps.append(Step("key", _literal(node.slice)))
+            node = node.value
+        elif isinstance(node, ast.Call) and not node.keywords and _is_get(node):
+            steps.append(Step("get", _literal(node.args[0])))
+            defaults.append(node.args[1] if len(node.args) > 1 else ast.Constant(None))
+            node = node.func.value  # type: ignore[attr-defined]
+        elif isinstance(node, ast.Call) and _is_getattr(node):
+            steps.append(Step("attr", text_of(node.args[1])))
+            defaults += node.args[2:]
+            node = node.args[0]
+        elif isinstance(node, ast.BoolOp) and _is_or_empty(node):
+            defaults.append(node.values[1])
+            node = node.values[0]
+        else:
+            return node, tuple(reversed(steps)), defaults
+
+
+def _is_get(call: ast.Call) -> bool:
+    named = isinstance(call.func, ast.Attribute) and call.func.attr == "get"
+    return named and len(call.args) in (1, 2) and _literal(call.args[0]) is not None
+
+
+def _is_getattr(call: ast.Call) -> bool:
+    named = isinstance(call.func, ast.Name) and call.func.id == "getattr"
+    return named and len(call.args) in (2, 3) and text_of(call.args[1]) is not None
+
+
+def _is_or_empty(node: ast.BoolOp) -> bool:
+    last = node.values[-1]
+    empty = isinstance(last, ast.Dict) and not last.keys
+    return empty and isinstance(node.op, ast.Or) and len(node.values) == 2

@@ -1,0 +1,202 @@
+"""Recognise secrets by name, by shape and by their place in a URL."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+MASK = "<secret>"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ALWAYS = frozenset(
+    [
+        "apikey",
+        "apikeys",
+        "apitoken",
+        "accesskey",
+        "accesstoken",
+        "authtoken",
+        "authorization",
+        "bearer",
+        "clientsecret",
+        "cookie",
+        "cookies",
+        "credential",
+        "credentials",
+        "creds",
+        "jwt",
+        "passcode",
+        "passphrase",
+        "passwd",
+        "password",
+        "passwords",
+        "pgpassword",
+        "privatekey",
+        "pwd",
+        "secret",
+        "secretkey",
+        "secrets",
+    ]
+)
+_KEY_OWNERS = frozenset(
+    [
+        "access",
+        "account",
+        "admin",
+        "aes",
+        "anon",
+        "anthropic",
+        "api",
+        "app",
+        "auth",
+        "aws",
+        "azure",
+        "client",
+        "cohere",
+        "consumer",
+        "deploy",
+        "encryption",
+        "fernet",
+        "gemini",
+        "google",
+        "groq",
+        "hmac",
+        "jwt",
+        "langchain",
+        "langsmith",
+        "licence",
+        "license",
+        "master",
+        "mistral",
+        "openai",
+        "openrouter",
+        "pinecone",
+        "private",
+        "role",
+        "secret",
+        "sendgrid",
+        "serpapi",
+        "service",
+        "signing",
+        "ssh",
+        "stripe",
+        "subscription",
+        "supabase",
+        "tavily",
+        "tls",
+        "twilio",
+        "webhook",
+    ]
+)
+# A model's tokens, as in `stop_token`, are text and not credentials.
+_TEXT_TOKENS = frozenset(
+    [
+        "begin",
+        "bos",
+        "cls",
+        "done",
+        "end",
+        "eos",
+        "eot",
+        "first",
+        "last",
+        "mask",
+        "max",
+        "min",
+        "n",
+        "next",
+        "num",
+        "pad",
+        "per",
+        "sep",
+        "separator",
+        "special",
+        "start",
+        "stop",
+        "unk",
+    ]
+)
+_TRAILERS = frozenset(
+    [
+        "b",
+        "base",
+        "hash",
+        "header",
+        "hex",
+        "new",
+        "old",
+        "pem",
+        "prod",
+        "raw",
+        "str",
+        "string",
+        "v",
+        "val",
+        "value",
+    ]
+)
+
+
+@lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, key or header of this name holds a credential.
+
+    The last word decides: `db_password` is a secret and `password_reset_prompt` is not.
+    """
+    words = [word.lower() for word in _WORD.findall(name[-200:])]
+    while len(words) > 1 and words[-1] in _TRAILERS:
+        words.pop()
+    if words[-2:] == ["key", "id"]:
+        words.pop()
+    if not words:
+        return False
+    last, previous = words[-1], words[-2] if len(words) > 1 else ""
+    if last in ("key", "keys"):
+        return previous in _KEY_OWNERS
+    if last == "token":
+        return _TEXT_TOKENS.isdisjoint(words)
+    if last == "tokens":
+        return previous in ("access", "api", "auth", "bearer", "refresh")
+    if last in ("pass", "pw"):
+        return previous in ("admin", "db", "mail", "mysql", "pg", "redis", "smtp", "user")
+    return last in _ALWAYS or last == "auth" or (last == "pat" and previous in ("github", "gh"))
+
+
+# Every repetition is bounded or possessive, so that time is linear in the length of the text.
+_URL_USER = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}@|(://)[\w.~%-]{16,512}@")
+_SETTING = re.compile(r"(?<![\w-])([A-Za-z][\w-]{0,63}+)=([^\s&;\"'#{}]++)")
+_WEBHOOK = re.compile(
+    r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)"
+    r"[\w/:-]{8,}+"
+)
+_SCHEME = re.compile(r"\b(Bearer|Basic) (?=[\w.~+/-]{0,64}[\d_=-])[\w.~+/=-]{8,}+")
+_WHOLE_SCHEME = re.compile(r"(Bearer) [^\s{}]+")
+_TOKEN = re.compile(
+    r"(?<![\w-])(?:(?:sk|xai|tvly|pplx|xox[abprs]|glpat)-|(?:[sr]k_live|[sr]k_test|gh[opsur]|gsk|hf"
+    r"|github_pat|lsv2|whsec|pcsk)_)(?=[\w-]{0,64}[\dA-Z])[\w-]{12,}+"
+    r"|(?<![\w-])(?:A[KS]IA[A-Z\d]{16}|AIza[\w-]{30,}+|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*+"
+)
+_QUERY_SECRETS = frozenset({"key", "sig", "signature", "appid", "x-amz-signature"})
+
+
+def _mask_setting(match: re.Match[str]) -> str:
+    name = match[1]
+    in_query = match.string[max(match.start() - 1, 0) : match.start()] in ("?", "&")
+    hidden = is_secret_name(name) or (in_query and name.lower() in _QUERY_SECRETS)
+    return f"{name}={MASK}" if hidden or name == "AccountKey" else match[0]
+
+
+def scrub(text: str) -> str:
+    """Mask the credentials that can be recognised inside a text."""
+    if len(text) < 6:
+        return text
+    if "://" in text:
+        text = _URL_USER.sub(lambda match: f"{match[1] or match[2]}{MASK}@", text)
+        text = _WEBHOOK.sub(rf"\1{MASK}", text)
+    if "=" in text:
+        text = _SETTING.sub(_mask_setting, text)
+    if "Bearer " in text or "Basic " in text:
+        text = f"Bearer {MASK}" if _WHOLE_SCHEME.fullmatch(text) else text
+        text = _SCHEME.sub(rf"\1 {MASK}", text)
+    return _TOKEN.sub(MASK, text)

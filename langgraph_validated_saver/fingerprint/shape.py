@@ -1,0 +1,282 @@
+"""Write a cleaned function in a form free of names, and collect what it refers to.
+
+Variables are numbered. Each chain that starts outside the function leaves a numbered hole, so
+`clean(x)` and `helpers.tidy(x)` have one shape, and only what fills the hole tells them apart.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from .cleanup import INTROSPECTS
+from .references import (
+    MUTATING_FUNCTIONS,
+    MUTATORS,
+    Analysis,
+    Chain,
+    Reference,
+    Role,
+    Step,
+    Write,
+    ambient_chain,
+    quoted,
+    sha256,
+)
+from .scopes import Scope, split
+from .source import FUNCTIONS
+from .syntax import COMPREHENSIONS, defaults_of, imports_of, last_name, parameters_of, text_of
+
+_UNWRITTEN = frozenset({"ctx", "kind", "type_comment", "type_params", "simple"})
+_ARGUMENT_ROLES = {
+    name: role
+    for role, names in {
+        Role.OFFER: """bind_tools bind_functions with_structured_output convert_to_openai_tool
+            convert_to_openai_function render_text_description PydanticOutputParser
+            PydanticToolsParser JsonOutputParser""",
+        Role.OFFER | Role.READ: """create_agent create_react_agent create_deep_agent tool
+            from_function create_tool_calling_agent""",
+        Role.CALL: "isinstance issubclass get_runtime StateGraph fields ToolNode",
+        Role.ITERATE | Role.READ: "enumerate iter join list tuple zip",
+        Role.SPREAD | Role.READ: "asdict astuple dict dumps format format_map repr str vars",
+    }.items()
+    for name in names.split()
+}
+_Passed = tuple[Chain, int | str] | None
+
+
+def analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> Analysis:
+    """Analyse a cleaned function whose closure holds the names `free`."""
+    writer = _Writer(function, free, class_name)
+    writer.function(function, outermost=True)
+    return Analysis(
+        shape=sha256(" ".join(writer.out)),
+        text=_unparse(function),
+        references=list(writer.references.values()),
+        writes=list(dict.fromkeys(writer.writes)),
+        words=frozenset(writer.words),
+        ambient=list(writer.ambient.values()),
+        returns=writer.returns,
+        introspects=writer.introspects,
+    )
+
+
+def _unparse(function: Any) -> str:
+    # Defaults are values, and are shown as such.
+    function.args.defaults = []
+    function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
+    if function.name == "<expression>" and len(function.body) == 1:
+        statement = function.body[0]
+        function = getattr(statement, "value", None) or statement
+    return ast.unparse(ast.fix_missing_locations(function))
+
+
+class _Writer:
+    def __init__(self, function: Any, free: frozenset[str], class_name: str) -> None:
+        self.scope = self.top = Scope(function, None, free)
+        self.private_prefix = "_" + class_name.lstrip("_") if class_name else ""
+        self.out: list[str] = []
+        self.numbers: dict[Any, int] = {}
+        self.references: dict[tuple[Chain, bool], Reference] = {}
+        self.ambient: dict[Chain, Reference] = {}
+        self.writes: list[Write] = []
+        self.returns: list[Chain] = []
+        self.words: set[str] = set()
+        self.introspects = False
+        self.offered: set[str] = set()
+        uses: dict[str, int] = {}
+        for node in ast.walk(function):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                uses[node.id] = uses.get(node.id, 0) + 1
+            elif isinstance(node, ast.Call):
+                name = last_name(node.func)
+                self.introspects |= name in INTROSPECTS or (name == "vars" and not node.args)
+                if _ARGUMENT_ROLES.get(name) is Role.OFFER:
+                    self.offered.update(map(last_name, node.args))
+        self.offered_only = {name for name in self.offered if uses.get(name) == 1}
+
+    def number(self, key: Any) -> int:
+        return self.numbers.setdefault(key, len(self.numbers))
+
+    def variable(self, name: str) -> None:
+        owner = self.scope.owner(name)
+        named = owner is None or self.introspects or isinstance(owner.node, ast.ClassDef)
+        self.out.append(name if named else f"v{self.number((owner, name))}")
+
+    def function(self, node: Any, *, outermost: bool = False) -> None:
+        given = node.args
+        self.out.append("async" if isinstance(node, ast.AsyncFunctionDef) else "def")
+        self.out.append(f"{len(given.args + given.posonlyargs)},{bool(given.vararg)}")
+        if not outermost:
+            self.write(getattr(node, "decorator_list", []))
+            for default in defaults_of(node).values():
+                self.write(default)
+            self.write([parameter.annotation for parameter in parameters_of(node)])
+            if hasattr(node, "name"):
+                self.variable(node.name)
+                if any(parameter.annotation for parameter in parameters_of(node)):
+                    self.out += [node.name, *(p.arg for p in parameters_of(node))]
+            self.scope = Scope(node, self.scope, self.scope.free)
+        for name in self.scope.parameters:
+            self.variable(name)
+        self.write(node.body)
+        self.scope = self.scope.parent or self.scope
+
+    def write(self, node: Any, role: Role = Role.READ, passed: _Passed = None) -> None:
+        if type(node) is list:
+            self.out.append("[")
+            for item in node:
+                self.write(item, role)
+            self.out.append("]")
+        elif not isinstance(node, ast.AST):
+            self.out.append(quoted(node))
+        elif isinstance(node, ast.Constant):
+            self.out.append(quoted(node.value))
+            if type(node.value) is str and len(node.value) < 80:
+                self.words.add(node.value)
+        elif isinstance(node, ast.expr) and (
+            isinstance(node, ast.Name) or split(node)[0] is not node
+        ):
+            self.chain(node, role, passed)
+        elif isinstance(node, FUNCTIONS):
+            self.function(node)
+        elif isinstance(node, ast.Call):
+            self.call(node)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            self.imports(node)
+        elif not isinstance(node, ast.Global | ast.Nonlocal):
+            self.other(node, role)
+
+    def other(self, node: ast.AST, role: Role) -> None:
+        outer = self.scope
+        if isinstance(node, ast.ClassDef):
+            self.variable(node.name)
+        if isinstance(node, (*COMPREHENSIONS, ast.ClassDef)):
+            self.scope = Scope(node, outer, outer.free)
+        self.note_effects(node)
+        self.out.append(f"({type(node).__name__}")
+        for field in node._fields:
+            value = getattr(node, field, None)
+            if field in _UNWRITTEN or value is None or value == []:
+                continue
+            self.out.append(field)
+            if field in ("name", "rest") and not isinstance(node, ast.ClassDef):
+                self.variable(value)
+            else:
+                self.write(value, self.role_in(node, field, role))
+        self.out.append(")")
+        self.scope = outer
+
+    def role_in(self, node: ast.AST, field: str, role: Role) -> Role:
+        if isinstance(node, ast.List | ast.Tuple | ast.Starred | ast.BinOp):
+            return role if role & (Role.OFFER | Role.CALL) else Role.READ
+        if isinstance(node, ast.Assign) and field == "value":
+            target = node.targets[0]
+            if len(node.targets) == 1 and isinstance(target, ast.Name):
+                if target.id in self.scope.bindings and self.scope.alias_of(target.id):
+                    return Role.NONE  # Its uses count instead.
+                if target.id in self.offered:
+                    return Role.OFFER if target.id in self.offered_only else Role.OFFER | Role.READ
+        if field == "iter":
+            return Role.READ | Role.ITERATE
+        if isinstance(node, ast.FormattedValue):
+            return Role.READ | Role.SPREAD
+        return Role.CALL if field in ("type", "exc", "cls") else Role.READ
+
+    def note_effects(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            self.changes(node.value, "mutate")
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            self.changes(node.target, "mutate")
+            self.note(self.scope.chain(node.target), False, Role.READ)
+        elif isinstance(node, ast.Return) and node.value and self.scope is self.top:
+            self.returns += self.scope.may_be(node.value)
+
+    def changes(self, node: ast.expr, how: str) -> None:
+        for chain in self.scope.may_be(node):
+            chain = ambient_chain(chain) or self.mangled(chain)
+            if chain.scope != "local":
+                self.writes.append(Write(chain, how))
+
+    def mangled(self, chain: Chain) -> Chain:
+        def mangle(step: Step) -> Step:
+            private = step.kind == "attr" and step.key[:2] == "__" and step.key[-2:] != "__"
+            return Step("attr", self.private_prefix + step.key) if private else step
+
+        return chain._replace(steps=tuple(map(mangle, chain.steps)))
+
+    def imports(self, node: ast.Import | ast.ImportFrom) -> None:
+        for name, module, path in imports_of(node):
+            if not self.scope.is_import(name):
+                self.variable(name)
+                chain = Chain("import", module, tuple(Step("attr", key) for key in path))
+                self.out.append(f"import#{self.number(chain)}")
+                self.note(chain, True, Role.READ)
+
+    def call(self, node: ast.Call) -> None:
+        name = last_name(node.func)
+        self.out.append("(Call")
+        callee = None
+        if isinstance(node.func, ast.Name) or split(node.func)[1]:
+            callee = self.chain(node.func, Role.CALL, None)
+            callee.arguments.append(text_of(node.args[0]) if node.args else None)
+        else:
+            self.write(node.func)
+        if name in MUTATING_FUNCTIONS and node.args:
+            self.changes(node.args[0], "setattr" if name.endswith("attr") else "mutate")
+        if name in ("getattr", "attrgetter", "methodcaller"):
+            self.words.add("<any attribute>")
+        role = _ARGUMENT_ROLES.get(name, Role.READ)
+        target = callee.chain if callee and role is Role.READ else None
+        starred = any(isinstance(argument, ast.Starred) for argument in node.args)
+        for index, argument in enumerate(node.args):
+            self.out.append(f"{index}=")
+            self.write(argument, role, (target, index) if target and not starred else None)
+        for keyword in node.keywords:
+            self.out.append(f"{getattr(keyword, 'position', keyword.arg)}=")
+            if keyword.arg is None:
+                self.write(keyword.value, Role.READ | Role.SPREAD)
+            elif keyword.arg in ("response_format", "response_model", "text_format"):
+                self.write(keyword.value, Role.OFFER)
+            else:
+                self.write(keyword.value, role, (target, keyword.arg) if target else None)
+        self.out.append(")")
+
+    def chain(self, node: ast.expr, role: Role, passed: _Passed) -> Reference:
+        root, steps, defaults = split(node)
+        chain = self.mangled(self.scope.chain(root).then(*steps))
+        name = root.id if isinstance(root, ast.Name) else ""
+        owner = self.scope.owner(name) if name else None
+        is_self = owner is self.top and name in ("self", "cls") and chain.scope == "param"
+        outside = bool(name) and (owner is None or owner.is_import(name) or is_self)
+        is_slot = outside or (chain.scope == "super" and not name)
+        if is_slot:
+            self.out.append(f"#{self.number(chain)}")
+        else:
+            self.variable(name) if name else self.write(root)
+            self.out += map(str, steps)
+        self.write(defaults)
+        self.words.update(step.key for step in steps if type(step.key) is str)
+        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            role = Role.NONE
+            if steps or owner is None:
+                self.changes(node, "rebind")
+            if not is_slot:
+                return Reference(chain, False)
+        elif isinstance(node, ast.Attribute) and node.attr in MUTATORS:
+            self.changes(node.value, "mutate")
+        if getattr(root, "secret", False):
+            role, passed = role | Role.SECRET, None
+        return self.note(chain, is_slot, role, passed)
+
+    def note(self, chain: Chain, is_slot: bool, role: Role, passed: _Passed = None) -> Reference:
+        if (ambient := ambient_chain(chain)) is not None and role:
+            self.ambient.setdefault(ambient, Reference(ambient, False)).role |= role
+        if chain.scope == "local":
+            return Reference(chain, False)
+        reference = self.references.setdefault((chain, is_slot), Reference(chain, is_slot))
+        if passed is None:
+            reference.role |= role
+        elif passed not in reference.passed:
+            reference.passed.append(passed)
+        return reference

@@ -1,0 +1,189 @@
+"""Find the syntax tree of loaded code. A source counts only if it compiles to that code."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import contextlib
+import linecache
+import sys
+import tokenize
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property, lru_cache
+from types import CodeType
+from typing import Any
+
+from .ownership import is_library
+from .peek import attributes_of
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+MAX_SOURCE_CHARACTERS = 2_000_000
+_MAX_MODULES = 8192
+_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+
+
+class Source:
+    """One version of a module or notebook cell."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.notes: dict[Any, Any] = {}  # What other modules have worked out from this text.
+        self._compiled: dict[tuple[str, int], dict[str, list[CodeType]]] = {}
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        with contextlib.suppress(*_UNPARSABLE), warnings.catch_warnings(action="ignore"):
+            if len(self.text) <= MAX_SOURCE_CHARACTERS:
+                return ast.parse(self.text)
+        return ast.Module([], [])
+
+    @cached_property
+    def _definitions(self) -> dict[tuple[str, int], list[tuple[Function, ast.AST | None]]]:
+        """Functions by name and first line, each with the function that encloses it."""
+        found = defaultdict(list)
+        stack: list[tuple[ast.AST, ast.AST | None]] = [(self.tree, None)]
+        while stack:
+            node, outer = stack.pop()
+            if isinstance(node, FUNCTIONS):
+                first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
+                found[getattr(node, "name", "<lambda>"), first].append((node, outer))
+                outer = node
+            stack.extend((child, outer) for child in ast.iter_child_nodes(node))
+        return found
+
+    def find(self, code: CodeType) -> tuple[Function, ast.AST | None] | None:
+        """The definition that compiles to this code, and the function around it."""
+        rewritten = any("@pytest_ar" in inner.co_names for inner in codes_in(code))
+        for style in ("pytest",) if rewritten else ("module", "cell"):
+            named = self._compile(style, code.co_flags & _LAZY_ANNOTATIONS).get(code.co_name, [])
+            for twin in sorted(named, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno)):
+                if _behaviour(twin) == _behaviour(code):
+                    options = self._definitions.get((twin.co_name, twin.co_firstlineno), [])
+                    return max(options, key=lambda o: _overlap(o[0], twin), default=None)
+        return None
+
+    def _compile(self, style: str, flags: int) -> dict[str, list[CodeType]]:
+        if (style, flags) not in self._compiled:
+            found = defaultdict(list)
+            options = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            with contextlib.suppress(*_UNPARSABLE), warnings.catch_warnings(action="ignore"):
+                for unit in self._units(style):
+                    for code in codes_in(compile(unit, "<source>", "exec", options, True)):
+                        found[code.co_name].append(code)
+            self._compiled[style, flags] = found
+        return self._compiled[style, flags]
+
+    def _units(self, style: str) -> list[ast.Module]:
+        if style == "cell":  # A notebook compiles each statement alone, to other instructions.
+            return [ast.Module([statement], []) for statement in self.tree.body]
+        if style == "pytest" and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
+            tree = ast.parse(self.text)
+            rewriter.rewrite_asserts(tree, self.text.encode())
+            return [tree]
+        return [self.tree]
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    stack = [code]
+    while stack:
+        yield (current := stack.pop())
+        stack.extend(const for const in current.co_consts if type(const) is CodeType)
+
+
+def _behaviour(value: Any) -> Any:
+    if type(value) is CodeType:
+        names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
+        constants = value.co_consts
+        if "__firstlineno__" in value.co_names:  # A class body holds its line number.
+            constants = tuple(c for c in constants if c != value.co_firstlineno)
+        return value.co_code, names, value.co_argcount, _behaviour(constants)
+    if type(value) in (tuple, frozenset):
+        return type(value)(map(_behaviour, value))
+    return type(value), repr(value) if type(value) in (float, complex) else value
+
+
+def _overlap(node: Function, code: CodeType) -> tuple[int, int]:
+    """Ranks the lambdas of one line: most instructions inside the body, then the innermost."""
+    if not isinstance(node, ast.Lambda):
+        return 0, 0
+    body = node.body
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    inside = sum(
+        start <= (line or 0, column or 0) and (last or 0, last_column or 0) <= end
+        for line, last, column, last_column in code.co_positions()
+    )
+    return inside, node.col_offset
+
+
+@lru_cache(maxsize=512)
+def source_of_text(text: str) -> Source:
+    return Source(text)
+
+
+def read_file(path: str, namespace: Mapping[str, Any] | None = None) -> str:
+    try:
+        with tokenize.open(path) as file:
+            return file.read(MAX_SOURCE_CHARACTERS + 1)
+    except (OSError, SyntaxError, ValueError):
+        # Cells, doctests and modules inside a zip file.
+        with contextlib.suppress(Exception):
+            return "".join(linecache.getlines(path, dict(namespace or {})))
+        return ""
+
+
+# The text of each module when it was first seen, with the spec that marks that import of it.
+_as_imported: dict[tuple[str, int], tuple[object, Source]] = {}
+_seen_modules: dict[str, int] = {}
+
+
+def module_source(namespace: Mapping[str, Any], newer: Source | None = None) -> Source | None:
+    """A module's source, as close to the time of its import as it could be read."""
+    path = namespace.get("__file__")
+    if type(path) is not str or not path.endswith(".py"):
+        return None
+    spec = namespace.get("__spec__")
+    key = path, id(namespace if spec is None else spec)
+    known = _as_imported.get(key)
+    if known is None or newer is not None:
+        known = _as_imported[key] = spec, newer or Source(read_file(path, namespace))
+        for oldest in list(_as_imported)[:-_MAX_MODULES]:
+            _as_imported.pop(oldest, None)
+    return known[1]
+
+
+def remember_loaded_sources() -> None:
+    """Read the user's modules now, before a deploy replaces the files under this process."""
+    for name, module in sys.modules.copy().items():
+        if _seen_modules.get(name) != id(module):
+            _seen_modules[name] = id(module)
+            namespace = attributes_of(module)
+            if not is_library(name, namespace):
+                module_source(namespace)
+
+
+def locate(
+    code: CodeType, namespace: Mapping[str, Any]
+) -> tuple[Source, Function, ast.AST | None] | None:
+    """The source, definition and enclosing function of a code object."""
+    first = module_source(namespace)
+    if first is not None and (found := first.find(code)):
+        return first, *found
+    for text in _other_texts(code.co_filename, namespace):
+        if text and (found := (source := source_of_text(text)).find(code)):
+            if code.co_filename == namespace.get("__file__"):
+                module_source(namespace, newer=source)
+            return source, *found
+    return None
+
+
+def _other_texts(path: str, namespace: Mapping[str, Any]) -> Iterator[str]:
+    yield read_file(path, namespace)
+    cached = linecache.cache.get(path, ())
+    if len(cached) == 4:
+        yield "".join(cached[2])
+    if path == "<string>" and "-c" in sys.orig_argv[:-1]:
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]

@@ -1,0 +1,297 @@
+"""Walk every node of a graph and of its subgraphs, until the walks agree on the facts."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from types import FunctionType
+from typing import Any
+
+from .._langgraph import structure
+from .ambient import Needs, needs_of
+from .caches import Recent
+from .classes import library_name
+from .declaration import declarations_of, layers_of, merged
+from .declared import describe_declared, is_read_each_run
+from .model import Declaration, Fingerprint, KeyPrint, Level, NodePrint
+from .parts import Spot
+from .peek import is_a, module_of, name_of
+from .reads import keys_read, mixes_fields
+from .references import Role, Write
+from .routes import describe_routes
+from .schemas import describe_state_type, fields_of, hints_of, is_typed_dict
+from .values import describe
+from .walk import Fact, Trace, Walk
+from .watch import Watch
+
+MAX_NESTING = 24
+MAX_LEVELS = 2_000
+_MAX_PASSES = 8
+
+
+@dataclass
+class Settings:
+    nodes: Mapping[str, Declaration]
+    ignore: tuple[str, ...]
+    packages: tuple[str, ...]
+    # Walks from module-level functions and classes, which serve every graph built from them.
+    shared: Recent[Hashable, tuple[Any, Trace]] = field(default_factory=lambda: Recent(1024))
+
+
+@dataclass
+class Entry:
+    """A node, without what has to be read at every run."""
+
+    print: NodePrint
+    needs: Needs | None
+    context_schema: Any
+    # Declarations whose config is a callable, each with its place.
+    readers: list[tuple[Declaration, str]]
+    ignore: tuple[str, ...]
+
+
+class Survey:
+    def __init__(self, graph: Any, prefix: str, settings: Settings, earlier: Survey | None) -> None:
+        self.prefix, self.settings = prefix, settings
+        self._reusable = dict(earlier.traces) if earlier else {}
+        self.facts: set[Fact] = set()
+        # The first pass gathers facts, and so takes any earlier walk whose values still hold.
+        for number in range(_MAX_PASSES):
+            self._strict = number > 0
+            self.traces: dict[Hashable, tuple[Any, Trace]] = {}
+            self.entries: dict[str, Entry] = {}
+            self.levels: dict[str, Level] = {}
+            self.watch = Watch()
+            self._level(graph, "", (), graph.context_schema)
+            self._reusable = self.traces
+            if all(trace.agrees_with(self.facts) for _, trace in self.traces.values()):
+                break
+        self._reusable = {}
+        self.ambient_writes: list[Write] = []
+        for _, trace in self.traces.values():
+            self.watch.absorb(trace.watch)
+            self.ambient_writes += trace.ambient_writes
+
+    def _trace(
+        self,
+        key: Hashable,
+        roots: Any,
+        start: Callable[[Walk], None],
+        ignore: tuple[str, ...] = (),
+        code_kind: str = "code",
+        *,
+        is_shared: bool = False,
+    ) -> Trace:
+        """Walk, or reuse a walk. `roots` keeps alive the objects whose ids are in the key."""
+        if key not in self.traces:
+            known = self._reusable.get(key) or self.settings.shared.get(key)
+            valid = known and (not self._strict or known[1].agrees_with(self.facts))
+            if known is None or not valid or not known[1].watch.holds():
+                walk = Walk(describe, self.facts, ignore, self.settings.packages, code_kind)
+                walk.guarded(lambda: start(walk), Spot("0", ""))
+                known = roots, walk.finish()
+                if is_shared:
+                    self.settings.shared.put(key, known)
+            self.traces[key] = known
+            self.facts |= known[1].facts
+        return self.traces[key][1]
+
+    def _level(self, graph: Any, prefix: str, outer: tuple[Any, ...], context_schema: Any) -> None:
+        schemas = structure.schemas_of(graph)
+        adopting = Walk(describe)
+        for schema in schemas:
+            adopting.adopt(schema)
+            self.facts.add(("state", id(schema)))
+        self.facts |= adopting.facts
+        keys = {key.name: self._key(key, schemas) for key in structure.state_keys(graph)}
+        self.levels[prefix] = Level(graph, keys)
+        narrows = bool(schemas) and not any(map(mixes_fields, schemas))
+        nodes = self.watch.attribute(graph, "nodes")
+        self.watch.keys(nodes)
+        level = _Place((*outer, graph), graph.context_schema or context_schema)
+        for name, node in zip(list(nodes), self.watch.values(nodes), strict=True):
+            self.watch.attribute(node, "bound")
+            self._node(graph, node, prefix + name, level, keys if narrows else None)
+        self.entries.setdefault(
+            prefix + "__start__", Entry(NodePrint(Fingerprint()), None, None, [], ())
+        )
+
+    def _node(
+        self, graph: Any, node: Any, path: str, level: _Place, keys: Mapping[str, Any] | None
+    ) -> None:
+        runnable = structure.runnable_of(node)
+        declaration, body, readers = self._body(path, [] if runnable is None else [runnable])
+        ignore = self.settings.ignore + declaration.ignore
+        found = structure.routes_of(graph, node)
+        routers = [router.function for router in found.routers]
+        functions = [
+            f for router in routers for f in structure.wrapped_callables(router) or [router]
+        ]
+        plain = not found.outputs and all(type(k) is str for r in found.routers for k in r.path_map)
+        maps = tuple(tuple(router.path_map.items()) for router in found.routers)
+        shape = (tuple(found.edges), maps, *map(id, functions)) if plain else id(node)
+        routes = self._trace(
+            ("routes", shape, ignore),
+            functions if plain else node,
+            lambda walk: describe_routes(walk, graph, node, Spot("0", "", "router")),
+            ignore,
+            "router",
+            is_shared=plain and all(map(_is_module_level, functions)),
+        )
+        reads = route_reads = None
+        if keys is not None:
+            reads = None if runnable is None else keys_read(runnable, keys)
+            by_router = [keys_read(router, keys) for router in routers]
+            if None not in by_router:
+                route_reads = frozenset().union(*filter(None, by_router))
+        runs_tools = runnable is not None and any(map(structure.is_tool_node, layers_of(runnable)))
+        self.entries[path] = Entry(
+            NodePrint(
+                body.fingerprint,
+                routes.fingerprint,
+                Fingerprint(),
+                reads,
+                route_reads,
+                declaration,
+                runs_tools,
+            ),
+            needs_of([body, routes] if declaration.auto else [routes], ignore),
+            level.context_schema,
+            readers,
+            ignore,
+        )
+        self._nested(path, [body, routes], level)
+        self._tasks(path, body.tasks | routes.tasks, level)
+
+    def _body(
+        self, path: str, runnables: list[Any]
+    ) -> tuple[Declaration, Trace, list[tuple[Declaration, str]]]:
+        own = [found for runnable in runnables for found in declarations_of(runnable)]
+        given = self.settings.nodes.get(self.prefix + path)
+        declaration = reduce(merged, [*own, given], Declaration())
+        ignore = self.settings.ignore + declaration.ignore
+        roots = [f for runnable in runnables for f in _callables(runnable)]
+
+        def start(walk: Walk) -> None:
+            for index, root in enumerate(roots):
+                walk.adopt(root if callable(root) else None)
+                walk.value(root, Spot(str(index), "", role=Role.CALL))
+            walk.finish()
+            if not declaration.auto:
+                walk.parts.clear()
+                walk.unchecked.clear()
+                for index in range(len(roots)):
+                    walk.skip(Spot(str(index), ""))
+            for found, place in _with_helpers(declaration, own, walk.declarations):
+                describe_declared(walk, found, place)
+
+        trace = self._trace(
+            ("body", *map(id, (*roots, *own, given))),
+            (roots, own, given),
+            start,
+            ignore,
+            is_shared=all(map(_is_module_level, roots)),
+        )
+        declared = _with_helpers(declaration, own, trace.declarations)
+        return declaration, trace, [pair for pair in declared if is_read_each_run(pair[0])]
+
+    def _tasks(self, node_path: str, tasks: dict[str, list[Any]], level: _Place) -> None:
+        waiting = list(tasks.items())
+        for name, objects in waiting:  # Grows with the tasks that these tasks call.
+            path = f"{node_path}/{name}"
+            if path not in self.entries:
+                declaration, body, readers = self._body(path, objects)
+                ignore = self.settings.ignore + declaration.ignore
+                needs = needs_of([body], ignore) if declaration.auto else None
+                printed = NodePrint(body.fingerprint, declaration=declaration)
+                self.entries[path] = Entry(printed, needs, level.context_schema, readers, ignore)
+                self._nested(path, [body], level)
+                waiting += body.tasks.items()
+
+    def _nested(self, path: str, traces: list[Trace], level: _Place) -> None:
+        found = {id(graph): graph for trace in traces for graph in trace.subgraphs}
+        inner = [
+            g
+            for g in found.values()
+            if all(g.nodes is not o.nodes and g is not o for o in level.graphs)
+        ]
+        for index, graph in enumerate(inner):
+            if len(level.graphs) < MAX_NESTING and len(self.levels) < MAX_LEVELS:
+                prefix = f"{path}#{index}/" if index else f"{path}/"
+                self._level(graph, prefix, level.graphs, level.context_schema)
+
+    def _key(self, key: structure.StateKey, schemas: list[Any]) -> KeyPrint:
+        def start(walk: Walk) -> None:
+            spot = Spot("0", key.name, "reducer", Role.CALL)
+            if key.reducer is not None:
+                walk.value(key.reducer, spot)
+            elif key.channel is not None and walk.owns_class(key.channel):
+                walk.value(key.channel, spot)
+            elif key.channel is not None:
+                walk.add(spot, library_name(module_of(key.channel), name_of(key.channel)))
+
+        roots = key.reducer, key.channel
+        trace = self._trace(
+            ("reducer", key.name, *map(id, roots)),
+            roots,
+            start,
+            self.settings.ignore,
+            "reducer",
+            is_shared=key.reducer is None or _is_module_level(key.reducer),
+        )
+        try:
+            owner = Walk(describe, self.facts, packages=self.settings.packages)
+            text = describe_state_type(key.type, owner.owns_class)
+            required = (
+                not key.starts_filled and bool(schemas) and _is_required(schemas[0], key.name)
+            )
+        except Exception:  # An annotation can be any object at all.
+            text, required = "Any", False
+        return KeyPrint(trace.fingerprint, text, required)
+
+
+@dataclass(frozen=True)
+class _Place:
+    graphs: tuple[Any, ...]
+    context_schema: Any
+
+
+def _callables(runnable: Any) -> list[Any]:
+    if task := structure.task_of(runnable):
+        return [task[1]]
+    return structure.wrapped_callables(runnable) or [runnable]
+
+
+def _is_module_level(value: Any) -> bool:
+    """Whether remembering it keeps nothing alive that would otherwise go."""
+    if type(value) is FunctionType:
+        return value.__globals__.get(value.__name__) is value or not (
+            value.__closure__
+            or value.__defaults__
+            or value.__kwdefaults__
+            or "<locals>" in value.__qualname__
+        )
+    return type(value) is type(len)
+
+
+def _with_helpers(
+    node: Declaration, own: list[Declaration], reached: list[Declaration]
+) -> list[tuple[Declaration, str]]:
+    """The node's declaration, then those on the helpers and tools that it reaches."""
+    helpers = {id(found): found for found in reached if all(found is not o for o in own)}
+    counted = [d for d in helpers.values() if node.auto and (d.config, d.version) != (None, None)]
+    return [(node, "declared"), *((d, f"declared{index}") for index, d in enumerate(counted))]
+
+
+def _is_required(schema: Any, name: str) -> bool:
+    if not is_a(schema, type):
+        return False
+    if is_typed_dict(schema):
+        hint = hints_of(schema).get(name)
+        while typing.get_origin(hint) is typing.Annotated:
+            hint = typing.get_args(hint)[0]
+        return typing.get_origin(hint) is typing.Required
+    fields = fields_of(schema) or {}
+    return name in fields and fields[name].required

@@ -1,0 +1,226 @@
+"""The state of one walk from a node through everything that it reaches."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Set
+from dataclasses import dataclass, field
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from .._langgraph import structure
+from . import ownership
+from .ignore import is_ignored, is_ignored_by_default
+from .model import Declaration, Fingerprint, Part
+from .parts import SKIPPED, USE, USE_MARK, Spot, make_part
+from .peek import attributes_of, has_base, is_a, module_of
+from .references import Reference, Step, Write
+from .secrets import is_secret_name
+from .watch import Watch
+
+MAX_DEPTH = 40
+MAX_ITEMS = 50_000
+MAX_PARTS = 5_000
+MAX_VISITS = 50_000
+
+# Something true of the whole graph. `(id, key)`: a node assigns to that entry of that object.
+# `(id,)`: a node changes that container. `("package", name)`: that package is the user's.
+# `("state", id)`: that class is a state schema.
+Fact = tuple[Any, ...]
+
+_CODE = (FunctionType, MethodType, BuiltinFunctionType, ModuleType, type, partial)
+
+
+class TooLarge(Exception):
+    """A value is past a limit. The message completes "NAME …"."""
+
+
+@dataclass
+class Trace:
+    """What a walk found, and what has to stay as it is for that to remain true."""
+
+    fingerprint: Fingerprint
+    watch: Watch
+    facts: set[Fact]
+    assumed: dict[Fact, bool]
+    words: set[str]
+    ambient: list[Reference]
+    ambient_writes: list[Write]
+    subgraphs: list[Any]
+    tasks: dict[str, list[Any]]
+    declarations: list[Declaration] = field(default_factory=list)
+
+    def agrees_with(self, facts: Set[Fact]) -> bool:
+        return all((fact in facts) is value for fact, value in self.assumed.items())
+
+
+class Walk:
+    """Collects parts. `describe` decides what each kind of value contributes."""
+
+    def __init__(
+        self,
+        describe: Callable[[Walk, Any, Spot], None],
+        facts: Set[Fact] = frozenset(),
+        ignore: tuple[str, ...] = (),
+        packages: tuple[str, ...] = (),
+        code_kind: str = "code",
+    ) -> None:
+        self._describe, self._known = describe, facts
+        self.ignore, self.packages, self.code_kind = ignore, packages, code_kind
+        self.max_items = MAX_ITEMS
+        self.watch = Watch()
+        self.parts: dict[str, Part] = {}
+        self.unchecked: dict[str, None] = {}
+        self.facts: set[Fact] = set()
+        self.assumed: dict[Fact, bool] = {}
+        self.words: set[str] = set()
+        self.ambient: list[Reference] = []
+        self.ambient_writes: list[Write] = []
+        self.subgraphs: list[Any] = []
+        self.tasks: dict[str, list[Any]] = {}
+        self.declarations: list[Declaration] = []
+        # Code that has been described, with its place; and what is being described right now.
+        self.described: dict[Hashable, tuple[str, Any]] = {}
+        self.active: set[Hashable] = set()
+        # Functions wait their turn, so a long chain of calls needs no deep stack.
+        self._waiting: deque[tuple[Callable[[], None], Spot]] = deque()
+        # Run again whenever more code has been seen, since what they pick depends on its words.
+        self._pickers: list[tuple[Callable[[], None], Spot]] = []
+        self._visits = 0
+
+    def add(
+        self, spot: Spot, content: str, text: str | None = None, kind: str = "", bytecode: str = ""
+    ) -> None:
+        text = content if text is None else text
+        self.parts[spot.place] = make_part(
+            kind or spot.kind, spot.name, spot.place, content, text, bytecode
+        )
+
+    def add_use(self, spot: Spot, steps: tuple[Step, ...]) -> None:
+        if steps:
+            rest = "".join(map(str, steps))
+            self.add(spot._replace(place=spot.place + USE_MARK), rest, spot.name + rest, USE)
+
+    def skip(self, spot: Spot, reason: str = "") -> None:
+        """Leave a value out. With a reason, it is listed as unchecked."""
+        self.add(spot, "", kind=SKIPPED)
+        if reason:
+            self.note(f"{spot.name or 'the node'} {reason}")
+
+    def note(self, text: str) -> None:
+        self.unchecked[text[:400].encode("utf-8", "backslashreplace").decode()] = None
+
+    def knows(self, *fact: Any) -> bool:
+        answer = fact in self.facts or fact in self._known
+        self.assumed.setdefault(fact, answer)
+        return answer
+
+    def owns(self, module: str, namespace: dict[str, Any] | None = None) -> bool:
+        """Whether a module is the user's."""
+        if not ownership.is_library(module, namespace):
+            return True
+        if any(module == name or module.startswith(name + ".") for name in self.packages):
+            return True
+        package = ownership.package_of(module)
+        return ownership.can_be_adopted(package) and self.knows("package", package)
+
+    def owns_class(self, cls: type) -> bool:
+        return self.owns(module_of(cls))
+
+    def owns_function(self, function: FunctionType) -> bool:
+        namespace = function.__globals__
+        module = namespace.get("__name__")
+        if "__file__" not in namespace and ownership.is_library_file(function.__code__.co_filename):
+            return False
+        return self.owns(module if type(module) is str else "", namespace)
+
+    def adopt(self, value: Any) -> None:
+        """Make the package that supplies a node, router, tool or schema the user's."""
+        for _ in range(MAX_DEPTH):
+            if type(value) is MethodType:
+                value = value.__self__
+            elif type(value) is partial:
+                value = value.func
+            elif not is_a(value, type) and "__wrapped__" in attributes_of(value):
+                value = attributes_of(value)["__wrapped__"]
+            else:
+                break
+        if type(value) is FunctionType:
+            module = str(value.__globals__.get("__name__"))
+        else:
+            module = module_of(value if is_a(value, type) else type(value))
+        if ownership.can_be_adopted(module) and ownership.is_library(module):
+            self.facts.add(("package", ownership.package_of(module)))
+
+    def excludes(self, word: object, value: Any, spot: Spot) -> bool:
+        """Whether the value's name says that it does not count. Code counts under any name."""
+        by_default = type(word) is str and (is_ignored_by_default(word) or is_secret_name(word))
+        if not by_default and not is_ignored(spot.name, self.ignore):
+            return False
+        if any(is_a(value, cls) for cls in _CODE) or "__wrapped__" in attributes_of(value):
+            return False
+        if is_ignored(spot.name, self.ignore):
+            return True
+        return not _is_substance(str(word), value)
+
+    def value(self, value: Any, spot: Spot) -> None:
+        self.guarded(partial(self._describe, self, value, spot), spot)
+
+    def named(self, word: object, value: Any, spot: Spot) -> None:
+        """Describe an attribute, entry or variable, unless its name excludes it."""
+        if self.excludes(word, value, spot):
+            self.skip(spot)
+        else:
+            self.value(value, spot)
+
+    def guarded(self, action: Callable[[], None], spot: Spot) -> None:
+        """No object, however odd, may fail a run."""
+        self._visits += 1
+        try:
+            if spot.depth > MAX_DEPTH:
+                raise TooLarge(f"is nested more than {MAX_DEPTH} levels deep")
+            if self._visits > MAX_VISITS or len(self.parts) > MAX_PARTS:
+                self.skip(spot)
+                self.note(f"values past the first {MAX_PARTS} parts of the node are not followed")
+            else:
+                action()
+        except TooLarge as limit:
+            self.skip(spot, str(limit))
+        except Exception as error:
+            self.skip(spot, f"could not be read ({type(error).__name__})")
+
+    def later(self, action: Callable[[], None], spot: Spot) -> None:
+        self._waiting.append((action, spot._replace(depth=0)))
+
+    def by_words(self, picker: Callable[[], None], spot: Spot) -> None:
+        self._pickers.append((picker, spot))
+
+    def finish(self) -> Trace:
+        seen = None
+        while seen != (seen := (len(self.words), len(self._pickers))) or self._waiting:
+            while self._waiting:
+                self.guarded(*self._waiting.popleft())
+            for picker, spot in list(self._pickers):
+                self.guarded(picker, spot)
+        return Trace(
+            Fingerprint(tuple(self.parts.values()), tuple(sorted(self.unchecked))),
+            self.watch,
+            self.facts,
+            self.assumed,
+            self.words,
+            self.ambient,
+            self.ambient_writes,
+            self.subgraphs,
+            self.tasks,
+            self.declarations,
+        )
+
+
+def _is_substance(word: str, value: Any) -> bool:
+    """Whether a value is plainly not what its name suggests, like `REPLIES["timeout"]`."""
+    if is_secret_name(word) and type(value) is bool:
+        return True
+    if not is_secret_name(word) and type(value) is str:
+        return value.count(" ") >= 2
+    return structure.is_graph(value) or has_base(type(value), "langchain_core", "Runnable")
