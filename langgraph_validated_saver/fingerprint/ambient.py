@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from . import data
-from .attributes import take
-from .classes import attribute_names
-from .frames import record_write
-from .functions import Route
+from .code.references import Chain, Reference, Role, Step, Write
 from .ignore import is_ignored_by_default
 from .parts import Spot
 from .peek import MISSING, attributes_of, is_a
-from .references import Chain, Reference, Role, Step, Write
-from .schemas import fields_of
 from .secrets import is_secret_name
-from .values import describe
-from .walk import Trace, Walk
+from .values import data
+from .values.attributes import take
+from .values.classes import attribute_names
+from .values.dispatch import describe
+from .values.frames import record_write
+from .values.functions import Route
+from .values.schemas import fields_of
+from .values.walk import Trace, Walk
 
 # The place of a context field that was not passed, and so has its schema's default.
 DEFAULTS = "defaults"
@@ -63,25 +63,25 @@ class Ambient:
             configurable = dict(configurable)
         self.holders = {"context": context, "configurable": configurable}
 
-    def key(self, words: frozenset[str]) -> Hashable | None:
-        """Stands for the values that nodes can see, if all of them are plain scalars."""
-        found = []
+    def key(self, wanted: frozenset[str]) -> tuple[Hashable, list[Any]]:
+        """Stands for the values that nodes can see, and lists those that it knows only by id."""
+        found: list[Any] = [type(self.holders["context"])]
+        objects = []
         for kind, holder in self.holders.items():
             held = holder if type(holder) is dict else attributes_of(holder)
             if not held and holder is not None and type(holder) is not dict:
-                return None
+                held = {"": holder}
             for name, value in held.items():
-                if (kind == "context" or name in words) and _is_public(name):
-                    if is_secret_name(name) or is_ignored_by_default(name):
-                        value = (
-                            value
-                            if type(value) is bool or " " in (data.as_text(value) or "")
-                            else ""
-                        )
-                    if type(value) not in (str, int, bool, type(None), float):
-                        return None
+                if kind == "configurable" and name and name not in wanted:
+                    continue
+                if type(value) not in (str, int, bool, type(None), float):
+                    objects.append(value)
+                    found.append((kind, name, id(value)))
+                elif type(value) is str and " " not in value and _never_counts(name):
+                    found.append((kind, name))
+                else:
                     found.append((kind, name, type(value), value))
-        return type(self.holders["context"]), *found
+        return tuple(found), objects
 
     def trace(self, needs: Needs, writes: Iterable[Write], packages: tuple[str, ...]) -> Trace:
         walk = Walk(describe, ignore=needs.ignore, packages=packages)
@@ -114,10 +114,10 @@ class Ambient:
     def _steps(self, chain: Chain) -> tuple[Step, ...]:
         """LangGraph turns a dict into the context's schema, where its keys are attributes."""
         holder, steps = self.holders[chain.root], chain.steps
-        if steps and steps[0].kind == "attr" and is_a(holder, dict):
-            if not hasattr(dict, steps[0].key) or dict.__contains__(holder, steps[0].key):
-                return Step("key", steps[0].key), *steps[1:]
-        return steps
+        if not steps or steps[0].kind != "attr" or not is_a(holder, dict):
+            return steps
+        is_key = not hasattr(dict, steps[0].key) or dict.__contains__(holder, steps[0].key)
+        return (Step("key", steps[0].key), *steps[1:]) if is_key else steps
 
     def _default(self, kind: str, step: Step) -> Any:
         fields = fields_of(self.schema) if self.schema and kind == "context" else None
@@ -145,3 +145,7 @@ class Ambient:
 
 def _is_public(name: object) -> bool:
     return type(name) is str and not name.startswith(("__", "checkpoint_", "langgraph_"))
+
+
+def _never_counts(name: object) -> bool:
+    return type(name) is str and (is_secret_name(name) or is_ignored_by_default(name))

@@ -70,10 +70,8 @@ def _same(old: Part | None, new: Part | None) -> bool:
     if old is None or new is None:
         return False
     # A fixed path is written relative to the program, so its digest moves when the program does.
-    same_path = "/" in old.text and old.text == new.text and old.kind not in (*_CODE, REPEAT)
-    return content_of(old) == content_of(new) or (
-        same_path and old.text.count("\n# ") == 0 and old.kind != USE
-    )
+    same_path = "/" in old.text and old.text == new.text and old.kind not in (*_CODE, REPEAT, USE)
+    return same_path or content_of(old) == content_of(new)
 
 
 def _is_ignored(part: Part, ignore: tuple[str, ...]) -> bool:
@@ -106,9 +104,9 @@ def _without_source(old: Places, new: Places) -> Iterator[str]:
     """Functions whose digests cannot be compared: one side had no source, or another Python."""
     for place in old.keys() & new.keys():
         first, second = split_text(old[place])[1], split_text(new[place])[1]
-        if first and second and "compiled" in (first.form, second.form):
-            if (first.form, first.python) != (second.form, second.python):
-                yield place
+        is_compiled = first and second and "compiled" in (first.form, second.form)
+        if is_compiled and first and second and first[:2] != second[:2]:
+            yield place
 
 
 def _compare_without_source(

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import UsageError
+from .code.references import sha256
 from .ignore import is_ignored_by_default, names_of
 from .model import Declaration, Fingerprint
 from .parts import SKIPPED, Spot
-from .references import sha256
 from .secrets import is_secret_name
-from .values import describe
-from .walk import Walk
+from .values.dispatch import describe
+from .values.walk import Walk
 
 MAX_DECLARED_ITEMS = 5_000_000
 

@@ -13,13 +13,13 @@ from .._langgraph import structure
 from ..errors import UsageError
 from .ambient import Ambient
 from .caches import Recent
+from .code.source import remember_loaded_sources
 from .compare import compare
 from .declared import read_declared
 from .ignore import names_of
 from .model import Declaration, Difference, Fingerprint, GraphPrint, Level, NodePrint
-from .source import remember_loaded_sources
 from .survey import Entry, Settings, Survey
-from .walk import Trace
+from .values.walk import Trace
 
 # One lock for all, since analyses and sources are shared. The work is bound by the GIL anyway.
 _lock = threading.RLock()
@@ -45,8 +45,10 @@ class _Known:
         self.words = frozenset[str]().union(
             *(entry.needs.keys for _, entry in self.askers if entry.needs)
         )
-        self.ambients: Recent[Hashable, dict[str, Trace]] = Recent(64)
-        self.prints: Recent[Hashable, GraphPrint] = Recent(64)
+        # Each entry also holds the objects whose ids are in its key.
+        self.ambients: Recent[Hashable, tuple[dict[str, Trace], object]] = Recent(64)
+        self.latest_ambient: Recent[Hashable, tuple[dict[str, Trace], object]] = Recent(1)
+        self.prints: Recent[Hashable, tuple[GraphPrint, object]] = Recent(64)
         self.last: GraphPrint | None = earlier.last if earlier else None
 
 
@@ -96,9 +98,10 @@ class Fingerprinter:
             key = id(graph), *map(id, bodies.values()), *map(id, ambients.values())
             found = known.prints.get(key)
             if found is None:
-                found = known.prints.put(key, self._assemble(known, graph, bodies, ambients))
-            known.last = found
-            return found
+                made = self._assemble(known, graph, bodies, ambients)
+                found = known.prints.put(key, (made, (bodies, ambients)))
+            known.last = found[0]
+            return found[0]
 
     def compare(
         self, before: Fingerprint, after: Fingerprint, declaration: Declaration
@@ -120,7 +123,8 @@ class Fingerprinter:
                 if known.survey.watch.holds():
                     return known
                 earlier = known
-        known = _Known(Survey(graph, prefix, self._settings, earlier and earlier.survey), earlier)
+        survey = Survey(graph, prefix, self._settings, earlier.survey if earlier else None)
+        known = _Known(survey, earlier)
         for stale in [key for key in memo if key[0]() is None]:
             del memo[stale]
         memo[mine] = [*(other for other in held if other is not earlier), known][-3:]
@@ -129,20 +133,19 @@ class Fingerprinter:
     def _ambients(
         self, known: _Known, context: Any, configurable: Mapping[str, Any] | None
     ) -> dict[str, Fingerprint]:
-        key = Ambient(context, configurable, None).key(known.words)
-        traces = known.ambients.get(key) if key is not None else None
-        if traces is None or not all(trace.watch.holds() for trace in traces.values()):
+        key, objects = Ambient(context, configurable, None).key(known.words)
+        # A request's objects, such as its database session, are let go of at the next request.
+        cache = known.latest_ambient if objects else known.ambients
+        traces, _ = cache.get(key) or ({}, None)
+        if not traces or not all(trace.watch.holds() for trace in traces.values()):
             traces = {}
+            writes, packages = known.survey.ambient_writes, known.survey.packages
             for path, entry in known.askers:
                 assert entry.needs is not None
                 ambient = Ambient(context, configurable, entry.context_schema)
-                trace = ambient.trace(
-                    entry.needs, known.survey.ambient_writes, self._settings.packages
-                )
+                traces[path] = trace = ambient.trace(entry.needs, writes, packages)
                 trace.fingerprint = self._intern(trace.fingerprint)
-                traces[path] = trace
-            if key is not None:
-                known.ambients.put(key, traces)
+            cache.put(key, (traces, objects))
         return {path: trace.fingerprint for path, trace in traces.items()}
 
     def _assemble(

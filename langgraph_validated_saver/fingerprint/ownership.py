@@ -10,23 +10,12 @@ from functools import lru_cache
 from typing import Any
 
 from .peek import attributes_of
+from .words import word_set
 
-_FRAMEWORK = frozenset(
-    [
-        "deepagents",
-        "langchain",
-        "langgraph",
-        "langgraph_api",
-        "langgraph_bigtool",
-        "langgraph_codeact",
-        "langgraph_runtime",
-        "langgraph_sdk",
-        "langgraph_supervisor",
-        "langgraph_swarm",
-        "langgraph_validated_saver",
-        "langmem",
-        "langsmith",
-    ]
+_FRAMEWORK = word_set(
+    """deepagents langchain langgraph langgraph_api langgraph_bigtool langgraph_codeact
+    langgraph_runtime langgraph_sdk langgraph_supervisor langgraph_swarm
+    langgraph_validated_saver langmem langsmith"""
 )
 _STANDARD_LIBRARY = os.path.join(os.path.realpath(sysconfig.get_path("stdlib")), "")
 _THIS_PACKAGE = __name__.partition(".")[0]

@@ -11,8 +11,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from .code.references import Role, quoted, sha256
 from .model import Part
-from .references import Role, quoted, sha256
 
 MAX_TEXT = 200_000
 

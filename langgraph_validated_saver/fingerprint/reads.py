@@ -8,10 +8,10 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .._langgraph import structure
-from .analysis import analyse
+from .code.analysis import analyse
+from .code.references import Role
 from .ownership import is_framework
 from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
-from .references import Role
 
 _HOOKS = ("__post_init__", "__getattr__", "__getattribute__", "model_post_init")
 

@@ -5,136 +5,28 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from .words import word_set
+
 MASK = "<secret>"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_ALWAYS = frozenset(
-    [
-        "apikey",
-        "apikeys",
-        "apitoken",
-        "accesskey",
-        "accesstoken",
-        "authtoken",
-        "authorization",
-        "bearer",
-        "clientsecret",
-        "cookie",
-        "cookies",
-        "credential",
-        "credentials",
-        "creds",
-        "jwt",
-        "passcode",
-        "passphrase",
-        "passwd",
-        "password",
-        "passwords",
-        "pgpassword",
-        "privatekey",
-        "pwd",
-        "secret",
-        "secretkey",
-        "secrets",
-    ]
+_ALWAYS = word_set(
+    """apikey apikeys apitoken accesskey accesstoken authtoken authorization bearer clientsecret
+    cookie cookies credential credentials creds jwt passcode passphrase passwd password
+    passwords pgpassword privatekey pwd secret secretkey secrets"""
 )
-_KEY_OWNERS = frozenset(
-    [
-        "access",
-        "account",
-        "admin",
-        "aes",
-        "anon",
-        "anthropic",
-        "api",
-        "app",
-        "auth",
-        "aws",
-        "azure",
-        "client",
-        "cohere",
-        "consumer",
-        "deploy",
-        "encryption",
-        "fernet",
-        "gemini",
-        "google",
-        "groq",
-        "hmac",
-        "jwt",
-        "langchain",
-        "langsmith",
-        "licence",
-        "license",
-        "master",
-        "mistral",
-        "openai",
-        "openrouter",
-        "pinecone",
-        "private",
-        "role",
-        "secret",
-        "sendgrid",
-        "serpapi",
-        "service",
-        "signing",
-        "ssh",
-        "stripe",
-        "subscription",
-        "supabase",
-        "tavily",
-        "tls",
-        "twilio",
-        "webhook",
-    ]
+_KEY_OWNERS = word_set(
+    """access account admin aes anon anthropic api app auth aws azure client cohere consumer
+    deploy encryption fernet gemini google groq hmac jwt langchain langsmith licence license
+    master mistral openai openrouter pinecone private role secret sendgrid serpapi service
+    signing ssh stripe subscription supabase tavily tls twilio webhook"""
 )
 # A model's tokens, as in `stop_token`, are text and not credentials.
-_TEXT_TOKENS = frozenset(
-    [
-        "begin",
-        "bos",
-        "cls",
-        "done",
-        "end",
-        "eos",
-        "eot",
-        "first",
-        "last",
-        "mask",
-        "max",
-        "min",
-        "n",
-        "next",
-        "num",
-        "pad",
-        "per",
-        "sep",
-        "separator",
-        "special",
-        "start",
-        "stop",
-        "unk",
-    ]
+_TEXT_TOKENS = word_set(
+    """begin bos cls done end eos eot first last mask max min n next num pad per sep separator
+    special start stop unk"""
 )
-_TRAILERS = frozenset(
-    [
-        "b",
-        "base",
-        "hash",
-        "header",
-        "hex",
-        "new",
-        "old",
-        "pem",
-        "prod",
-        "raw",
-        "str",
-        "string",
-        "v",
-        "val",
-        "value",
-    ]
-)
+_TRAILERS = word_set("b base hash header hex new old pem prod raw str string v val value")
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import typing
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,19 +11,19 @@ from typing import Any
 from .._langgraph import structure
 from .ambient import Needs, needs_of
 from .caches import Recent
-from .classes import library_name
+from .code.references import Role, Write
 from .declaration import declarations_of, layers_of, merged
 from .declared import describe_declared, is_read_each_run
 from .model import Declaration, Fingerprint, KeyPrint, Level, NodePrint
 from .parts import Spot
-from .peek import is_a, module_of, name_of
+from .peek import module_of, name_of
 from .reads import keys_read, mixes_fields
-from .references import Role, Write
-from .routes import describe_routes
-from .schemas import describe_state_type, fields_of, hints_of, is_typed_dict
-from .values import describe
-from .walk import Fact, Trace, Walk
-from .watch import Watch
+from .values.classes import library_name
+from .values.dispatch import describe
+from .values.routes import describe_routes
+from .values.schemas import describe_state_type, required_keys
+from .values.walk import Fact, Trace, Walk
+from .values.watch import Watch
 
 MAX_NESTING = 24
 MAX_LEVELS = 2_000
@@ -38,6 +37,7 @@ class Settings:
     packages: tuple[str, ...]
     # Walks from module-level functions and classes, which serve every graph built from them.
     shared: Recent[Hashable, tuple[Any, Trace]] = field(default_factory=lambda: Recent(1024))
+    types: Recent[Hashable, tuple[Any, str]] = field(default_factory=lambda: Recent(1024))
 
 
 @dataclass
@@ -69,6 +69,8 @@ class Survey:
             if all(trace.agrees_with(self.facts) for _, trace in self.traces.values()):
                 break
         self._reusable = {}
+        adopted = (fact[1] for fact in self.facts if fact[0] == "package")
+        self.packages = (*settings.packages, *adopted)
         self.ambient_writes: list[Write] = []
         for _, trace in self.traces.values():
             self.watch.absorb(trace.watch)
@@ -105,7 +107,8 @@ class Survey:
             adopting.adopt(schema)
             self.facts.add(("state", id(schema)))
         self.facts |= adopting.facts
-        keys = {key.name: self._key(key, schemas) for key in structure.state_keys(graph)}
+        required = required_keys(schemas[0]) if schemas else frozenset()
+        keys = {key.name: self._key(key, required) for key in structure.state_keys(graph)}
         self.levels[prefix] = Level(graph, keys)
         narrows = bool(schemas) and not any(map(mixes_fields, schemas))
         nodes = self.watch.attribute(graph, "nodes")
@@ -222,7 +225,7 @@ class Survey:
                 prefix = f"{path}#{index}/" if index else f"{path}/"
                 self._level(graph, prefix, level.graphs, level.context_schema)
 
-    def _key(self, key: structure.StateKey, schemas: list[Any]) -> KeyPrint:
+    def _key(self, key: structure.StateKey, required: frozenset[str]) -> KeyPrint:
         def start(walk: Walk) -> None:
             spot = Spot("0", key.name, "reducer", Role.CALL)
             if key.reducer is not None:
@@ -241,15 +244,18 @@ class Survey:
             "reducer",
             is_shared=key.reducer is None or _is_module_level(key.reducer),
         )
-        try:
-            owner = Walk(describe, self.facts, packages=self.settings.packages)
-            text = describe_state_type(key.type, owner.owns_class)
-            required = (
-                not key.starts_filled and bool(schemas) and _is_required(schemas[0], key.name)
+        is_required = not key.starts_filled and key.name in required
+        return KeyPrint(trace.fingerprint, self._type_text(key.type), is_required)
+
+    def _type_text(self, hint: Any) -> str:
+        owner = Walk(describe, self.facts, packages=self.settings.packages)
+        key = id(hint), owner.installed_packages()
+        known = self.settings.types.get(key)
+        if known is None:
+            known = self.settings.types.put(
+                key, (hint, describe_state_type(hint, owner.owns_class))
             )
-        except Exception:  # An annotation can be any object at all.
-            text, required = "Any", False
-        return KeyPrint(trace.fingerprint, text, required)
+        return known[1]
 
 
 @dataclass(frozen=True)
@@ -283,15 +289,3 @@ def _with_helpers(
     helpers = {id(found): found for found in reached if all(found is not o for o in own)}
     counted = [d for d in helpers.values() if node.auto and (d.config, d.version) != (None, None)]
     return [(node, "declared"), *((d, f"declared{index}") for index, d in enumerate(counted))]
-
-
-def _is_required(schema: Any, name: str) -> bool:
-    if not is_a(schema, type):
-        return False
-    if is_typed_dict(schema):
-        hint = hints_of(schema).get(name)
-        while typing.get_origin(hint) is typing.Annotated:
-            hint = typing.get_args(hint)[0]
-        return typing.get_origin(hint) is typing.Required
-    fields = fields_of(schema) or {}
-    return name in fields and fields[name].required

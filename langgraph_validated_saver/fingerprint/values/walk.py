@@ -9,14 +9,14 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .._langgraph import structure
-from . import ownership
-from .ignore import is_ignored, is_ignored_by_default
-from .model import Declaration, Fingerprint, Part
-from .parts import SKIPPED, USE, USE_MARK, Spot, make_part
-from .peek import attributes_of, has_base, is_a, module_of
-from .references import Reference, Step, Write
-from .secrets import is_secret_name
+from ..._langgraph import structure
+from .. import ownership
+from ..code.references import Reference, Step, Write
+from ..ignore import is_ignored, is_ignored_by_default
+from ..model import Declaration, Fingerprint, Part
+from ..parts import SKIPPED, USE, USE_MARK, Spot, make_part
+from ..peek import attributes_of, has_base, is_a, module_of
+from ..secrets import is_secret_name
 from .watch import Watch
 
 MAX_DEPTH = 40
@@ -124,6 +124,11 @@ class Walk:
             return True
         package = ownership.package_of(module)
         return ownership.can_be_adopted(package) and self.knows("package", package)
+
+    def installed_packages(self) -> frozenset[str]:
+        """The packages in site-packages that are known so far to be the user's."""
+        adopted = [fact[1] for fact in (*self._known, *self.facts) if fact[0] == "package"]
+        return frozenset(map(ownership.package_of, (*self.packages, *adopted)))
 
     def owns_class(self, cls: type) -> bool:
         return self.owns(module_of(cls))

@@ -13,7 +13,12 @@ from langchain_core.runnables import RunnableLambda, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.tools import BaseTool
 
-from .._langgraph import structure
+from ..._langgraph import structure
+from ..code.cleanup import OPERATIONAL
+from ..code.references import Chain, Reference, Role, Step
+from ..parts import USE, Spot
+from ..peek import MISSING, bases_of, class_attribute, has_base, is_a, name_of
+from ..secrets import scrub
 from . import data
 from .attributes import stores_of
 from .classes import (
@@ -22,12 +27,7 @@ from .classes import (
     describe_mentioned_types,
     describe_methods,
 )
-from .cleanup import OPERATIONAL
-from .parts import USE, Spot
-from .peek import MISSING, bases_of, class_attribute, has_base, is_a, name_of
-from .references import Chain, Reference, Role, Step
 from .schemas import Field, TypeText, fields_of, hints_of, is_pydantic, unindented
-from .secrets import scrub
 from .walk import Walk
 
 # Derived from other fields, or about transport, or a fake model's position in its responses.
@@ -165,21 +165,16 @@ def _describe_tool(walk: Walk, tool: Any, spot: Spot) -> None:
     )
     if walk.owns_class(type(tool)):
         describe_methods(walk, tool, spot.child("methods"))
-    if is_a(schema, type) and walk.owns_class(schema) and is_pydantic(schema):
-        if class_attribute(schema, "__pydantic_decorators__").field_validators:
-            walk.value(schema, spot.child("validators", role=Role.CALL))
+    if is_a(schema, type) and walk.owns_class(schema):  # It may have validators.
+        walk.value(schema, spot.child("schema", role=Role.CALL))
 
 
 def _describe_arguments(walk: Walk, fields: dict[str, Field], prose: bool, spot: Spot) -> None:
     types = TypeText(prose=prose)
     lines = []
     for name, field in fields.items():
-        if "Injected" in repr(
-            [
-                type(m).__name__ if not is_a(m, type) else name_of(m)
-                for m in getattr(field.info, "metadata", ())
-            ]
-        ):
+        marks = [*getattr(field.info, "metadata", ()), *getattr(field.type, "__metadata__", ())]
+        if any(has_base(m if is_a(m, type) else type(m), "lang", "InjectedToolArg") for m in marks):
             continue
         text = types.field(name, field)
         if "ToolRuntime" not in text and "RunnableConfig" not in text:

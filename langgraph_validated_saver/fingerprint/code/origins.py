@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from ..ignore import is_ignored_by_default
+from ..ownership import is_library, package_of
+from ..peek import MISSING, attributes_of
+from ..secrets import is_secret_name
 from .analysis import global_named
-from .ignore import is_ignored_by_default
-from .ownership import is_library, package_of
-from .peek import MISSING, attributes_of
 from .references import Step
-from .secrets import is_secret_name
 from .source import FUNCTIONS, Source, locate, module_source, source_of_text
 from .syntax import dotted, imports_of, in_scope, last_name, parameters_of, text_of
 

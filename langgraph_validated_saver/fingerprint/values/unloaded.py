@@ -14,15 +14,15 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from .analysis import analyse_fragment
+from ..code.analysis import analyse_fragment
+from ..code.origins import Origin, absolute, index_of, narrow
+from ..code.references import Chain, Reference, Role, Step
+from ..code.source import Source, module_source, read_file, source_of_text
+from ..code.syntax import copy_tree, names_bound
+from ..ownership import is_library_file, search_path
+from ..parts import REPEAT, STATIC_MARK, USE, Spot
+from ..peek import attributes_of
 from .environment import describe_environment
-from .origins import Origin, absolute, index_of, narrow
-from .ownership import is_library_file, search_path
-from .parts import REPEAT, STATIC_MARK, USE, Spot
-from .peek import attributes_of
-from .references import Chain, Reference, Role, Step
-from .source import Source, module_source, read_file, source_of_text
-from .syntax import copy_tree, names_bound
 from .walk import Walk
 
 _MAX_HOPS = 20

@@ -8,9 +8,10 @@ from collections import Counter
 from types import FunctionType
 from typing import Any
 
-from .ignore import is_ignored_by_default
+from ..ignore import is_ignored_by_default
+from ..secrets import MASK, is_secret_name, scrub
+from ..words import word_set
 from .inert import Lookup, is_logging, is_pure
-from .secrets import MASK, is_secret_name, scrub
 from .syntax import copy_tree, defaults_of, dotted, last_name, parameters_of, text_of
 
 # What a LangChain object is told about tracing and transport, as opposed to its task.
@@ -21,7 +22,7 @@ OPERATIONAL = re.compile(
 )
 INTROSPECTS = frozenset({"locals", "eval", "exec", "_getframe", "currentframe"})
 _MODEL_MAKER = re.compile(r"(Azure)?Chat[A-Z]\w*|\w+Embeddings|init_chat_model|init_embeddings")
-_RUNS = frozenset(["invoke", "ainvoke", "stream", "astream", "batch", "abatch", "astream_events"])
+_RUNS = word_set("invoke ainvoke stream astream batch abatch astream_events")
 _INJECTED = frozenset({"config", "runtime", "writer", "store"})
 _SECRET_WRAPPERS = frozenset({"SecretStr", "SecretBytes", "HTTPBasicAuth", "BasicAuth", "Fernet"})
 
@@ -49,7 +50,7 @@ class _Cleaner(ast.NodeTransformer):
         self.lookup: Lookup = lambda path: None if path[0] in variables else lookup(path)
         self.in_schema = False
 
-    def visit_FunctionDef(self, node: Any) -> ast.AST:
+    def visit_FunctionDef(self, node: Any) -> Any:
         outer, self.in_schema = self.in_schema, False
         # A model reads the docstring and the annotations of a tool.
         is_tool = any(dotted(decorator)[-1] == "tool" for decorator in node.decorator_list)

@@ -15,8 +15,8 @@ from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any
 
-from .ownership import is_library
-from .peek import attributes_of
+from ..ownership import is_library
+from ..peek import attributes_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)

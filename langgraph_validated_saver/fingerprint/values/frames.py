@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .analysis import analyse
+from ..code.analysis import analyse
+from ..code.origins import absolute
+from ..code.references import ANY, CALL, Analysis, Chain, Step, Write
+from ..ownership import import_root
+from ..peek import MISSING, attributes_of, bases_of, is_a
 from .attributes import Instance, bound, class_of, inherited, stores_of, take
 from .data import ATOMS, is_container, size_of
-from .origins import absolute
-from .ownership import import_root
-from .peek import MISSING, attributes_of, bases_of, is_a
-from .references import ANY, CALL, Analysis, Chain, Step, Write
 from .walk import Walk
 
 _MAX_TARGETS = 1000
@@ -133,14 +134,14 @@ def record_write(walk: Walk, value: Any, steps: tuple[Step, ...], write: Write) 
     for target in _targets(walk, value, steps[:-1] if last else steps):
         if type(target) in ATOMS or type(target) is Instance:
             continue
-        walk.watch.same((id(target), "kept", 0), lambda kept=target: kept)  # type: ignore[misc]
+        walk.watch.keep(target)
         if last is None:
             # `registry.add(x)` on the user's own class is a method, whose body tells more.
             if write.how == "setattr" or is_container(target) or not walk.owns_class(type(target)):
                 walk.facts.add((id(target),))
         elif is_a(target, ModuleType):
             walk.facts.add((id(attributes_of(target)), last.key))
-        elif last.kind == "attr" or is_a(target, dict):
+        elif last.kind == "attr" or is_a(target, dict) or target is os.environ:
             walk.facts.update({(id(target), last.key), (id(target), ...)})
         else:
             walk.facts.add((id(target),))

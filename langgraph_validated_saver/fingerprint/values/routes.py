@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._langgraph import structure
+from ..._langgraph import structure
+from ..code.references import Role
+from ..parts import Spot
 from .data import label_of, scalar
-from .parts import Spot
-from .references import Role
 from .walk import Walk
 
 

@@ -8,9 +8,10 @@ import typing
 from collections.abc import Mapping
 from types import FunctionType, UnionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from ..peek import MISSING, bases_of, class_attribute, derives, is_a, members_of, name_of
 from .data import label_of, scalar
-from .peek import MISSING, bases_of, class_attribute, derives, is_a, members_of, name_of
 
 _MAX_DEPTH = 12
 _WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
@@ -177,6 +178,13 @@ def members_text(cls: type) -> str:
 
 def describe_state_type(hint: Any, is_users: typing.Callable[[type], bool]) -> str:
     """A type, then the fields of the user's classes in it, so that it changes when they do."""
+    try:
+        return _state_type(hint, is_users)
+    except Exception:  # An annotation can be any object at all.
+        return "Any"
+
+
+def _state_type(hint: Any, is_users: typing.Callable[[type], bool]) -> str:
     writer = TypeText(prose=False)
     pieces = [writer.of(hint)]
     for cls in writer.classes:  # Grows as fields mention more classes.
@@ -192,3 +200,25 @@ def describe_state_type(hint: Any, is_users: typing.Callable[[type], bool]) -> s
         elif members := members_text(cls):
             pieces.append(f"{name_of(cls)} = {members}")
     return "; ".join(pieces)
+
+
+_required: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
+
+
+def required_keys(schema: Any) -> frozenset[str]:
+    """Fields without a default. Nothing enforces a TypedDict's keys, so those need a mark."""
+    if not is_a(schema, type):
+        return frozenset()
+    if schema not in _required:
+        _required[schema] = frozenset(
+            name
+            for name, field in (fields_of(schema) or {}).items()
+            if (_is_marked_required(field.type) if is_typed_dict(schema) else field.required)
+        )
+    return _required[schema]
+
+
+def _is_marked_required(hint: Any) -> bool:
+    while typing.get_origin(hint) is typing.Annotated:
+        hint = typing.get_args(hint)[0]
+    return typing.get_origin(hint) is typing.Required

@@ -13,10 +13,11 @@ from collections import defaultdict, deque
 from pathlib import PurePath
 from typing import Any
 
-from .parts import USE, Spot
-from .peek import attributes_of, class_attribute, is_a, members_of
-from .references import Role, quoted
-from .secrets import scrub
+from ..code.references import Role, quoted
+from ..parts import USE, Spot
+from ..peek import attributes_of, class_attribute, is_a, members_of
+from ..secrets import scrub
+from .stamps import is_clock_reading, without_stamps
 from .walk import MAX_DEPTH, TooLarge, Walk
 
 MAX_CHARACTERS = 20_000_000
@@ -87,8 +88,13 @@ def relative(text: str, home: str) -> str:
 
 def describe_scalar(walk: Walk, value: Any, canonical: str, spot: Spot) -> None:
     shown = canonical
+    if spot.kind != "declared" and is_clock_reading(value):
+        return walk.skip(spot, "is a reading of the clock")
     if (text := as_text(value)) is not None:
         text = scrub(text)
+        if spot.kind in ("value", "closure"):
+            text = without_stamps(text, walk.installed_packages)
+            shown = canonical = quoted(text)
         # Prose is shown as it is, for a line diff. Quotes show what would be invisible.
         if "\n" in text.strip() or (" " in text and text == text.strip()):
             shown = text

@@ -19,15 +19,13 @@ from types import (
 )
 from typing import Any
 
-from .._langgraph import structure
-from . import classes, data
-from .attributes import Instance, is_mock, is_record, proxied
-from .declaration import declared_on
-from .functions import describe_function
-from .langchain import describe_langchain, describe_signature, describe_steps
-from .ownership import is_framework
-from .parts import USE, Spot
-from .peek import (
+from ..._langgraph import structure
+from ..code.references import Role
+from ..code.source import codes_in
+from ..declaration import declared_on
+from ..ownership import is_framework
+from ..parts import USE, Spot
+from ..peek import (
     MISSING,
     attributes_of,
     bases_of,
@@ -37,16 +35,18 @@ from .peek import (
     module_of,
     name_of,
 )
-from .references import Role
+from . import classes, data
+from .attributes import Instance, is_mock, is_record, proxied
+from .functions import describe_function
+from .langchain import describe_langchain, describe_signature, describe_steps
 from .routes import describe_routes
 from .schemas import TypeText, fields_of, is_pydantic
-from .source import codes_in
 from .walk import Walk
 
 MAX_ARRAY_BYTES = 1 << 20
 _BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
-_LIST_ITERATORS = (type(iter([])), type(iter(())))
+_LIST_ITERATORS = (type(iter([0])), type(iter((0,))))
 
 
 def describe(walk: Walk, value: Any, spot: Spot) -> None:

@@ -10,7 +10,7 @@ from operator import call, eq, is_
 from types import CellType, MappingProxyType
 from typing import Any
 
-from .peek import MISSING, dict_descriptor, is_a
+from ..peek import MISSING, dict_descriptor, is_a
 
 Probe = Callable[[], Any]
 
@@ -34,6 +34,7 @@ class Watch:
         self._same: dict[Hashable, tuple[Probe, Any]] = {}
         self._equal: dict[Hashable, tuple[Probe, Any]] = {}
         self._contents: dict[Hashable, tuple[Collection[Any], list[Any]]] = {}
+        self._kept: list[object] = []
         self._flat: tuple[list[Any], ...] | None = None
 
     def same(self, key: Hashable, probe: Probe) -> Any:
@@ -46,6 +47,10 @@ class Watch:
     def equal(self, key: Hashable, probe: Probe) -> Any:
         """Read built-in data that must stay equal."""
         return self._equal.setdefault(key, (probe, probe()))[1]
+
+    def keep(self, value: object) -> None:
+        """Keep an object alive, because its id has been noted."""
+        self._kept.append(value)
 
     def item(self, holder: Mapping[Any, Any], key: Any) -> Any:
         """An entry of a dict or of a class's namespace."""
@@ -61,9 +66,9 @@ class Watch:
         return self.same((id(holder), "slot", id(descriptor)), probe)
 
     def cell(self, cell: CellType) -> Any:
-        empty = _or_missing(getattr, cell, "cell_contents") is MISSING
-        read = (_or_missing, getattr) if empty else (getattr,)
-        return self.same(id(cell), partial(*read, cell, "cell_contents"))
+        read = partial(getattr, cell, "cell_contents")
+        is_empty = _or_missing(read) is MISSING
+        return self.same(id(cell), partial(_or_missing, read) if is_empty else read)
 
     def attributes(self, holder: object) -> dict[str, Any]:
         """An object's `__dict__`, which pydantic replaces on a validated assignment."""
@@ -73,8 +78,10 @@ class Watch:
         found = self.same((id(holder), ".", "__dict__"), partial(descriptor.__get__, holder))
         return found if is_a(found, dict) else {}
 
-    def keys(self, holder: dict[Any, Any]) -> list[Any]:
+    def keys(self, holder: Mapping[Any, Any]) -> list[Any]:
         base: Any = OrderedDict if is_a(holder, OrderedDict) else dict
+        self.keep(holder)
+        base = MappingProxyType if type(holder) is MappingProxyType else base
         return self._view((id(holder), "keys"), base.keys(holder))
 
     def values(self, holder: dict[Any, Any]) -> list[Any]:

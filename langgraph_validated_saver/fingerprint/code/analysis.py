@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from ..ownership import is_library, package_of
+from ..peek import MISSING, attributes_of, is_a
 from .bytecode import PYTHON, analyse_code, listing
 from .cleanup import clean
 from .inert import Lookup
-from .ownership import is_library, package_of
-from .peek import MISSING, attributes_of, is_a
 from .references import Analysis, sha256
 from .shape import analyse_tree
 from .source import Source, locate

@@ -9,14 +9,14 @@ from functools import partial
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
+from ..code.references import Chain, Reference, Role, Step
+from ..parts import REPEAT, USE, Spot
+from ..peek import MISSING, bases_of, class_attribute, has_base, members_of, module_of, name_of
 from . import data
 from .attributes import Instance, bound, environment_value, inherited, stores_of, take
 from .constructors import CONSTRUCTORS, attribute_origins
 from .environment import describe_variable
 from .functions import Route, describe_by_expression
-from .parts import REPEAT, USE, Spot
-from .peek import MISSING, bases_of, class_attribute, has_base, members_of, module_of, name_of
-from .references import Chain, Reference, Role, Step
 from .schemas import (
     Field,
     TypeText,
@@ -85,7 +85,7 @@ def _own_members(walk: Walk, cls: type) -> tuple[list[str], list[str]]:
     hooks, others = set(), set()
     for base in filter(walk.owns_class, bases_of(cls)):
         members = members_of(base)
-        for name in walk.watch.same((id(base), "names", 0), lambda m=members: m).keys():  # type: ignore[misc]
+        for name in walk.watch.keys(members):
             member = members[name]
             function = (
                 getattr(member, "__func__", None)
@@ -144,9 +144,9 @@ def attribute_names(walk: Walk, value: Any) -> list[str]:
 
 def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
-    if spot.role is Role.CALL and (found := take(walk, value, Step("attr", "__call__"))):
-        if found.value is not MISSING:
-            return walk.value(found.value, spot)
+    found = take(walk, value, Step("attr", "__call__")) if spot.role is Role.CALL else None
+    if found is not None and found.value is not MISSING:
+        return walk.value(found.value, spot)
     walk.add(spot, "object", kind=USE)
     # A cached property is in the object's dict only once it has been read.
     names = [
@@ -264,6 +264,5 @@ def _describe_setting(
             prose=False
         ).of(fields[name].type):
             describe_variable(walk, spelt, at)
-    elif "environ" in walk.words or "getenv" in walk.words:
-        if environment_value(walk, name.upper()) is not None:
-            describe_variable(walk, name.upper(), spot.child(f"env_{name}"))
+    elif walk.words & {"environ", "getenv"} and environment_value(walk, name.upper()) is not None:
+        describe_variable(walk, name.upper(), spot.child(f"env_{name}"))

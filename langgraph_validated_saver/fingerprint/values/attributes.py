@@ -17,8 +17,8 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from .data import ATOMS, size_of
-from .peek import (
+from ..code.references import Step
+from ..peek import (
     MISSING,
     bases_of,
     class_attribute,
@@ -28,7 +28,7 @@ from .peek import (
     members_of,
     module_of,
 )
-from .references import Step
+from .data import ATOMS, size_of
 from .walk import Walk
 
 _FIELD_DESCRIPTORS = (MemberDescriptorType, type(vars(namedtuple("Pair", "first"))["first"]))

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from .peek import has_base, is_a
+from ..peek import has_base, is_a
+from ..words import word_set
 from .source import locate
 from .syntax import dotted, last_name
 
@@ -17,97 +18,21 @@ from .syntax import dotted, last_name
 Lookup = Callable[[list[str]], Any]
 
 LOGGER_NAME = re.compile(r"(?i)(?:.*_)?(?:log|logging|structlog|logfire)_?|.*logger_?")
-LOG_METHODS = frozenset(
-    [
-        "debug",
-        "info",
-        "warning",
-        "warn",
-        "error",
-        "exception",
-        "critical",
-        "fatal",
-        "log",
-        "success",
-        "trace",
-        "msg",
-        "adebug",
-        "ainfo",
-        "awarning",
-        "aerror",
-        "aexception",
-        "acritical",
-    ]
+LOG_METHODS = word_set(
+    """debug info warning warn error exception critical fatal log success trace msg adebug ainfo
+    awarning aerror aexception acritical"""
 )
-_PRINTERS = frozenset(
-    [
-        "print",
-        "pprint",
-        "pp",
-        "rprint",
-        "pprint.pprint",
-        "pprint.pp",
-        "rich.print",
-        "console.print",
-        "console.log",
-        "warnings.warn",
-        "traceback.print_exc",
-        "traceback.print_stack",
-        "sys.stdout.write",
-        "sys.stderr.write",
-        "sys.stdout.flush",
-        "sys.stderr.flush",
-        "click.echo",
-        "typer.echo",
-    ]
+_PRINTERS = word_set(
+    """print pprint pp rprint pprint.pprint pprint.pp rich.print console.print console.log
+    warnings.warn traceback.print_exc traceback.print_stack sys.stdout.write sys.stderr.write
+    sys.stdout.flush sys.stderr.flush click.echo typer.echo"""
 )
-_EFFECTS = frozenset(
-    ["interrupt", "invoke", "ainvoke", "batch", "next", "pop", "popleft", "result", "send"]
-)
-_PURE = frozenset(
-    [
-        "bool",
-        "dumps",
-        "enumerate",
-        "float",
-        "format",
-        "get",
-        "getLogger",
-        "get_logger",
-        "getattr",
-        "hasattr",
-        "int",
-        "isEnabledFor",
-        "isinstance",
-        "isoformat",
-        "items",
-        "join",
-        "keys",
-        "len",
-        "list",
-        "lower",
-        "max",
-        "min",
-        "monotonic",
-        "now",
-        "perf_counter",
-        "perf_counter_ns",
-        "range",
-        "repr",
-        "round",
-        "sorted",
-        "str",
-        "strip",
-        "sum",
-        "time",
-        "total_seconds",
-        "type",
-        "upper",
-        "utcnow",
-        "values",
-        "zip",
-        "getenv",
-    ]
+_EFFECTS = word_set("interrupt invoke ainvoke batch next pop popleft result send")
+_PURE = word_set(
+    """bool dumps enumerate float format get getLogger get_logger getattr hasattr int
+    isEnabledFor isinstance isoformat items join keys len list lower max min monotonic now
+    perf_counter perf_counter_ns range repr round sorted str strip sum time total_seconds type
+    upper utcnow values zip getenv"""
 )
 _SUSPENDS = (ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr)
 

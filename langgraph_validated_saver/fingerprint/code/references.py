@@ -9,48 +9,17 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..words import word_set
 from .source import Source
 
 # Methods that change a built-in container, and library functions that change their first argument.
-MUTATORS = frozenset(
-    [
-        "add",
-        "append",
-        "appendleft",
-        "clear",
-        "difference_update",
-        "discard",
-        "extend",
-        "extendleft",
-        "insert",
-        "intersection_update",
-        "move_to_end",
-        "pop",
-        "popitem",
-        "popleft",
-        "remove",
-        "reverse",
-        "rotate",
-        "setdefault",
-        "sort",
-        "subtract",
-        "update",
-        "__setitem__",
-        "__delitem__",
-    ]
+MUTATORS = word_set(
+    """add append appendleft clear difference_update discard extend extendleft insert
+    intersection_update move_to_end pop popitem popleft remove reverse rotate setdefault sort
+    subtract update __setitem__ __delitem__"""
 )
-MUTATING_FUNCTIONS = frozenset(
-    [
-        "delattr",
-        "heapify",
-        "heappop",
-        "heappush",
-        "heappushpop",
-        "heapreplace",
-        "insort",
-        "setattr",
-        "shuffle",
-    ]
+MUTATING_FUNCTIONS = word_set(
+    "delattr heapify heappop heappush heappushpop heapreplace insort setattr shuffle"
 )
 
 

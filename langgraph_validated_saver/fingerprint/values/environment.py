@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 
+from ..code.references import Reference, Step, quoted
+from ..parts import Spot
+from ..secrets import scrub
 from .attributes import environment_value
 from .data import relative
-from .parts import Spot
-from .references import Reference, Step, quoted
-from .secrets import scrub
 from .walk import Walk
 
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{2,}")

@@ -7,6 +7,8 @@ import sys
 from types import CodeType
 from typing import Any
 
+from ..secrets import MASK, is_secret_name, scrub
+from ..words import word_set
 from .cleanup import INTROSPECTS
 from .inert import LOG_METHODS, LOGGER_NAME
 from .references import (
@@ -21,13 +23,10 @@ from .references import (
     quoted,
     sha256,
 )
-from .secrets import MASK, is_secret_name, scrub
 from .source import codes_in
 
 PYTHON = "{}.{}".format(*sys.version_info)
-_PADDING = frozenset(
-    ["CACHE", "COPY_FREE_VARS", "EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL", "RESUME"]
-)
+_PADDING = word_set("CACHE COPY_FREE_VARS EXTENDED_ARG NOP PRECALL PUSH_NULL RESUME")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _CONSTANTS = frozenset(dis.hasconst)
 _VARIABLES = frozenset(dis.haslocal + dis.hasfree)

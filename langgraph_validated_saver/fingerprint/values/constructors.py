@@ -6,9 +6,9 @@ import ast
 import sys
 from types import FunctionType
 
-from .origins import Origin, index_of
-from .peek import attributes_of, bases_of, members_of, module_of, name_of
-from .source import Source, locate, module_source
+from ..code.origins import Origin, index_of
+from ..code.source import Source, locate, module_source
+from ..peek import attributes_of, bases_of, members_of, module_of, name_of
 from .walk import Walk
 
 CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "model_post_init")

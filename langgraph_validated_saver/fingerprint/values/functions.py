@@ -11,35 +11,27 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .._langgraph import structure
+from ..._langgraph import structure
+from ..code.analysis import analyse_fragment
+from ..code.origins import Origin, absolute, assignments, index_of, narrow, taints
+from ..code.references import Analysis, Reference, Role, Step
+from ..code.source import FUNCTIONS
+from ..code.syntax import defaults_of
+from ..parts import REPEAT, USE, Spot
+from ..peek import MISSING, attributes_of, is_a
+from ..words import word_set
 from . import data
-from .analysis import analyse_fragment
 from .attributes import Instance, class_of, take
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
 from .frames import Frame, callee_frame, frame_of, is_rebound, record_writes, start_of
-from .origins import Origin, absolute, assignments, index_of, narrow, taints
-from .parts import REPEAT, USE, Spot
-from .peek import MISSING, attributes_of, is_a
-from .references import Analysis, Reference, Role, Step
-from .source import FUNCTIONS
-from .syntax import defaults_of
 from .unloaded import describe_statically
 from .walk import Walk
 
-_ABOUT_THE_MODULE = frozenset(
-    ["__file__", "__name__", "__package__", "__spec__", "__doc__", "__path__"]
-)
-_UNSEEN = frozenset(["__import__", "eval", "exec", "globals"])
-_READS_THE_GRAPH = frozenset(
-    [
-        "get_state",
-        "aget_state",
-        "get_state_history",
-        "aget_state_history",
-        "get_graph",
-        "checkpointer",
-    ]
+_ABOUT_THE_MODULE = word_set("__file__ __name__ __package__ __spec__ __doc__ __path__")
+_UNSEEN = word_set("__import__ eval exec globals")
+_READS_THE_GRAPH = word_set(
+    "get_state aget_state get_state_history aget_state_history get_graph checkpointer"
 )
 
 

@@ -64,8 +64,8 @@ def defaults_of(function: Function) -> dict[str, ast.expr]:
 
 def in_scope(scope: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a module, class or function, without the insides of nested definitions."""
-    body = getattr(scope, "body", [])
-    stack: list[ast.AST] = body[::-1] if type(body) is list else [body]
+    body: Any = getattr(scope, "body", [])
+    stack: list[Any] = body[::-1] if type(body) is list else [body]
     while stack:
         yield (node := stack.pop())
         if isinstance(node, ast.comprehension):  # Its target is not a variable of this scope.

@@ -77,7 +77,7 @@ class Scope:
 
     def alias_of(self, name: str, depth: int = 0) -> Chain | None:
         """What a variable stands for, if it is assigned once and from a plain chain."""
-        values = self.values.get(name, ())
+        values = self.values.get(name, [])
         once = self.bindings[name] == len(values) == 1 and type(self.node) is not ast.ClassDef
         if not once or depth > _MAX_ALIAS_DEPTH:
             return None

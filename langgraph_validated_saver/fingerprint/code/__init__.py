@@ -1,0 +1,1 @@
+"""What can be learnt from code alone, once for each code object."""

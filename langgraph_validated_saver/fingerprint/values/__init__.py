@@ -1,0 +1,1 @@
+"""The walk from a node through the live values that its code reaches."""

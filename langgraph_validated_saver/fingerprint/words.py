@@ -1,0 +1,5 @@
+"""Long lists of names, written compactly."""
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
