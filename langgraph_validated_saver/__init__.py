@@ -1,0 +1,93 @@
+"""A LangGraph checkpointer that refuses to resume a thread whose results have gone stale."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    CorruptCheckpointError,
+    GraphNotFoundError,
+    OutputNotFoundError,
+    RepairError,
+    SideEffectError,
+    StaleCheckpointError,
+    StaleCheckpointWarning,
+    StorageError,
+    ThreadBusyError,
+    ThreadNotFoundError,
+    UsageError,
+    ValidatedSaverError,
+)
+
+if TYPE_CHECKING:
+    from .fingerprint import DEFAULT_IGNORE, config_hash, declare
+    from .repair.plan import Plan
+    from .runs.outputs import Output
+    from .runs.progress import Progress, progress
+    from .runs.upkeep import Expiry, ThreadInfo
+    from .saver import ValidatedSaver
+    from .storage.events import Event
+    from .storage.integrity import Damage
+    from .validation.report import Change, Report
+    from .validation.survey import Survey
+
+# Imported on first use: pytest loads this package's plugin in every project that has it.
+_HOMES = {
+    "Change": ".validation.report",
+    "DEFAULT_IGNORE": ".fingerprint",
+    "Damage": ".storage.integrity",
+    "Event": ".storage.events",
+    "Expiry": ".runs.upkeep",
+    "Output": ".runs.outputs",
+    "Plan": ".repair.plan",
+    "Progress": ".runs.progress",
+    "Report": ".validation.report",
+    "Survey": ".validation.survey",
+    "ThreadInfo": ".runs.upkeep",
+    "ValidatedSaver": ".saver",
+    "config_hash": ".fingerprint",
+    "declare": ".fingerprint",
+    "progress": ".runs.progress",
+}
+
+__all__ = [
+    "DEFAULT_IGNORE",
+    "Change",
+    "CorruptCheckpointError",
+    "Damage",
+    "Event",
+    "Expiry",
+    "GraphNotFoundError",
+    "Output",
+    "OutputNotFoundError",
+    "Plan",
+    "Progress",
+    "RepairError",
+    "Report",
+    "SideEffectError",
+    "StaleCheckpointError",
+    "StaleCheckpointWarning",
+    "StorageError",
+    "Survey",
+    "ThreadBusyError",
+    "ThreadInfo",
+    "ThreadNotFoundError",
+    "UsageError",
+    "ValidatedSaver",
+    "ValidatedSaverError",
+    "config_hash",
+    "declare",
+    "progress",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,63 @@
+"""Checking what users pass to the saver's methods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from langgraph.pregel import Pregel
+
+from .errors import UsageError
+from .repair.target import Target
+from .runs.opening import Address, Settings, address_of
+from .storage.keys import thread_name
+from .storage.store import Store
+
+
+def choice(name: str, value: Any, allowed: Sequence[str]) -> None:
+    if value not in allowed:
+        listed = ", ".join(f'"{one}"' for one in allowed)
+        raise UsageError(f"{name} cannot be {value!r}. Use one of {listed}.")
+
+
+def names_in(name: str, value: Any) -> tuple[str, ...]:
+    """One string counts as one name, and not as its letters."""
+    found = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if value is None:
+        return ()
+    if not all(isinstance(one, str) for one in found):
+        raise UsageError(f'{name} takes names as strings, such as {name}=["planner"].')
+    return found
+
+
+def thread_names(thread_ids: Any) -> list[str]:
+    many = isinstance(thread_ids, Iterable) and not isinstance(thread_ids, str)
+    return [thread_name(one) for one in (thread_ids if many else [thread_ids])]
+
+
+def compiled(graph: Any) -> Any:
+    if isinstance(graph, Pregel):
+        return graph
+    if callable(getattr(graph, "compile", None)) and hasattr(graph, "add_node"):
+        return graph.compile()
+    raise UsageError(
+        f"The graph cannot be a {type(graph).__name__}. Pass what builder.compile() returned."
+    )
+
+
+def one_thread(store: Store, settings: Settings, graph: Any, config: Any, context: Any) -> Target:
+    graph = compiled(graph)
+    if not isinstance(config, Mapping):
+        raise UsageError(
+            f"The config cannot be a {type(config).__name__}. "
+            'Pass what you pass to invoke: {"configurable": {"thread_id": "…"}}.'
+        )
+    bound = (graph.config or {}).get("configurable", {})
+    configurable = {**bound, **(config.get("configurable") or {})}
+    if "thread_id" in config:  # LangGraph takes it at the top level too.
+        configurable["thread_id"] = config["thread_id"]
+    at = address_of({"configurable": configurable})
+    # A subgraph's config names its thread as well as the root graph's does.
+    at = Address(at.thread_id, "", None if at.ns else at.checkpoint_id)
+    current = settings.checker.current(store, graph, context, configurable)
+    return Target(store, settings, current, at, {**config, "configurable": configurable}, context)

@@ -1,0 +1,1 @@
+"""The ways out of a refusal: redo what changed, or keep it."""

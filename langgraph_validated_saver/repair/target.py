@@ -1,0 +1,67 @@
+"""The thread that is to be checked or mended, with the graph that it should go on under."""
+
+from __future__ import annotations
+
+import getpass
+import socket
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._langgraph.loop import current_consumer
+from ..errors import ThreadNotFoundError
+from ..runs.opening import Address, Settings
+from ..runs.session import Contender, Held, Session
+from ..storage.backend import T, Transaction
+from ..storage.integrity import reporting_damage
+from ..storage.store import Store
+from ..storage.threads import ThreadRow
+from ..validation.checker import Check
+from ..validation.snapshots import Current
+from ..validation.survey import check_of
+
+
+@dataclass(frozen=True)
+class Target:
+    store: Store
+    settings: Settings
+    current: Current
+    at: Address
+    config: Mapping[str, Any]
+    context: Any
+
+    def check(self, tx: Transaction, store: Store | None = None) -> Check:
+        address = self.at.thread_id, self.at.checkpoint_id
+        return check_of(tx, store or self.store, self.settings.checker, self.current, *address)
+
+
+def take(session: Session, work: Callable[[Transaction], T]) -> T:
+    """Hold the thread as a run would, but leave its status alone. The caller ends the session."""
+
+    def checked(tx: Transaction, thread: ThreadRow) -> T:
+        if not thread.head:
+            raise ThreadNotFoundError(thread.thread_id)
+        return work(tx)
+
+    contender = Contender(session, resumes=False, consumer=current_consumer())
+    while True:
+        try:
+            with reporting_damage(session.store, session.thread_id):
+                return session.begin(checked, as_run=False)
+        except Held as held:
+            time.sleep(contender.pause(held.thread))
+
+
+def session_for(store: Store, settings: Settings, thread_id: str) -> Session:
+    # Mending a thread under a live run would lose one or the other, whatever on_busy allows.
+    on_busy = "wait" if settings.on_busy == "wait" else "raise"
+    return Session(store, thread_id, on_busy, settings.lease_seconds)  # type: ignore[arg-type]
+
+
+def whoever() -> str:
+    try:
+        user = getpass.getuser()
+    except (OSError, KeyError):
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,282 @@
+"""The start of a run: take the thread, read its checkpoint, and check it before anything runs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langgraph.checkpoint.base import CheckpointTuple
+
+from .._langgraph import names
+from .._langgraph.discovery import Start, task_of
+from .._langgraph.loop import Refusal, current_consumer
+from .._langgraph.schemas import same_graph
+from ..errors import StaleCheckpointError, StaleCheckpointWarning
+from ..storage import reading
+from ..storage.backend import Transaction
+from ..storage.codec import class_shape
+from ..storage.integrity import reporting_damage
+from ..storage.keys import checkpoint_name, thread_name
+from ..storage.reading import Stored
+from ..storage.store import Store
+from ..storage.threads import ThreadRow
+from ..storage.writing import Tip
+from ..validation.checker import Check, Checker
+from ..validation.record import (
+    ADOPTS,
+    APPROVED,
+    HELD,
+    PAUSED,
+    PENDING,
+    RECENT,
+    Record,
+    record_in,
+)
+from ..validation.report import Changes, Report, quoted
+from ..validation.snapshots import Current, shown
+from .ledger import Ledger
+from .scope import Director, Scope, calling_scope, scope_named
+from .session import Contender, Held, OnBusy, Session
+
+
+@dataclass(frozen=True)
+class Settings:
+    checker: Checker
+    on_busy: OnBusy
+    lease_seconds: float
+    director: Director | None = None
+
+
+class Wait(Exception):
+    """Try again after this many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class NeedsRepair(Exception):
+    """Under on_stale="rerun": repair the thread, then try again."""
+
+
+@dataclass(frozen=True)
+class Address:
+    thread_id: str
+    ns: str
+    checkpoint_id: str | None
+    # A subgraph that is replayed starts from its last checkpoint before this one.
+    before: str | None = None
+
+
+def scope_on(scope: Scope | None, store: Store, thread_id: str) -> Scope | None:
+    """The nearest scope around `scope` that runs on this thread."""
+    while scope:
+        places = scope.store.backend.location, scope.director and scope.director.location
+        if scope.session.thread_id == thread_id and store.backend.location in places:
+            return scope
+        scope = scope.parent or scope.host
+    return None
+
+
+class Opening:
+    """Made on the run's own stack. `attempt` blocks, and may be called from any thread."""
+
+    def __init__(
+        self, store: Store, settings: Settings, start: Start, at: Address, direct: tuple[bool, bool]
+    ) -> None:
+        self._checker, self._start, self._at = settings.checker, start, at
+        self._configurable, self._context = start.configurable, start.context
+        name, task_id = task_of(self._configurable)
+        parent = scope_named(name) if start.nested else None
+        host = parent or calling_scope()[0]
+        shared = scope_on(host, store, at.thread_id)
+        # Parallel tasks of a graph with no checkpointer may each bring a subgraph to one thread.
+        on_busy = "allow" if start.nested else settings.on_busy
+        session = (
+            shared.session
+            if shared
+            else Session(store, at.thread_id, on_busy, settings.lease_seconds)
+        )
+        store = shared.store.with_codec(store.codec) if shared else store
+        directs = settings.director if not shared or shared is parent else None
+        scope = self.scope = Scope(store, session, start, at.ns, direct, directs)
+        scope.host, scope.owns_session = host, not shared
+        if parent and shared is parent:
+            scope.parent, scope.caller = parent, parent.watcher.task(task_id)
+        if not shared:
+            session.watcher = scope.watcher
+        self._contender = Contender(session, not start.has_new_input, current_consumer())
+        self._may_repair = True
+        self._warning: StaleCheckpointWarning | None = None
+
+    def attempt(self) -> CheckpointTuple | None:
+        scope, at = self.scope, self._at
+        with reporting_damage(scope.store, at.thread_id, at.ns):
+            stored = self._open_subgraph(scope.parent) if scope.parent else self._open_graph()
+            if stored is None:
+                return None
+            found = stored.to_tuple()
+        if scope.owns_session:
+            tip = Tip(stored.row.id, dict(found.checkpoint["channel_versions"]), stored.row.slots)
+            scope.session.journal.writer.tips[at.ns] = tip
+        return found
+
+    def repaired(self, at_breakpoint: bool) -> None:
+        self._may_repair, self.scope.stays = False, at_breakpoint
+
+    def warn(self) -> None:
+        """On the caller's thread, where its warning filters apply."""
+        if self._warning:
+            warnings.warn(self._warning, stacklevel=2)
+
+    def _current(self, prefix: str = "") -> Current:
+        graph, store = self._start.graph, self.scope.store
+        return self._checker.current(store, graph, self._context, self._configurable, prefix)
+
+    def _open_graph(self) -> Stored | None:
+        scope, current = self.scope, self._current()
+        if not scope.owns_session:
+            scope.session.journal.flush()
+            return scope.store.read(lambda tx: self._load(tx, current, None))
+        try:
+            return scope.session.begin(
+                lambda tx, thread: self._load(tx, current, thread), as_run=not self._at.ns
+            )
+        except Held as held:
+            raise Wait(self._contender.pause(held.thread)) from None
+
+    def _open_subgraph(self, parent: Scope) -> Stored | None:
+        scope, ns = self.scope, self._at.ns
+        caller = scope.caller.name if scope.caller else names.namespace_steps(ns)[-1][0]
+        scope.shown_prefix = f"{parent.shown_prefix}{caller}/"
+        revisited = ns in parent.subgraph_namespaces
+        parent.subgraph_namespaces.add(ns)
+        persistent = not all(task for _, task in names.namespace_steps(ns))
+        if revisited or persistent:
+            scope.watcher.wait_for_errands(5)
+            scope.session.journal.flush()
+        # A task of a checkpoint that this run has just made can have stored nothing yet.
+        is_new = parent.has_checkpointed and not (revisited or persistent or self._start.addressed)
+        if (prefix := self._level(parent, caller)) is not None:
+            scope.ledger, scope.prefix, scope.owns_ledger = parent.ledger, prefix, False
+            return None if is_new else scope.store.read(self._fetch)
+        current = self._current(scope.shown_prefix)
+        if scope.caller:  # The code that builds it is all that the root's check can see.
+            parent.hold(scope.caller)
+        try:
+            return scope.store.read(lambda tx: self._load(tx, current, None, trusted=revisited))
+        except StaleCheckpointError as error:
+            raise self._withdraw(error) from None
+
+    def _level(self, parent: Scope, caller: str) -> str | None:
+        """Where the root's fingerprints have this subgraph, unless it was built inside its node."""
+        node = parent.prefix + caller.partition("/")[0]
+        whole = parent.prefix + caller
+        for outer in (whole, node):
+            for prefix, level in parent.ledger.current.prints.levels.items():
+                is_inside = prefix.startswith((f"{outer}/", f"{outer}#"))
+                if is_inside and same_graph(level.graph, self._start.graph):
+                    return prefix
+        return None
+
+    def _fetch(self, tx: Transaction) -> Stored | None:
+        at, store = self._at, self.scope.store
+        if at.before:
+            wanted = reading.Listing(at.thread_id, at.ns, at.checkpoint_id, at.before)
+            return next(iter(reading.list_page(tx, store, wanted, None, 1)[0]), None)
+        return reading.fetch(tx, store, at.thread_id, at.ns, at.checkpoint_id, cached=True)
+
+    def _load(
+        self, tx: Transaction, current: Current, thread: ThreadRow | None, trusted: bool = False
+    ) -> Stored | None:
+        scope, start = self.scope, self._start
+        stored = self._fetch(tx) if thread is None or thread.counter else None
+        record = record_in(stored.row.record) if stored else None
+        scope.session.will_use(current, record.digests() if record else ())
+        scope.is_first_run = stored is None
+        scope.clears_progress = scope.is_root and start.addressed
+        if stored and start.resumes(*stored.skeleton):
+            if thread:
+                self._contender.check_unmoved(thread)
+            if record and (trusted or record.marks & ADOPTS):
+                record = replace(record.adopted(current.source), marks=record.marks & ~ADOPTS)
+            record = self._resume(tx, current, stored, record)
+        else:
+            record = replace(record, source=current.source) if record else Record(current.source)
+        scope.ledger = Ledger(current, replace(record, level=None) if scope.parent else record)
+        return stored
+
+    def _resume(
+        self, tx: Transaction, current: Current, stored: Stored, record: Record | None
+    ) -> Record:
+        start, store = self._start, self.scope.store
+        replays = start.time_travels and not self.scope.parent
+        if record and (inner := start.addressed_subgraph()) and replays:
+            row = reading.find_row(tx, store, self.scope.session.tk, *inner)
+            then = record_in(row.record) if row else None
+            record = replace(record, uses=then.uses) if then and then.level else record
+        elif record and replays:
+            record = record.without(PENDING | HELD)
+        check = Check(self._checker, tx, store, current, stored, record, with_pending=not replays)
+        report = check.report()
+        if not self.scope.director:
+            self._judge(current, report, record)
+        record = check.rehomed()
+        if not report.stale and record.classes:
+            shapes = frozenset((name, class_shape(name)) for name, _ in record.classes)
+            record = replace(record, classes=shapes)
+        if start.answers and not self.scope.parent:
+            record = record.without(RECENT)
+        approves = start.answers or (record.breakpoints and not self.scope.stays)
+        return record.marked(APPROVED | PAUSED) if approves and not self.scope.director else record
+
+    def _judge(self, current: Current, report: Report, record: Record | None) -> None:
+        action = self._checker.action(current, report)
+        if prefix := self.scope.shown_prefix:
+            inside = (replace(c, node=shown(prefix + c.node).rstrip("/")) for c in report.changes)
+            report = replace(report, changes=Changes(inside))
+        if action == "rerun":
+            paused = record is None or record.marks & PAUSED
+            if self._start.plain_retry and self._may_repair and self.scope.is_root:
+                if not (paused or report.worker_out_of_date):
+                    raise NeedsRepair
+            note = (
+                'on_stale="rerun" repairs only on input None, with no checkpoint_id, '
+                "in a run that has not paused for a human."
+            )
+            raise StaleCheckpointError(report.refusal(note), report)
+        if action == "raise":
+            raise StaleCheckpointError(report.refusal(), report)
+        if action == "warn":
+            self._warning = StaleCheckpointWarning(report.warning(), report)
+        elif not report.fingerprinted and self._checker.on_stale != "ignore" and not prefix:
+            self._warning = StaleCheckpointWarning(
+                f"thread {quoted(report.thread_id)} has no fingerprints that this release can "
+                "compare, so only its structure was checked. Its results from here on will have.",
+                report,
+            )
+
+    def _withdraw(self, error: StaleCheckpointError) -> Refusal:
+        """The root graph has already stored the caller's answer, which must not stand."""
+        scope, session = self.scope, self.scope.session
+        refusal = session.refusal = Refusal(*error.args, error.report)
+        if scope.parent and scope.caller:
+            for outer, task in scope.parent.callers(scope.caller):
+                outer.refused.add(task.id)
+        since, checkpoint_id = (
+            session.found.counter if session.found else 0,
+            scope.top.watcher.checkpoint_id,
+        )
+
+        scope.top.watcher.wait_for_errands(5)
+        session.journal.commit(lambda batch: batch.withdraw_input(checkpoint_id, since))
+        return refusal
+
+
+def address_of(config: Mapping[str, Any] | None) -> Address:
+    conf = (config or {}).get("configurable") or {}
+    checkpoint_id = checkpoint_name(conf["checkpoint_id"]) if conf.get("checkpoint_id") else None
+    return Address(
+        thread_name(conf.get("thread_id")), conf.get("checkpoint_ns") or "", checkpoint_id
+    )

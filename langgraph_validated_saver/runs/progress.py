@@ -1,0 +1,99 @@
+"""Saving progress inside a long node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._langgraph.discovery import calling_task, emit_custom
+from .._langgraph.loop import Task
+from ..errors import UsageError
+from ..storage import progress as stored
+from ..storage.integrity import reporting_damage
+from ..storage.packing import pack
+from ..storage.writing import Batch
+from ..validation.record import HAS_PROGRESS
+from .ledger import with_classes
+from .scope import Scope, calling_scope
+
+
+class Progress:
+    """What one task has done so far. It is kept until the task finishes."""
+
+    def __init__(self, scope: Scope, task: Task) -> None:
+        self._scope, self._task, self._configurable = scope, task, calling_task()
+        self._node = scope.shown_prefix + task.name
+
+    def load(self, default: Any = None) -> Any:
+        """The value last saved by this task, in this process or an earlier one."""
+        store, session = self._scope.store, self._scope.session
+        with reporting_damage(store, session.thread_id):
+            saved = store.read(lambda tx: stored.load(tx, store.codec, session.tk, self._task.ns))
+        if saved is None:
+            return default
+        label, value = saved
+        self._scope.resumed_from[self._task.id] = label.done
+        self._emit(label.done, label.total)
+        return store.codec.loads(value.tag, value.data)
+
+    def save(self, value: Any, done: float | None = None, total: float | None = None) -> None:
+        """Replace the saved value. It is durable when this returns."""
+        scope, task = self._scope, self._task
+        for name, count in (("done", done), ("total", total)):
+            if count is not None and not (isinstance(count, int | float) and abs(count) < 2**63):
+                raise UsageError(f"{name}= must be a number or None, not {type(count).__name__}.")
+        result = scope.results.get(task.id)
+        if (
+            not scope.watcher.loop
+            or not scope.watcher.task(task.id)
+            or (result and result.finished)
+        ):
+            raise UsageError(f"{self._node!r} has ended, so its progress can no longer be saved.")
+        packed, root_id = (
+            pack(scope.store.codec, "progress", value),
+            scope.top.watcher.checkpoint_id,
+        )
+        scope.hold(task)
+        scope.top.ledger.update(lambda record: with_classes(record, [packed]).marked(HAS_PROGRESS))
+
+        def change(batch: Batch) -> None:
+            label = stored.Label(self._node, done, total, batch.tx.now(), root_id)
+            stored.save(batch.tx, scope.store.codec, batch.thread.tk, task.ns, label, packed)
+
+        # Without its checkpoint, the task that this belongs to would never come back.
+        for outer in scope.lineage():
+            outer.watcher.wait_for_errands(5)
+        scope.session.journal.commit(scope.with_records(change))
+        self._emit(done, total)
+
+    async def aload(self, default: Any = None) -> Any:
+        return await self._scope.store.reading.call(self.load, default)
+
+    async def asave(
+        self, value: Any, done: float | None = None, total: float | None = None
+    ) -> None:
+        await self._scope.store.reading.call(self.save, value, done, total)
+
+    def _emit(self, done: float | None, total: float | None) -> None:
+        resumed = self._scope.resumed_from
+        message = (
+            self._node
+            + ("" if done is None else f": {done}")
+            + ("" if total is None else f" of {total}")
+        )
+        if self._task.id in resumed:
+            start = resumed[self._task.id]
+            message += f" (resumed from {'saved progress' if start is None else start})"
+        event = {"node": self._node, "done": done, "total": total}
+        event |= {"resumed_from": resumed.get(self._task.id), "message": message}
+        emit_custom(self._configurable, {"progress": event})
+
+
+def progress() -> Progress:
+    """The progress of the task that calls this."""
+    scope, task_id = calling_scope()
+    if not scope or not (task := scope.watcher.task(task_id)):
+        raise UsageError(
+            "progress() works only inside a node of a graph that was compiled with a "
+            "ValidatedSaver. In a thread of your own, call it first and pass the result."
+        )
+    return Progress(scope, task)

@@ -1,0 +1,257 @@
+"""The public class. It checks its arguments and delegates."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_methods
+
+from .arguments import choice, compiled, names_in, one_thread, thread_names
+from .errors import UsageError
+from .fingerprint import Fingerprinter
+from .fingerprint.model import Declaration, GraphPrint, OnStale
+from .runs import upkeep
+from .runs.checkpointer import Checkpointer
+from .runs.opening import Address, Settings
+from .runs.outputs import REQUIRED, Output, OutputReader
+from .runs.session import OnBusy
+from .runs.upkeep import Expiry, OnProgress, ThreadInfo
+from .storage.codec import Codec
+from .storage.connect import open_backend
+from .storage.events import Event
+from .storage.events import load as load_events
+from .storage.integrity import Damage
+from .storage.keys import thread_key, thread_name
+from .storage.store import Store
+from .storage.threads import Selection
+from .validation.checker import Checker, Scope
+from .validation.report import Report
+from .validation.survey import Survey, survey
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Statuses = str | Iterable[str] | None
+
+
+def _twin(
+    method: Callable[Concatenate[ValidatedSaver, P], T],
+) -> Callable[Concatenate[ValidatedSaver, P], Awaitable[T]]:
+    """The async form of a method: the same call, on one of the saver's own threads."""
+
+    async def twin(self: ValidatedSaver, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = await self._store.reading.call(
+            partial(getattr(self, method.__name__), *args, **kwargs)
+        )
+        return result
+
+    twin.__name__, twin.__doc__ = f"a{method.__name__}", method.__doc__
+    return twin
+
+
+class ValidatedSaver(Checkpointer):
+    """A checkpointer that refuses to resume a thread with results its graph would not produce.
+
+    `database` is a path, ":memory:", a postgresql:// URL, or a connection or pool. It is opened
+    and set up on first use. docs/reference.md describes the other arguments.
+    """
+
+    def __init__(
+        self,
+        database: str | os.PathLike[str] | Any = ":memory:",
+        *,
+        on_stale: OnStale = "raise",
+        scope: Scope = "ran",
+        on_busy: OnBusy = "raise",
+        nodes: Mapping[str, Declaration] | None = None,
+        ignore: Iterable[str] = (),
+        packages: Iterable[str] = (),
+        version: str | None = None,
+        queryable: bool | Iterable[str] = (),
+        serde: SerializerProtocol | None = None,
+        schema: str | None = None,
+        lease_seconds: float = 30,
+    ) -> None:
+        choice("on_stale", on_stale, get_args(OnStale))
+        choice("scope", scope, get_args(Scope))
+        choice("on_busy", on_busy, get_args(OnBusy))
+        if not upkeep.microseconds("lease_seconds", lease_seconds):
+            raise UsageError("lease_seconds must be more than 0. The default is 30.")
+        serde = maybe_add_typed_methods(serde or self.serde)
+        codec = Codec(serde)
+        shown = (
+            queryable
+            if isinstance(queryable, bool)
+            else frozenset(names_in("queryable", queryable))
+        )
+        if shown and codec.encrypted:
+            raise UsageError(
+                "queryable= keeps outputs as readable JSON, which defeats an EncryptedSerializer. "
+                "Leave one of the two out."
+            )
+        fingerprinter = Fingerprinter(
+            nodes, names_in("ignore", ignore), names_in("packages", packages)
+        )
+        checker = Checker(fingerprinter, scope, on_stale, None if version is None else str(version))
+        store = Store(open_backend(database, schema), codec, shown)
+        super().__init__(store, Settings(checker, on_busy, lease_seconds), serde)
+
+    @classmethod
+    def from_conn_string(cls, conn_string: str | os.PathLike[str], **options: Any) -> Self:
+        """The stock savers' way in. The result works with or without `with` and `async with`."""
+        options.pop("pipeline", None)
+        return cls(conn_string, **options)
+
+    def __repr__(self) -> str:
+        location = self._store.backend.location
+        return f"{type(self).__name__}({':memory:' if location.startswith(':memory:') else location!r})"
+
+    def setup(self) -> Awaitable[None]:
+        """Open the database now rather than on first use. Code for an async saver may await it."""
+        self._store.read(lambda tx: None)
+        return _Done()
+
+    def close(self) -> None:
+        """Close the connections that the saver opened. It opens them again if it is used."""
+        self._store.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
+
+    # Validation
+
+    def check(self, graph: Any, config: RunnableConfig, *, context: Any = None) -> Report:
+        """What a resume of this thread with this graph would be told. Changes nothing."""
+        target = one_thread(self._store, self._settings, graph, config, context)
+        return self._read(target.at, lambda tx: target.check(tx).full_report())
+
+    def check_all(
+        self,
+        graph: Any,
+        *,
+        context: Any = None,
+        configurable: Mapping[str, Any] | None = None,
+        status: Statuses = ("paused", "failed", "abandoned", "running"),
+        on_progress: OnProgress = None,
+    ) -> Survey:
+        """Which threads of this graph are stale under it, grouped by cause. Changes nothing."""
+        checker = self._settings.checker
+        current = checker.current(self._store, compiled(graph), context, configurable)
+        return survey(self._store, checker, current, upkeep.statuses(status), on_progress)
+
+    def fingerprint(self, graph: Any, *, context: Any = None) -> GraphPrint:
+        """What counts for each node of the graph. Reads no database."""
+        return self._settings.checker.fingerprinter.graph(compiled(graph), context=context)
+
+    # Repair
+
+    # REPAIR
+
+    def events(self, thread_id: Any) -> builtins.list[Event]:
+        """Each accept, invalidation and repair of the thread, oldest first."""
+        at = Address(thread_name(thread_id), "", None)
+        return self._read(
+            at, lambda tx: load_events(tx, self._store.codec, thread_key(at.thread_id))
+        )
+
+    # Runs
+
+    def output(self, thread_id: Any, node: str, default: Any = REQUIRED) -> Any:
+        """The node's latest state update on the thread's current branch."""
+        return OutputReader(self._store, thread_name(thread_id)).latest(node, default)
+
+    def outputs(
+        self, thread_id: Any, nodes: str | Iterable[str] | None = None
+    ) -> builtins.list[Output]:
+        """Every output of these nodes, or of all, newest first."""
+        wanted = None if nodes is None else names_in("nodes", nodes)
+        return OutputReader(self._store, thread_name(thread_id)).all(wanted)
+
+    def threads(
+        self,
+        status: Statuses = None,
+        waiting_at: str | None = None,
+        idle_for: timedelta | float | None = None,
+        limit: int | None = 1000,
+        *,
+        after: ThreadInfo | str | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """A page of threads, the most recently updated first."""
+        idle = None if idle_for is None else upkeep.microseconds("idle_for", idle_for)
+        wanted = Selection(upkeep.statuses(status), waiting_at, idle, upkeep.position(after))
+        return upkeep.list_threads(self._store, wanted, limit)
+
+    # Upkeep
+
+    def delete_thread(self, thread_id: Any) -> None:
+        upkeep.delete_thread(self._store, thread_name(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        upkeep.delete_for_runs(self._store, [run_ids] if isinstance(run_ids, str) else run_ids)
+
+    def copy_thread(self, source_thread_id: Any, target_thread_id: Any) -> None:
+        source, target = thread_name(source_thread_id), thread_name(target_thread_id)
+        upkeep.copy_thread(self._store, source, self._store, target)
+
+    def prune(self, thread_ids: Sequence[Any], *, strategy: str = "keep_latest") -> None:
+        upkeep.prune(self._store, thread_names(thread_ids), strategy)
+
+    def expire(
+        self,
+        older_than: timedelta | float,
+        *,
+        status: Statuses = "done",
+        keep_last: int | None = None,
+        dry_run: bool = False,
+        on_progress: OnProgress = None,
+    ) -> Expiry:
+        """Delete threads that have been idle this long, or with `keep_last` only their history."""
+        age, wanted = (
+            upkeep.microseconds("older_than", older_than),
+            upkeep.statuses(status or "done"),
+        )
+        return upkeep.expire(self._store, age, wanted, keep_last, dry_run, on_progress)
+
+    def verify(self, *, on_progress: OnProgress = None) -> builtins.list[Damage]:
+        """Check every stored row against its checksum. An empty list means no damage."""
+        return upkeep.verify(self._store, on_progress)
+
+    # MOVING
+
+    async def asetup(self) -> None:
+        await self._store.reading.call(self.setup)
+
+    aclose = _twin(close)
+    acheck = _twin(check)
+    acheck_all = _twin(check_all)
+    aevents = _twin(events)
+    aoutput = _twin(output)
+    aoutputs = _twin(outputs)
+    athreads = _twin(threads)
+    adelete_thread = _twin(delete_thread)
+    adelete_for_runs = _twin(delete_for_runs)
+    acopy_thread = _twin(copy_thread)
+    aprune = _twin(prune)
+    aexpire = _twin(expire)
+    averify = _twin(verify)
+
+
+class _Done:
+    """Awaitable, but unlike a coroutine it need not be awaited."""
+
+    def __await__(self) -> Any:
+        return iter(())

@@ -1,0 +1,1 @@
+"""Everything that touches a database. Nothing here knows of graphs."""

@@ -1,0 +1,121 @@
+"""A value written as its difference from an earlier one. docs/storage.md has the format."""
+
+from __future__ import annotations
+
+import struct
+
+import zstandard
+
+from .frames import MAX_VALUE_BYTES, Damaged, decompress
+
+WHOLE, SPLICE, DICTIONARY = b"\0", b"\1", b"\2"
+_SPLICE = struct.Struct("<IIIB")  # kept from, kept to, kept suffix, length of the new head
+_PROBE = 48
+_LINK_COST = 256
+
+
+def splice(head: bytes, start: int, stop: int, middle: bytes, suffix: int) -> bytes:
+    """The delta for head + base[start:stop] + middle + the last `suffix` bytes of base."""
+    return SPLICE + _SPLICE.pack(start, stop, suffix, len(head)) + head + middle
+
+
+def difference(base: bytes, value: bytes) -> bytes | None:
+    """A delta from `base` to `value`, or None where they share too little."""
+    head, start = _header_length(value), _header_length(base)
+    kept = _common_prefix(base, start, value, head)
+    if kept < len(value) // 2:
+        # A sliding window drops items from the front, so its first item lies further on.
+        moved = _best_start(base, start, value, head)
+        if moved[1] > kept:
+            start, kept = moved
+    suffix = _common_suffix(base, value, min(len(base) - start, len(value) - head) - kept)
+    middle = value[head + kept : len(value) - suffix]
+    if len(middle) > 1024 and _shares_text(base, middle):
+        return DICTIONARY + _compress_against(base, value)
+    if len(middle) > len(value) * 3 // 4:
+        return None
+    return splice(value[:head], start, start + kept, middle, suffix)
+
+
+def cost(delta: bytes, size: int) -> int:
+    """Roughly the work of applying `delta` to get `size` bytes, in bytes read."""
+    return _LINK_COST + len(delta) + (size // 16 if delta[:1] == DICTIONARY else 0)
+
+
+def apply(buffer: bytearray, delta: bytes) -> None:
+    """Turn the base in `buffer` into the value. An append costs only what it adds."""
+    kind = delta[:1]
+    if kind == SPLICE and len(delta) > _SPLICE.size:
+        start, stop, suffix, head = _SPLICE.unpack_from(delta, 1)
+        middle = 1 + _SPLICE.size + head
+        if not start <= stop <= len(buffer) - suffix or middle > len(delta):
+            raise Damaged("a delta points outside its base")
+        buffer[stop : len(buffer) - suffix] = delta[middle:]
+        buffer[:start] = delta[middle - head : middle]
+    elif kind == WHOLE:
+        buffer[:] = memoryview(delta)[1:]
+    elif kind == DICTIONARY:
+        decompressor = zstandard.ZstdDecompressor(dict_data=_dictionary(bytes(buffer)))
+        buffer[:] = decompress(decompressor, delta[1:])
+    else:
+        raise Damaged("a delta is of no known kind")
+    if len(buffer) > MAX_VALUE_BYTES:
+        raise Damaged("a delta gives an impossible size")
+
+
+def _header_length(packed: bytes) -> int:
+    """A msgpack array or map starts with its length, which changes with every append."""
+    first = packed[0] if packed else 0
+    length = 1 if 0x80 <= first <= 0x9F else {0xDC: 3, 0xDD: 5, 0xDE: 3, 0xDF: 5}.get(first, 0)
+    return min(length, len(packed))
+
+
+def _common_prefix(base: bytes, start: int, value: bytes, head: int) -> int:
+    view = memoryview(base)
+    low, high = 0, min(len(base) - start, len(value) - head)
+    if value.startswith(view[start : start + high], head):
+        return high
+    while high - low > 1:
+        middle = (low + high) // 2
+        if value.startswith(view[start + low : start + middle], head + low):
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+def _common_suffix(base: bytes, value: bytes, limit: int) -> int:
+    view, low, high = memoryview(base), 0, limit + 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if value.startswith(view[len(base) - middle : len(base) - low], len(value) - middle):
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+def _best_start(base: bytes, start: int, value: bytes, head: int) -> tuple[int, int]:
+    found = base.find(value[head : head + 5 * _PROBE], start + 1)
+    return (found, _common_prefix(base, found, value, head)) if found > 0 else (start, 0)
+
+
+def _shares_text(base: bytes, middle: bytes) -> bool:
+    stride = (len(middle) - _PROBE) // 6
+    return sum(middle[i * stride : i * stride + _PROBE] in base for i in range(1, 6)) >= 3
+
+
+def _dictionary(base: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def _compress_against(base: bytes, value: bytes) -> bytes:
+    # The window must reach back over the whole base, and the hash table must index it.
+    bits = (len(base) + len(value)).bit_length()
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        3, window_log=min(max(bits, 10), 27), hash_log=min(max(bits - 2, 12), 24)
+    )
+    compressor = zstandard.ZstdCompressor(
+        dict_data=_dictionary(base), compression_params=parameters
+    )
+    return compressor.compress(value)

@@ -1,0 +1,81 @@
+"""The envelope of every stored byte string: compressed, then encrypted, then checksummed."""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from typing import Any
+
+import ormsgpack
+import zstandard
+
+from ..errors import UsageError
+from .codec import Codec
+
+MAX_VALUE_BYTES = 256 * 2**20
+_MAX_FRAME_BYTES = MAX_VALUE_BYTES + 2**20
+_COMPRESS_FROM = 96
+_COMPRESSED, _SEALED = 1, 2
+
+
+class Damaged(Exception):
+    """Stored bytes are not what was written. Callers turn this into CorruptCheckpointError."""
+
+
+class _Zstd(threading.local):
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+
+
+def check_size(data: bytes, what: str) -> None:
+    if len(data) > MAX_VALUE_BYTES:
+        raise UsageError(
+            f"{what} takes {len(data) / 2**20:,.0f} MiB; the limit for one value is "
+            f"{MAX_VALUE_BYTES // 2**20} MiB. Keep it in a file or a store, and its name in the "
+            "state."
+        )
+
+
+def frame(codec: Codec, payload: bytes, place: bytes) -> bytes:
+    """`place` names the row. It is checksummed too, so a damaged key column is noticed."""
+    check_size(payload, "A stored row")
+    flags = 0
+    if len(payload) >= _COMPRESS_FROM:
+        smaller = _zstd.compressor.compress(payload)
+        if len(smaller) < len(payload):
+            payload, flags = smaller, _COMPRESSED
+    if codec.encrypted:
+        payload, flags = codec.seal(payload), flags | _SEALED
+    framed = bytes((flags,)) + payload
+    return framed + zlib.crc32(framed, zlib.crc32(place)).to_bytes(4)
+
+
+def unframe(codec: Codec, stored: bytes, place: bytes) -> bytes:
+    if type(stored) is not bytes or len(stored) < 5:
+        raise Damaged("a row is cut short")
+    if zlib.crc32(stored[:-4], zlib.crc32(place)) != int.from_bytes(stored[-4:]):
+        raise Damaged("a row fails its checksum")
+    flags, payload = stored[0], stored[1:-4]
+    if flags & _SEALED:
+        payload = codec.unseal(payload)
+    return decompress(_zstd.decompressor, payload) if flags & _COMPRESSED else payload
+
+
+def decompress(decompressor: zstandard.ZstdDecompressor, data: bytes) -> bytes:
+    try:
+        if not 0 <= zstandard.frame_content_size(data) <= _MAX_FRAME_BYTES:
+            raise Damaged("a row claims an impossible size")
+        return decompressor.decompress(data)
+    except zstandard.ZstdError as error:
+        raise Damaged("a row does not decompress") from error
+
+
+def unpack(payload: bytes) -> Any:
+    try:
+        return ormsgpack.unpackb(payload)
+    except ValueError as error:
+        raise Damaged("a row does not decode") from error

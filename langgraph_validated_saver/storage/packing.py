@@ -1,0 +1,78 @@
+"""Checkpoints and writes, serialized at once: a node may change a value in place a moment later."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langgraph.checkpoint.base import Checkpoint
+
+from .._langgraph.names import TranscriptRef, TranscriptWrite
+from .codec import Codec, Packed
+from .frames import check_size
+from .keys import checkpoint_name
+from .rows import Kind, Origin, TaskNote
+from .transcripts import Append
+
+
+def pack(codec: Codec, channel: str, value: Any) -> Packed:
+    packed = codec.dumps(value)
+    check_size(packed.data, f"The value of {channel!r}")
+    return packed
+
+
+@dataclass
+class NewCheckpoint:
+    ns: str
+    id: str
+    parent: str | None
+    origin: Origin
+    checkpoint: Checkpoint
+    metadata: Mapping[str, Any]
+    new_versions: Collection[str]
+    codec: Codec
+    # A channel that is not here is unchanged, and is serialized only if the parent lacks it.
+    values: dict[str, Packed] = field(default_factory=dict)
+    appends: dict[str, Append] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.id = checkpoint_name(self.id)
+        self.parent = checkpoint_name(self.parent) if self.parent else None
+        for channel, value in self.checkpoint["channel_values"].items():
+            if isinstance(value, TranscriptRef):
+                value = TranscriptWrite(value.transcript_id, value.head, value.head)
+            if isinstance(value, TranscriptWrite):
+                entries = [
+                    (entry.seq, entry.message_id, pack(self.codec, channel, entry.value))
+                    for entry in value.entries
+                ]
+                self.appends[channel] = Append(*value[:3], entries, *value[4:])
+                self.values[channel] = self.codec.dumps(TranscriptRef(value[0], value.head))
+            elif channel in self.new_versions:
+                self.values[channel] = pack(self.codec, channel, value)
+
+    def pack_unchanged(self) -> None:
+        """For a caller that is not a run, whose word that a value is unchanged is not taken."""
+        for channel, value in self.checkpoint["channel_values"].items():
+            if channel not in self.values:
+                self.values[channel] = pack(self.codec, channel, value)
+
+
+@dataclass
+class NewWrites:
+    ns: str
+    checkpoint_id: str
+    task_id: str
+    task_path: str
+    values: list[tuple[str, Packed]]
+    kind: Kind = Kind.OTHER
+    node: str = ""
+    root_id: str | None = None
+    note: TaskNote = field(default_factory=TaskNote)
+    # The output for the vs_outputs view.
+    json: str | None = None
+
+
+def pack_writes(codec: Codec, writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Packed]]:
+    return [(channel, pack(codec, channel, value)) for channel, value in writes]

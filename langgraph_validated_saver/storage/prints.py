@@ -1,0 +1,63 @@
+"""The fingerprints of whole graphs: the one thing that threads share, each kept while in use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from .backend import Transaction, marks
+from .codec import Codec
+from .frames import frame, unframe
+from .schema import target
+
+# Keeps a collector from deleting a print that another transaction is about to use.
+_COLLECTION_LOCK = 0x76735F707274
+
+
+def keep_from_collection(tx: Transaction) -> None:
+    if tx.postgres:
+        tx.run("SELECT pg_advisory_xact_lock_shared(?)", (_COLLECTION_LOCK,))
+
+
+def use(
+    tx: Transaction, codec: Codec, tk: bytes, prints: Mapping[bytes, Callable[[], bytes]]
+) -> None:
+    """Note that the thread uses these prints, and store those that are new."""
+    if not prints:
+        return
+    digests = sorted(prints)
+    keep_from_collection(tx)
+    stored = tx.rows(f"SELECT digest FROM vs_prints WHERE digest IN {marks(digests)}", digests)
+    new = [
+        (digest, tx.now(), frame(codec, prints[digest](), digest))
+        for digest in digests
+        if (digest,) not in stored
+    ]
+    tx.insert("vs_prints (digest, first_seen, body)", new, "ON CONFLICT DO NOTHING")
+    uses = [(tk, digest) for digest in digests]
+    tx.insert(target("vs_print_uses"), uses, "ON CONFLICT DO NOTHING")
+
+
+def load(tx: Transaction, codec: Codec, digest: bytes) -> bytes | None:
+    rows = tx.rows("SELECT body FROM vs_prints WHERE digest = ?", (digest,))
+    return unframe(codec, rows[0][0], digest) if rows else None
+
+
+def first_seen(tx: Transaction, digests: Sequence[bytes]) -> dict[bytes, int]:
+    sql = f"SELECT digest, first_seen FROM vs_prints WHERE digest IN {marks(digests)}"
+    return dict(tx.rows(sql, digests))
+
+
+def used_by(tx: Transaction, tk: bytes) -> list[bytes]:
+    return [row[0] for row in tx.rows("SELECT digest FROM vs_print_uses WHERE tk = ?", (tk,))]
+
+
+def collect(tx: Transaction, digests: Collection[bytes]) -> None:
+    """Delete those of `digests` that no thread uses any more."""
+    if digests and tx.postgres:
+        tx.run("SELECT pg_advisory_xact_lock(?)", (_COLLECTION_LOCK,))
+    for digest in digests:
+        tx.run(
+            "DELETE FROM vs_prints WHERE digest = ? "
+            "AND NOT EXISTS (SELECT 1 FROM vs_print_uses WHERE digest = ?)",
+            (digest, digest),
+        )

@@ -1,0 +1,304 @@
+"""Reading checkpoints. Rows are fetched in a transaction, and decoded after it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
+
+from .backend import Query, Row, Transaction, marks
+from .blobs import Blobs, Ref, Slot
+from .frames import Damaged
+from .keys import from_column, metadata_tags, text_key, thread_key
+from .rows import CheckpointRow, WriteRow, pending
+from .schema import THREAD_TABLES
+from .store import Store
+
+CHECKPOINTS = f"SELECT {THREAD_TABLES['vs_checkpoints']} FROM vs_checkpoints"
+WRITES = f"SELECT {THREAD_TABLES['vs_writes']} FROM vs_writes"
+_PAGE_ROWS = 128
+_PAGE_BYTES = 64 * 2**20
+
+
+def config_of(thread_id: str, ns: str, checkpoint_id: str | None) -> RunnableConfig:
+    address = {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
+    return {"configurable": address}
+
+
+@dataclass
+class Stored:
+    """A checkpoint with its writes, and the blobs that they need."""
+
+    thread_id: str
+    row: CheckpointRow
+    writes: list[WriteRow]
+    blobs: Blobs
+
+    @cached_property
+    def skeleton(self) -> tuple[Any, Any]:
+        checkpoint, metadata = self.blobs.value(self.row.skeleton)
+        return checkpoint, metadata
+
+    @property
+    def step(self) -> int:
+        return int(self.skeleton[1].get("step", -1))
+
+    def slots(self) -> Iterator[Slot]:
+        yield from self.row.slots.values()
+        for write in self.writes:
+            yield from (slot for _, slot in write.slots)
+
+    def to_tuple(self) -> CheckpointTuple:
+        row, value = self.row, self.blobs.value
+        checkpoint, metadata = value(row.skeleton)
+        checkpoint["channel_values"] = {key: value(slot) for key, slot in row.slots.items()}
+        return CheckpointTuple(
+            config_of(self.thread_id, row.ns, row.id),
+            checkpoint,
+            metadata,
+            config_of(self.thread_id, row.ns, row.parent) if row.parent else None,
+            [(write.task_id, key, value(slot)) for write, key, slot in pending(self.writes)],
+        )
+
+
+def find_row(
+    tx: Transaction, store: Store, tk: bytes, ns: str, checkpoint_id: str
+) -> CheckpointRow | None:
+    rows = tx.rows(
+        f"{CHECKPOINTS} WHERE tk = ? AND ns = ? AND id = ?", (tk, text_key(ns), checkpoint_id)
+    )
+    return CheckpointRow.read(store.codec, rows[0]) if rows else None
+
+
+def fetch(
+    tx: Transaction,
+    store: Store,
+    thread_id: str,
+    ns: str = "",
+    checkpoint_id: str | None = None,
+    cached: bool = False,
+) -> Stored | None:
+    """The checkpoint with this id, or the latest of its namespace."""
+    tk, ns_key = thread_key(thread_id), text_key(ns)
+    latest = "(SELECT id FROM vs_checkpoints WHERE tk = ? AND ns = ? ORDER BY id DESC LIMIT 1)"
+    which, parameters = ("?", (checkpoint_id,)) if checkpoint_id else (latest, (tk, ns_key))
+    where = "WHERE tk = ? AND ns = ? AND"
+    queries: list[Query] = [
+        (f"{CHECKPOINTS} {where} id = {which}", (tk, ns_key, *parameters)),
+        (f"{WRITES} {where} checkpoint_id = {which}", (tk, ns_key, *parameters)),
+    ]
+    if not ns and not checkpoint_id:
+        queries.append(("SELECT head FROM vs_threads WHERE tk = ?", (tk,)))
+    rows, writes, *head = tx.together(queries)
+    # Were the latest row lost, the one before it would pass for the thread's state.
+    if head and head[0] and head[0][0][0] != (rows[0][1] if rows else None):
+        raise Damaged("the latest checkpoint is missing")
+    if not rows:
+        return None
+    stored = Stored(
+        thread_id,
+        CheckpointRow.read(store.codec, rows[0]),
+        [WriteRow.read(store.codec, write) for write in writes],
+        Blobs(store, tk, cached),
+    )
+    stored.blobs.fetch(tx, stored.slots())
+    return stored
+
+
+def with_writes(
+    tx: Transaction, store: Store, found: Sequence[tuple[str, CheckpointRow]]
+) -> list[Stored]:
+    """Fetch the writes of many (thread id, checkpoint) at once. Their blobs are not fetched."""
+    ids: dict[str, list[str]] = defaultdict(list)
+    for thread_id, row in found:
+        ids[thread_id].append(row.id)
+    results = tx.together(
+        [
+            (f"{WRITES} WHERE tk = ? AND checkpoint_id IN {marks(some)}", (thread_key(name), *some))
+            for name, some in ids.items()
+        ]
+    )
+    writes: dict[tuple[str, int, str], list[WriteRow]] = defaultdict(list)
+    for thread_id, rows in zip(ids, results, strict=True):
+        for write in (WriteRow.read(store.codec, row) for row in rows):
+            writes[thread_id, write.ns_key, write.checkpoint_id].append(write)
+    blobs = {thread_id: Blobs(store, thread_key(thread_id)) for thread_id in ids}
+    return [
+        Stored(thread_id, row, writes[thread_id, text_key(row.ns), row.id], blobs[thread_id])
+        for thread_id, row in found
+    ]
+
+
+def fetch_blobs(tx: Transaction, checkpoints: Sequence[Stored]) -> None:
+    slots: dict[Blobs, list[Slot]] = defaultdict(list)
+    for stored in checkpoints:
+        slots[stored.blobs].extend(stored.slots())
+    queries = {blobs: blobs.queries(needed) for blobs, needed in slots.items()}
+    results = iter(tx.together([query for some in queries.values() for query in some]))
+    for blobs, some in queries.items():
+        blobs.take([next(results) for _ in some])
+
+
+class Listing(NamedTuple):
+    thread_id: str | None = None
+    ns: str | None = None
+    checkpoint_id: str | None = None
+    before: str | None = None
+    metadata: Mapping[str, Any] = {}
+
+
+Cursor = tuple[str, bytes, int]
+
+
+class DamagedThread(Damaged):
+    def __init__(self, thread_id: str, cause: Damaged) -> None:
+        super().__init__(*cause.args)
+        self.thread_id = thread_id
+
+
+def list_page(
+    tx: Transaction, store: Store, wanted: Listing, after: Cursor | None, limit: int | None
+) -> tuple[list[Stored], Cursor | None]:
+    """The next checkpoints, newest first, and where to go on from unless they are the last."""
+    size = _PAGE_ROWS if limit is None or wanted.metadata else min(limit, _PAGE_ROWS)
+    rows = tx.rows(*_list_query(wanted, after, size))
+    found: list[tuple[str, CheckpointRow]] = []
+    weight = 0
+    for tk, name, *columns in rows:
+        try:
+            row = CheckpointRow.read(store.codec, tuple(columns))
+        except Damaged as damage:
+            if found:  # What came before the damage is still delivered.
+                break
+            raise DamagedThread(from_column(name or ""), damage) from None
+        after = row.id, tk, columns[0]
+        if name is not None and (not wanted.metadata or _matches(store, row, wanted.metadata)):
+            found.append((from_column(name), row))
+            weight += sum(slot.size for slot in row.slots.values() if isinstance(slot, Ref))
+            if len(found) == limit or weight > _PAGE_BYTES:
+                break
+    else:
+        after = after if len(rows) == size else None
+    try:
+        page = with_writes(tx, store, found)
+    except Damaged as damage:
+        if len(found) > 1:
+            tk, row = thread_key(found[0][0]), found[0][1]
+            only = wanted._replace(thread_id=found[0][0], ns=row.ns, checkpoint_id=row.id)
+            return list_page(tx, store, only, None, 1)[0], (row.id, tk, text_key(row.ns))
+        raise DamagedThread(found[0][0], damage) from None
+    fetch_blobs(tx, page)
+    return page, after
+
+
+def _matches(store: Store, row: CheckpointRow, wanted: Mapping[str, Any]) -> bool:
+    metadata = store.codec.loads(*row.skeleton)[1]
+    return all(metadata.get(key) == value for key, value in wanted.items())
+
+
+def _list_query(wanted: Listing, after: Cursor | None, size: int) -> Query:
+    tags = metadata_tags(wanted.metadata)
+    conditions: list[Query] = [("(tags & ?) = ?", (tags, tags))]
+    if wanted.thread_id is not None:
+        conditions.append(("tk = ?", (thread_key(wanted.thread_id),)))
+    if wanted.ns is not None:
+        conditions.append(("ns = ?", (text_key(wanted.ns),)))
+    if wanted.checkpoint_id:
+        conditions.append(("id = ?", (wanted.checkpoint_id,)))
+    if wanted.before:
+        conditions.append(("id < ?", (wanted.before,)))
+    if after:
+        conditions.append(("id <= ? AND (id, tk, ns) < (?, ?, ?)", (after[0], *after)))
+    name = "(SELECT thread_id FROM vs_threads t WHERE t.tk = vs_checkpoints.tk)"
+    return (
+        f"SELECT tk, {name}, {THREAD_TABLES['vs_checkpoints']} FROM vs_checkpoints "
+        f"WHERE {' AND '.join(sql for sql, _ in conditions)} "
+        "ORDER BY id DESC, tk DESC, ns DESC LIMIT ?",
+        (*(value for _, values in conditions for value in values), size),
+    )
+
+
+def ancestry(tx: Transaction, tk: bytes, ns_key: int, start: str | None) -> Iterator[list[Row]]:
+    """Pages of raw rows from `start`, or the latest, back through its parents."""
+    size = 16
+    select = f"{CHECKPOINTS} WHERE tk = ? AND ns = ?"
+    while True:
+        bound, parameters = (" AND id <= ?", (start,)) if start else ("", ())
+        sql = f"{select}{bound} ORDER BY id DESC LIMIT ?"
+        rows = {row[1]: row for row in tx.rows(sql, (tk, ns_key, *parameters, size))}
+        start = start or next(iter(rows), None)
+        line = []
+        while start in rows:
+            line.append(rows.pop(start))
+            start = line[-1][5]
+        if line:
+            yield line
+        if not line or not start:
+            return
+        size = min(size * 4, 512)
+
+
+def line_of(
+    tx: Transaction, store: Store, thread_id: str, ns: str, start: str | None = None
+) -> Iterator[Stored]:
+    """A checkpoint and its ancestors with their writes, sharing one `Blobs` that is yet empty."""
+    tk = thread_key(thread_id)
+    blobs = Blobs(store, tk)
+    for rows in ancestry(tx, tk, text_key(ns), start):
+        found = [(thread_id, CheckpointRow.read(store.codec, row)) for row in rows]
+        for stored in with_writes(tx, store, found):
+            stored.blobs = blobs
+            yield stored
+
+
+class DeltaHistory(NamedTuple):
+    """For each channel, its last stored value and the (task id, write) pairs since."""
+
+    seeds: dict[str, Slot]
+    writes: dict[str, list[tuple[str, Slot]]]
+    blobs: Blobs
+
+    def decode(self) -> dict[str, DeltaChannelHistory]:
+        value = self.blobs.value
+        histories: dict[str, DeltaChannelHistory] = {
+            channel: {"writes": [(task, channel, value(slot)) for task, slot in reversed(writes)]}
+            for channel, writes in self.writes.items()
+        }
+        for channel, seed in self.seeds.items():
+            histories[channel]["seed"] = value(seed)
+        return histories
+
+
+def delta_history(
+    tx: Transaction,
+    store: Store,
+    thread_id: str,
+    ns: str,
+    checkpoint_id: str | None,
+    channels: Collection[str],
+) -> DeltaHistory:
+    blobs = Blobs(store, thread_key(thread_id))
+    history = DeltaHistory({}, {channel: [] for channel in channels}, blobs)
+    remaining = set(channels)
+    ancestors = line_of(tx, store, thread_id, ns, checkpoint_id)
+    next(ancestors, None)
+    while remaining and (stored := next(ancestors, None)):
+        for write, channel, slot in reversed(list(pending(stored.writes))):
+            if channel in remaining:
+                history.writes[channel].append((write.task_id, slot))
+        for channel in remaining & stored.row.slots.keys():
+            history.seeds[channel] = stored.row.slots[channel]
+            remaining.remove(channel)
+    written = (slot for writes in history.writes.values() for _, slot in writes)
+    blobs.fetch(tx, [*history.seeds.values(), *written])
+    return history
+
+
+def namespaces(tx: Transaction, tk: bytes) -> list[str]:
+    rows = tx.rows("SELECT DISTINCT ns_name FROM vs_checkpoints WHERE tk = ?", (tk,))
+    return sorted(from_column(name) for (name,) in rows)

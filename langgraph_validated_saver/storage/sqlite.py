@@ -1,0 +1,236 @@
+"""Transactions on SQLite: one connection that writes, and a few that read beside it."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import StorageError
+from . import schema
+from .backend import Mode, Query, Row, T, Transaction
+
+LOCK_TIMEOUT_SECONDS = 60
+_IDLE_READERS = 4
+_REMEDIES = {
+    "SQLITE_NOTADB": "is not a SQLite database. Check the path; the file was not changed",
+    "SQLITE_READONLY": "is read-only. Give this user write access to the file and its folder",
+    "SQLITE_CANTOPEN": "cannot be opened. Check that its folder exists and may be written",
+    "SQLITE_FULL": "cannot grow: the disk is full. Free some space and resume the thread",
+    "SQLITE_IOERR": "cannot be read or written. Check the disk and its free space, then resume",
+    "SQLITE_BUSY": "stayed locked by another program. End that program's transaction and retry",
+    "SQLITE_CORRUPT": "is damaged. Restore it from a backup",
+}
+
+
+class _Transaction:
+    postgres = False
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._cursor = connection.cursor()
+        self._cursor.row_factory = None
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+        self._cursor.execute(sql, parameters)
+
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], conflict: str = "") -> None:
+        # One statement for many rows: each call into SQLite gives up the GIL and waits for it.
+        for start in range(0, len(rows), 32):
+            some = rows[start : start + 32]
+            values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            flat = [value for row in some for value in row]
+            self._cursor.execute(f"INSERT INTO {into} VALUES {values} {conflict}", flat)
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._cursor.execute(sql, parameters).fetchall()
+
+    def together(self, queries: Sequence[Query]) -> list[list[Row]]:
+        return [self.rows(*query) for query in queries]
+
+    def now(self) -> int:
+        return time.time_ns() // 1000
+
+
+def _transact(connection: sqlite3.Connection, begin: str, work: Callable[[Transaction], T]) -> T:
+    try:
+        connection.execute(begin)
+        result = work(_Transaction(connection))
+        connection.execute("COMMIT")
+    except BaseException:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+        raise
+    return result
+
+
+class SqliteBackend:
+    """`path` is None for a database in memory, which may be the user's own `connection`."""
+
+    def __init__(self, path: str | None, connection: sqlite3.Connection | None = None) -> None:
+        self._path = path and os.path.realpath(path)
+        self.location = self._path or f":memory:{id(connection) if connection else uuid.uuid4()}"
+        self._writer = connection
+        self._ready = self._read_only = False
+        self._synchronous = ""
+        self._write_lock = threading.RLock()
+        self._readers: list[sqlite3.Connection] = []
+        self._reading = 0
+        self._readers_changed = threading.Condition()
+        _backends.add(self)
+
+    def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
+        try:
+            if mode == "read" and self._path and self._ready:
+                return self._read(work)
+            with self._write_lock:
+                connection = self._open()
+                if mode == "read":
+                    return _transact(connection, "BEGIN", work)
+                if self._read_only:
+                    raise StorageError(f"{self.location} {_REMEDIES['SQLITE_READONLY']}.")
+                wanted = "NORMAL" if mode == "lease" else "FULL"
+                if self._path and wanted != self._synchronous:
+                    connection.execute(f"PRAGMA synchronous = {wanted}")
+                    self._synchronous = wanted
+                return _transact(connection, "BEGIN IMMEDIATE", work)
+        except sqlite3.Error as error:
+            code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            remedy = _REMEDIES.get(code, "could not be used")
+            raise StorageError(f"{self.location} {remedy}. (SQLite: {error})") from error
+
+    def reclaim(self) -> None:
+        with self._write_lock, suppress(sqlite3.OperationalError):
+            connection = self._open()
+            connection.executescript("PRAGMA incremental_vacuum")
+            # Emptying the log waits for readers and blocks writers meanwhile, so give up soon.
+            connection.execute("PRAGMA busy_timeout = 200")
+            try:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}")
+
+    def close(self) -> None:
+        self.pause()
+        self.resume()
+
+    def pause(self) -> None:
+        """Close the file and keep it closed. A connection that crosses a fork loses rows."""
+        self._write_lock.acquire()
+        self._readers_changed.acquire()
+        self._readers_changed.wait_for(lambda: not self._reading, LOCK_TIMEOUT_SECONDS)
+        if self._path:
+            while self._readers:
+                self._readers.pop().close()
+            if self._writer:
+                self._writer.close()
+            self._writer, self._ready, self._synchronous = None, False, ""
+
+    def resume(self) -> None:
+        self._readers_changed.release()
+        self._write_lock.release()
+
+    def __del__(self) -> None:
+        if self._path:
+            for connection in filter(None, (*self._readers, self._writer)):
+                connection.close()
+
+    def _read(self, work: Callable[[Transaction], T]) -> T:
+        with self._readers_changed:
+            connection = self._readers.pop() if self._readers else self._connect()
+            self._reading += 1
+        try:
+            return _transact(connection, "BEGIN", work)
+        finally:
+            with self._readers_changed:
+                self._reading -= 1
+                if len(self._readers) < _IDLE_READERS:
+                    self._readers.append(connection)
+                else:
+                    connection.close()
+                self._readers_changed.notify_all()
+
+    def _connect(self) -> sqlite3.Connection:
+        name = Path(self._path).as_uri() if self._path else ":memory:"
+        if self._read_only:
+            # Without a log there is no writer, and "immutable" leaves no files beside ours.
+            name += "?mode=ro" if os.path.exists(f"{self._path}-wal") else "?immutable=1"
+        return sqlite3.connect(
+            name, LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+
+    def _open(self) -> sqlite3.Connection:
+        if self._writer and self._ready:
+            return self._writer
+        if self._path and os.path.isfile(self._path):
+            writable = os.access(self._path, os.W_OK) and os.stat(self._path).st_mode & 0o222
+            self._read_only = not writable
+        connection = self._writer or self._connect()
+        try:
+            self._set_up(connection)
+        except BaseException:
+            if connection is not self._writer:
+                connection.close()
+            raise
+        self._writer, self._ready = connection, True
+        return connection
+
+    def _set_up(self, connection: sqlite3.Connection) -> None:
+        if connection.in_transaction:
+            connection.commit()
+        current = _transact(connection, "BEGIN", lambda tx: schema.is_current(tx, self.location))
+        if self._read_only:
+            if not current:
+                raise StorageError(f"{self.location} {_REMEDIES['SQLITE_READONLY']}.")
+            return
+        connection.execute("PRAGMA secure_delete = ON")
+        if self._path:
+            _use_write_ahead_log(connection, new=not current)
+        if not current:
+            _transact(connection, "BEGIN IMMEDIATE", lambda tx: schema.create(tx, self.location))
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection, new: bool) -> None:
+    # Changing the journal mode does not wait for a lock as other statements do.
+    deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
+    while True:
+        try:
+            if new:  # These two take effect only in an empty file.
+                connection.execute("PRAGMA page_size = 2048")
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            with closing(connection.execute("PRAGMA journal_mode = WAL")):
+                return
+        except sqlite3.OperationalError as error:
+            if "BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+_backends: weakref.WeakSet[SqliteBackend] = weakref.WeakSet()
+_paused: list[SqliteBackend] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for backend in list(_backends):
+        backend.pause()
+        _paused.append(backend)
+
+
+def _after_fork() -> None:
+    while _paused:
+        _paused.pop().resume()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

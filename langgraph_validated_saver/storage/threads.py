@@ -1,0 +1,170 @@
+"""A thread's own row: its lock, its counter, its status and its lease."""
+
+from __future__ import annotations
+
+import heapq
+import json
+import secrets
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Literal, NamedTuple, get_args
+
+from .backend import Query, Row, Transaction
+from .keys import from_column, text_key, thread_key, to_column
+
+Status = Literal["running", "paused", "failed", "abandoned", "done"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+_COLUMNS = (
+    "tk, thread_id, epoch, counter, head, status, waiting, updated_at, summary, token, owner, "
+    "expires_at"
+)
+
+
+@dataclass
+class ThreadRow:
+    tk: bytes
+    thread_id: str
+    # Changes whenever rows are deleted, so that a writer stops building on what it remembers.
+    epoch: int
+    counter: int
+    # The root graph's latest checkpoint.
+    head: str | None
+    status: Status
+    waiting: tuple[str, ...]
+    updated_at: int
+    # Threads with the same summary get the same verdict from any graph.
+    summary: int | None
+    token: int | None
+    owner: str | None
+    expires_at: int | None
+
+    @classmethod
+    def read(cls, columns: Row) -> ThreadRow:
+        row = cls(*columns)
+        row.thread_id, row.waiting = from_column(columns[1]), tuple(json.loads(columns[6]))
+        return row
+
+    def next_seq(self) -> int:
+        self.counter += 1
+        return self.counter
+
+
+def new_token() -> int:
+    return secrets.randbits(63)
+
+
+def find_query(tk: bytes) -> Query:
+    return f"SELECT {_COLUMNS} FROM vs_threads WHERE tk = ?", (tk,)
+
+
+def find(tx: Transaction, tk: bytes, lock: bool = False) -> ThreadRow | None:
+    sql, parameters = find_query(tk)
+    rows = tx.rows(sql + (" FOR UPDATE" if lock and tx.postgres else ""), parameters)
+    return ThreadRow.read(rows[0]) if rows else None
+
+
+def lock(tx: Transaction, thread_id: str) -> ThreadRow:
+    """The thread's row, created if need be, and locked until the transaction ends."""
+    tk = thread_key(thread_id)
+    while not (row := find(tx, tk, lock=True)):
+        tx.insert(
+            "vs_threads (tk, thread_id, epoch, counter, status, waiting, waiting_key, updated_at)",
+            [(tk, to_column(thread_id), new_token(), 0, "done", "[]", text_key("[]"), tx.now())],
+            "ON CONFLICT DO NOTHING",
+        )
+    return row
+
+
+def save(tx: Transaction, row: ThreadRow) -> None:
+    waiting = json.dumps(row.waiting)
+    tx.run(
+        "UPDATE vs_threads SET epoch = ?, counter = ?, head = ?, status = ?, waiting = ?, "
+        "waiting_key = ?, updated_at = ?, summary = ?, token = ?, owner = ?, expires_at = ? "
+        "WHERE tk = ?",
+        (
+            *(row.epoch, row.counter, row.head, row.status, waiting, text_key(waiting)),
+            *(row.updated_at, row.summary, row.token, row.owner, row.expires_at, row.tk),
+        ),
+    )
+
+
+def renew(tx: Transaction, leases: Sequence[tuple[bytes, int, int]]) -> None:
+    """Extend each (thread key, token, microseconds) that is still held."""
+    for tk, token, duration in sorted(leases):
+        tx.run(
+            "UPDATE vs_threads SET expires_at = ? WHERE tk = ? AND token = ? AND owner IS NOT NULL",
+            (tx.now() + duration, tk, token),
+        )
+
+
+class Selection(NamedTuple):
+    statuses: Collection[Status] = STATUSES
+    waiting_at: str | None = None
+    idle_microseconds: int | None = None
+    # Continue after this (updated_at, thread key).
+    after: tuple[int, bytes] | None = None
+
+
+def page(
+    tx: Transaction, wanted: Selection, limit: int, is_held: Callable[[ThreadRow, int], bool]
+) -> list[ThreadRow]:
+    """The most recently updated threads that match, merged from one index range per status."""
+    stored = {*wanted.statuses, "running"} if "abandoned" in wanted.statuses else wanted.statuses
+    ranges: list[Query] = [("status = ?", (status,)) for status in stored]
+    if wanted.waiting_at is not None:
+        keys = _waiting_keys(tx, wanted.waiting_at)
+        ranges = [(f"waiting_key = ? AND {sql}", (key, *p)) for key in keys for sql, p in ranges]
+    if wanted.idle_microseconds is not None:
+        cutoff = tx.now() - wanted.idle_microseconds
+        ranges = [(f"{sql} AND updated_at <= ?", (*p, cutoff)) for sql, p in ranges]
+
+    def query(condition: Query, after: tuple[int, bytes] | None) -> Query:
+        sql, parameters = condition
+        if after:
+            sql, parameters = f"{sql} AND (updated_at, tk) < (?, ?)", (*parameters, *after)
+        order = "ORDER BY updated_at DESC, tk DESC LIMIT ?"
+        return f"SELECT {_COLUMNS} FROM vs_threads WHERE {sql} {order}", (*parameters, limit)
+
+    def scan(condition: Query, rows: list[Row]) -> Iterator[ThreadRow]:
+        while rows:
+            for row in map(ThreadRow.read, rows):
+                if row.status == "running" and not is_held(row, tx.now()):
+                    row = replace(row, status="abandoned")
+                if row.status in wanted.statuses:
+                    yield row
+            more = len(rows) == limit
+            rows = tx.rows(*query(condition, (row.updated_at, row.tk))) if more else []
+
+    firsts = tx.together([query(condition, wanted.after) for condition in ranges])
+    scans = map(scan, ranges, firsts)
+    return list(islice(heapq.merge(*scans, key=_position, reverse=True), limit))
+
+
+def _position(row: ThreadRow) -> tuple[int, bytes]:
+    return row.updated_at, row.tk
+
+
+def _waiting_keys(tx: Transaction, node: str) -> list[int]:
+    """Threads wait in few distinct places, so skip through the index from one to the next."""
+    places = tx.rows(
+        "WITH RECURSIVE place (k) AS (SELECT min(waiting_key) FROM vs_threads UNION ALL "
+        "SELECT (SELECT min(waiting_key) FROM vs_threads WHERE waiting_key > k) "
+        "FROM place WHERE k IS NOT NULL) "
+        "SELECT k, (SELECT waiting FROM vs_threads WHERE waiting_key = k "
+        "ORDER BY waiting_key, status, updated_at LIMIT 1) FROM place WHERE k IS NOT NULL"
+    )
+    return [
+        key
+        for key, waiting in places
+        if any(path == node or path.startswith(f"{node}/") for path in json.loads(waiting))
+    ]
+
+
+def summaries(tx: Transaction, status: Status, after: Any, limit: int) -> list[Row]:
+    """(updated_at, key, id, summary) of the next threads of one stored status, oldest first."""
+    return tx.rows(
+        "SELECT updated_at, tk, thread_id, summary FROM vs_threads "
+        "WHERE status = ? AND (updated_at, tk) > (?, ?) ORDER BY updated_at, tk LIMIT ?",
+        (status, *(after or (-1, b"")), limit),
+    )
