@@ -4,10 +4,13 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from langgraph_validated_saver import declare
+
 from .state import AgentState, certificate_names
 from .store import DomainStore
 
 
+@declare(side_effects=False)
 def certificate_scanner(state: AgentState) -> dict[str, Any]:
     store_path, alt_names = state["cert_store_path"], state.get("alt_names", {})
     return {
@@ -18,6 +21,7 @@ def certificate_scanner(state: AgentState) -> dict[str, Any]:
     }
 
 
+@declare(side_effects=False)
 def pick_next_domain(state: AgentState) -> dict[str, Any]:
     if not state["pending_renewals"]:
         raise ValueError(
@@ -37,6 +41,7 @@ def pick_next_domain(state: AgentState) -> dict[str, Any]:
     }
 
 
+@declare(side_effects=True)
 def storage_manager(state: AgentState) -> dict[str, Any]:
     """End an attempt: install its certificate, queue a retry, or give the domain up."""
     domain, order = state["current_domain"], state["current_order"]
@@ -62,6 +67,7 @@ def storage_manager(state: AgentState) -> dict[str, Any]:
     return {**update, "failed_renewals": [*state["failed_renewals"], domain]}
 
 
+@declare(side_effects=False)
 def summary_reporter(state: AgentState) -> dict[str, Any]:
     renewed, failed = state["completed_renewals"], state["failed_renewals"]
     untouched = [domain for domain in state["managed_domains"] if domain not in renewed + failed]

@@ -10,6 +10,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
+from langgraph_validated_saver import ValidatedSaver
+
 from . import bookkeeping, issuance, planner
 from .authority import Authority
 from .local_ca import LocalCA
@@ -47,8 +49,6 @@ def build_graph(
     `directory_url` names an ACME server, and agrees to its terms; the default is the local CA.
     """
     if checkpointer is None and use_checkpointing:
-        from langgraph_validated_saver import ValidatedSaver
-
         checkpointer = ValidatedSaver()
     authority = _authority(directory_url, ca_bundle)
     account_setup = partial(issuance.acme_account_setup, authority=authority)

@@ -6,6 +6,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
+from langgraph_validated_saver import declare
+
 from .authority import CHALLENGE_FOLDER, Account, Authority, AuthorityError, Order, Session
 from .files import load_or_create_key, write_file
 from .state import Attempt, certificate_names
@@ -30,6 +32,7 @@ def attempt_step(
     return step
 
 
+@declare(side_effects=True)
 def acme_account_setup(state: Attempt, *, authority: Authority) -> Update:
     """No domain can be renewed without an account, so a failure here stops the run."""
     load_or_create_key(Path(state["account_key_path"]))
@@ -37,6 +40,7 @@ def acme_account_setup(state: Attempt, *, authority: Authority) -> Update:
         return {"account_url": ca.register(), "current_nonce": ca.nonce}
 
 
+@declare(side_effects=True)
 @attempt_step
 def order_initializer(state: Attempt, *, authority: Authority) -> Update:
     earlier = state["current_order"]
@@ -47,6 +51,7 @@ def order_initializer(state: Attempt, *, authority: Authority) -> Update:
         return {"current_order": order, "current_nonce": ca.nonce}
 
 
+@declare(side_effects=True)
 @attempt_step
 def challenge_setup(state: Attempt) -> Update:
     for path, content in _challenge_files(state).items():
@@ -54,6 +59,7 @@ def challenge_setup(state: Attempt) -> Update:
     return {"current_order": _order(state)}
 
 
+@declare(side_effects=True)
 @attempt_step
 def challenge_verifier(state: Attempt, *, authority: Authority) -> Update:
     with _connect(authority, state) as ca:
@@ -65,12 +71,14 @@ def challenge_verifier(state: Attempt, *, authority: Authority) -> Update:
         return {"current_order": order, "current_nonce": ca.nonce}
 
 
+@declare(side_effects=True)
 @attempt_step
 def csr_generator(state: Attempt) -> Update:
     order, store = _order(state), DomainStore(state["cert_store_path"], _domain(state))
     return {"current_csr": store.signing_request(order["url"], order["names"])}
 
 
+@declare(side_effects=True)
 @attempt_step
 def order_finalizer(state: Attempt, *, authority: Authority) -> Update:
     csr = state.get("current_csr")
@@ -82,6 +90,7 @@ def order_finalizer(state: Attempt, *, authority: Authority) -> Update:
         return {"current_order": order, "current_nonce": ca.nonce}
 
 
+@declare(side_effects=True)
 @attempt_step
 def cert_downloader(state: Attempt, *, authority: Authority) -> Update:
     with _connect(authority, state) as ca:

@@ -9,6 +9,8 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.utils.json import parse_json_markdown
 from pydantic import BaseModel, ValidationError
 
+from langgraph_validated_saver import declare
+
 from .state import AgentState, ScanResult
 
 PLANNER_PROMPT = """\
@@ -27,6 +29,7 @@ class RenewalPlan(BaseModel):
     notes: str = ""
 
 
+@declare(side_effects=False)
 def renewal_planner(state: AgentState, *, llm: BaseChatModel) -> dict[str, Any]:
     """Queue the urgent domains, then the routine ones."""
     results, threshold = state["scan_results"], state["renewal_threshold_days"]

@@ -1,0 +1,1 @@
+"""Benchmarks against the stock savers. Run them with `make bench`."""

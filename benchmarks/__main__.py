@@ -1,0 +1,66 @@
+"""Runs the benchmarks and prints their tables. With --write, it updates docs/performance.md."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from contextlib import nullcontext
+
+from tests.support.postgres import PostgresServer, postgres_binaries
+
+from .bench import Bench
+from .reads import reads
+from .report import machine, publish
+from .runs import async_runs, sync_runs
+from .scale import long_threads, many_threads, progress_saves
+
+PARTS = {
+    "runs": sync_runs,
+    "async": async_runs,
+    "reads": reads,
+    "long": long_threads,
+    "many": many_threads,
+    "progress": progress_saves,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3, help="rounds per median (default: 3)")
+    parser.add_argument("--quick", action="store_true", help="small sizes and one round")
+    parser.add_argument("--sqlite", action="store_true", help="leave PostgreSQL out")
+    parser.add_argument("--write", action="store_true", help="rewrite the page's figures")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is named {', '.join(sorted(unknown))}; use {', '.join(PARTS)}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if arguments.write and (arguments.quick or arguments.sqlite or not postgres_binaries()):
+        parser.error("--write needs full sizes and both databases, so PostgreSQL's binaries too")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
+    binaries = None if arguments.sqlite else postgres_binaries()
+    if not binaries and not arguments.sqlite:
+        print("PostgreSQL's server is not installed, so only SQLite is measured.")
+    with PostgresServer(binaries, durable=True) if binaries else nullcontext() as server:
+        bench = Bench(server, arguments.quick, 1 if arguments.quick else arguments.rounds)
+        setting = machine(server and server.url())
+        print(setting.markdown, flush=True)
+        for name in arguments.parts or PARTS:
+            start = time.monotonic()
+            figures = PARTS[name](bench)
+            print(f"\n## {name} ({time.monotonic() - start:.0f} s)\n", flush=True)
+            print(figures.markdown, flush=True)
+            if arguments.write:
+                publish(name, figures)
+                publish("machine", setting)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Times fingerprinting on the ACME graph: python -m benchmarks.fingerprints"""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import TypedDict
+
+from langgraph.graph import START, StateGraph
+
+from examples.acme import build_graph
+from langgraph_validated_saver.fingerprint import Fingerprinter
+
+from .report import duration, table, under
+
+FRESH_PROCESSES = 7
+
+
+class Counter(TypedDict):
+    count: int
+
+
+def elapsed(action: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def first_time() -> float:
+    """Includes making the fingerprinter, which reads the loaded modules' source."""
+    graph = build_graph()
+    return elapsed(lambda: Fingerprinter().graph(graph))
+
+
+def in_fresh_process() -> float:
+    script = f"from {__spec__.name} import first_time; print(first_time())"
+    return float(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def later_run(graph: object) -> float:
+    """Fingerprint, and compare every node with a copy made by another fingerprinter."""
+    stored, fingerprinter = Fingerprinter().graph(graph), Fingerprinter()
+
+    def check() -> None:
+        for path, node in fingerprinter.graph(graph).nodes.items():
+            before = stored.nodes[path]
+            assert not fingerprinter.compare(before.body, node.body, node.declaration)
+            assert not fingerprinter.compare(before.routes, node.routes, node.declaration)
+
+    return statistics.median(elapsed(check) for _ in range(2000))
+
+
+def built_anew() -> float:
+    fingerprinter = Fingerprinter()
+    return statistics.median(elapsed(fingerprinter.graph, build_graph()) for _ in range(50))
+
+
+def main() -> None:
+    builder = StateGraph(Counter).add_node("add", lambda state: {"count": state["count"] + 1})
+    small = builder.add_edge(START, "add").compile()
+    first = statistics.median(in_fresh_process() for _ in range(FRESH_PROCESSES))
+    rows = [
+        ["ACME graph, first time in a process", under(first, 0.1)],
+        ["ACME graph, each later run", under(later_run(build_graph()), 0.001)],
+        ["ACME graph, built anew for each run", duration(built_anew())],
+        ["One-node graph, each later run", duration(later_run(small))],
+    ]
+    print(table(["Fingerprinting", "Median"], rows))
+
+
+if __name__ == "__main__":
+    main()

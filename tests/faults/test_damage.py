@@ -1,0 +1,117 @@
+"""Flipped bits in stored values, checkpoints and writes never come back as a wrong value."""
+
+import random
+from contextlib import contextmanager
+
+import pytest
+from langgraph.types import Command
+
+from benchmarks.workloads import chat, delta_chat
+from langgraph_validated_saver import ValidatedSaver
+from langgraph_validated_saver.errors import CorruptCheckpointError
+from tests.faults import raw
+from tests.faults.graphs import asking, complete, ledger, thread
+
+FLIPS = 1000
+CELLS = [
+    ("vs_blobs", "body"),
+    ("vs_checkpoints", "body"),
+    ("vs_checkpoints", "record"),
+    ("vs_writes", "body"),
+]
+
+
+@contextmanager
+def flipped(connection, mark, cell, key, stored, bit):
+    """One bit of one cell is wrong for the length of the block."""
+    update = f"UPDATE {cell[0]} SET {cell[1]} = {mark} WHERE tk = {mark} AND seq = {mark}"
+    damaged = bytearray(stored)
+    damaged[bit // 8] ^= 1 << bit % 8
+    assert connection.execute(update, (bytes(damaged), *key)).rowcount == 1
+    yield
+    connection.execute(update, (stored, *key))
+
+
+def cells_of(connection, table, column):
+    query = f"SELECT tk, seq, {column} FROM {table} WHERE {column} IS NOT NULL ORDER BY tk, seq"
+    return [((tk, seq), stored) for tk, seq, stored in connection.execute(query).fetchall()]
+
+
+def mark_of(database):
+    return "%s" if raw.is_postgres(database) else "?"
+
+
+def fill(saver):
+    """Four threads, with whole values, deltas, parallel writes and a question."""
+    for name, workload in {"chat": chat(4), "delta": delta_chat(3)}.items():
+        graph = workload.builder.compile(checkpointer=saver)
+        for given in workload.inputs:
+            graph.invoke(given, thread(name))
+    complete(saver, "ledger", 3)
+    asking(saver).invoke({"value": "why? " * 200}, thread("paused"))
+    return ["chat", "delta", "ledger", "paused"]
+
+
+def reads_of(saver, name):
+    def delta_history():
+        return saver.get_delta_channel_history(config=thread(name), channels=["messages"])
+
+    return [
+        lambda: saver.get_tuple(thread(name)),
+        lambda: list(saver.list(thread(name))),
+        lambda: [(output.node, output.value) for output in saver.outputs(name)],
+        delta_history,
+    ]
+
+
+def test_1000_flipped_bits_give_no_wrong_value(saver, database):
+    names = fill(saver)
+    truth = {name: [read() for read in reads_of(saver, name)] for name in names}
+    chance, noticed = random.Random(16), 0
+    with raw.connect(database) as connection:
+        owners = dict(connection.execute("SELECT tk, thread_id FROM vs_threads").fetchall())
+        cells = {cell: cells_of(connection, *cell) for cell in CELLS}
+        for flip in range(FLIPS):
+            cell = CELLS[flip % len(CELLS)]
+            key, stored = chance.choice(cells[cell])
+            name, bit = owners[key[0]], chance.randrange(8 * len(stored))
+            with (
+                flipped(connection, mark_of(database), cell, key, stored, bit),
+                ValidatedSaver(database) as cold,
+            ):
+                errors = []
+                for read, expected in zip(reads_of(cold, name), truth[name], strict=True):
+                    try:
+                        assert read() == expected
+                    except CorruptCheckpointError as error:
+                        errors.append(error.thread_id)
+                assert set(errors) <= {name}
+                noticed += bool(errors)
+                if flip % 25 == 0:
+                    assert {damage.thread_id for damage in saver.verify()} == {name}
+    assert noticed == FLIPS  # The whole history is read, so each flip is in some read's way.
+    assert not saver.verify()
+
+
+def test_the_error_names_the_last_good_checkpoint_and_the_thread_goes_on_from_it(saver, database):
+    expected = complete(saver, "t", 3)
+    good = list(saver.list(thread()))[1].checkpoint["id"]
+    with raw.connect(database) as connection, ValidatedSaver(database) as cold:
+        key, stored = cells_of(connection, "vs_checkpoints", "body")[-1]
+        with flipped(connection, mark_of(database), ("vs_checkpoints", "body"), key, stored, 99):
+            with pytest.raises(CorruptCheckpointError, match=f"(?s)['\"]t['\"].*{good}") as caught:
+                ledger(cold).invoke(None, thread())
+            assert (caught.value.thread_id, caught.value.last_good) == ("t", good)
+            assert ledger(cold).invoke(None, thread(checkpoint_id=good)) == expected
+            assert ledger(cold).get_state(thread()).values == expected
+            cold.delete_thread("t")
+            assert not cold.verify()
+
+
+def test_a_damaged_fingerprint_is_not_taken_for_an_edit(saver, database):
+    asking(saver).invoke({"value": "why?"}, thread())
+    with raw.connect(database) as connection, ValidatedSaver(database) as cold:
+        connection.execute("UPDATE vs_prints SET body = substr(body, 2)")
+        assert cold.verify()
+        with pytest.raises(CorruptCheckpointError):
+            asking(cold).invoke(Command(resume="yes"), thread())

@@ -1,0 +1,60 @@
+"""A long chat takes about the size of its text, pruning keeps it whole, deleting frees it."""
+
+import random
+
+import pytest
+
+from benchmarks.workloads import chat, delta_chat, questions
+from langgraph_validated_saver import ValidatedSaver
+from tests.faults import raw
+from tests.faults.graphs import complete, put, thread
+
+
+def play(workload, saver, name="t"):
+    graph = workload.builder.compile(checkpointer=saver)
+    return [graph.invoke(given, thread(name)) for given in workload.inputs][-1]["messages"]
+
+
+def test_200_turns_take_about_the_size_of_their_text(database):
+    with ValidatedSaver(database) as saver:
+        saver.setup()
+    empty = raw.size(database)
+    with ValidatedSaver(database) as saver:
+        text = sum(len(message.content) for message in play(chat(200), saver))
+    assert text == 400_000
+    # The stock savers take about 300 times the text. PostgreSQL's rows and indexes weigh more.
+    assert raw.size(database) - empty < text * (6 if raw.is_postgres(database) else 3)
+
+
+@pytest.mark.parametrize(("make", "turns"), [(chat, 30), (delta_chat, 30), (delta_chat, 205)])
+def test_pruning_keeps_the_state_whole(saver, database, make, turns):
+    messages = play(make(turns), saver)
+    saver.prune(["t"], strategy="keep_latest")
+    with ValidatedSaver(database) as reopened:
+        graph = make(0).builder.compile(checkpointer=reopened)
+        assert graph.get_state(thread()).values["messages"] == messages
+        assert len(messages) == 2 * turns
+        if make is chat:
+            assert len(list(reopened.list(thread()))) == 1
+        assert graph.invoke(questions(turns + 1)[-1], thread())["messages"][:-2] == messages
+        assert not reopened.verify()
+
+
+def test_a_deleted_thread_leaves_no_row(saver, database):
+    complete(saver, "kept", 3)
+    before = {table: len(rows) for table, rows in raw.rows(database).items()}
+    complete(saver, "deleted", 3)
+    saver.delete_thread("deleted")
+    assert {table: len(rows) for table, rows in raw.rows(database).items()} == before
+
+
+def test_deleting_gives_a_sqlite_files_space_back(sqlite_path):
+    noise = random.Random(11).randbytes(3_000_000)
+    with ValidatedSaver(sqlite_path) as saver:
+        put(saver, "deleted", {"small": noise[:64], "large": noise})
+        complete(saver, "kept", 3)
+    assert raw.size(sqlite_path) > 3_000_000
+    with ValidatedSaver(sqlite_path) as saver:
+        saver.delete_thread("deleted")
+    assert raw.size(sqlite_path) < 300_000
+    assert noise[:64] not in raw.contents(sqlite_path)

@@ -1,0 +1,193 @@
+"""Pause a thread, edit its program, and resume it in another process, folder and hash seed.
+
+    python -m tests.fingerprint.edits.play [TEXT]    # Plays the cases whose id contains TEXT.
+
+A `[program.NAME]` table maps file names to their text. Its `app.py` defines `node`, which runs once
+before the thread pauses, or `build(checkpointer)`. It may also define INPUT, CONFIGURABLE, CONTEXT,
+RESUME and `start(graph, config)`. A `[[case]]` gives old and new text in pairs as `edit`, whether
+the thread is then `stale`, and the words that the refusal `says`. Each program is also resumed
+unedited. No model is called.
+"""
+
+import contextlib
+import importlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+import traceback
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+HERE = Path(__file__).parent
+
+
+class Case(NamedTuple):
+    id: str
+    program: str
+    before: dict[str, str]
+    after: dict[str, str]
+    stale: bool
+    says: list[str]
+
+
+class State(TypedDict, total=False):
+    text: str
+    score: float
+    out: Any
+    ok: bool
+
+
+def load_cases(only=""):
+    cases = []
+    for path in sorted(HERE.glob("*.toml")):
+        data = tomllib.loads(path.read_text())
+        unedited = [{"name": "unedited", "program": p, "stale": False} for p in data["program"]]
+        for case in (*unedited, *data["case"]):
+            before = after = data["program"][case["program"]]
+            edit = case.get("edit", [])
+            for old, new in zip(edit[::2], edit[1::2], strict=True):
+                assert any(old in text for text in after.values()), f"{case['name']}: no {old!r}"
+                after = {name: text.replace(old, new) for name, text in after.items()}
+            program = f"{path.stem}.{case['program']}"
+            name = f"{program}: {case['name']}"
+            cases.append(Case(name, program, before, after, case["stale"], case.get("says", [])))
+    return [case for case in cases if only in case.id]
+
+
+def answer_models_locally():
+    """Every provider's model calls its first tool, and answers with text once it has a result."""
+    from langchain_anthropic import ChatAnthropic
+    from langchain_core.messages import AIMessage
+    from langchain_core.outputs import ChatGeneration, ChatResult
+    from langchain_openai import ChatOpenAI
+
+    def generate(self, messages, *args, tools=(), **kwargs):
+        names = [tool.get("function", tool)["name"] for tool in tools]
+        calls = [{"name": name, "args": {"query": "q"}, "id": "1"} for name in names[:1]]
+        reply = AIMessage("fine", tool_calls=[] if messages[-1].type == "tool" else calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+    ChatOpenAI._generate = ChatAnthropic._generate = generate
+
+
+def deploy(files, folder, database):
+    """Write a program, import it and compile its graph."""
+    from langgraph.graph import START, StateGraph
+
+    from langgraph_validated_saver import ValidatedSaver
+
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    os.chdir(folder)
+    sys.path.insert(0, str(folder))
+    app = importlib.import_module("app")
+    saver = ValidatedSaver(str(database))
+    if hasattr(app, "build"):
+        graph = app.build(saver)
+    else:
+        builder = StateGraph(State).add_node("work", app.node).add_node("finish", lambda s: {})
+        builder.add_edge(START, "work").add_edge("work", "finish")
+        graph = builder.compile(checkpointer=saver, interrupt_before=["finish"])
+    return app, graph, {"configurable": {"thread_id": "t", **getattr(app, "CONFIGURABLE", {})}}
+
+
+def pause(case, root):
+    home = root / case.program
+    (home / "db").mkdir(parents=True)
+    app, graph, config = deploy(case.before, home / "start", home / "db" / "runs.db")
+    if hasattr(app, "start"):
+        app.start(graph, config)
+    else:
+        given = getattr(app, "INPUT", {"text": " Hello ", "score": 0.7})
+        graph.invoke(given, config, context=getattr(app, "CONTEXT", None))
+    return "" if graph.get_state(config).next else "the thread did not pause"
+
+
+def resume(case, root):
+    from langgraph_validated_saver import StaleCheckpointError
+
+    home = Path(tempfile.mkdtemp(dir=root))
+    shutil.copytree(root / case.program / "db", home / "db")
+    app, graph, config = deploy(case.after, home / "resume", home / "db" / "runs.db")
+
+    def stored():
+        found = graph.checkpointer.list({"configurable": {"thread_id": "t"}})
+        return [(saved.checkpoint["id"], len(saved.pending_writes)) for saved in found]
+
+    before = stored()
+    try:
+        graph.invoke(getattr(app, "RESUME", None), config, context=getattr(app, "CONTEXT", None))
+    except StaleCheckpointError as error:
+        if os.environ.get("SHOW_REFUSALS"):
+            print(f"# {case.id}\n{error}", file=sys.stderr)
+        missing = [word for word in case.says if word not in str(error)]
+        if not case.stale or missing:
+            return f"refused{f' without naming {missing}' if missing else ''}: {error}"
+        return "" if stored() == before else "refused, but wrote to the thread"
+    return "resumed a stale thread" if case.stale else ""
+
+
+def in_child(action, case, root):
+    """What went wrong, or "". A fork gives each program fresh modules at no cost in imports."""
+    reader, writer = os.pipe()
+    if pid := os.fork():
+        os.close(writer)
+        with open(reader) as pipe:
+            answer = pipe.read()
+        os.waitpid(pid, 0)
+        return json.loads(answer) if answer else "died"
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            problem = action(case, root)
+    except BaseException:
+        problem = traceback.format_exc()
+    with open(writer, "w") as pipe:
+        json.dump(problem, pipe)
+    os._exit(0)
+
+
+def play_half(half, root, only):
+    answer_models_locally()
+    for module in ("langchain.agents", "langgraph_validated_saver.saver", "openai.resources"):
+        importlib.import_module(module)
+    cases = load_cases(only)
+    if half == "pause":
+        programs = {case.program: case for case in cases}
+        problems = {name: in_child(pause, case, root) for name, case in programs.items()}
+    else:
+        problems = {case.id: in_child(resume, case, root) for case in cases}
+    (root / f"{half}.json").write_text(json.dumps(problems))
+
+
+def play(root, only=""):
+    """What went wrong with each case, by its id."""
+    for seed, half in enumerate(("pause", "resume"), start=1):
+        env = os.environ | {"PYTHONHASHSEED": str(seed), "LANGSMITH_TRACING": "false"}
+        command = [sys.executable, "-m", __spec__.name, only, half, str(root)]
+        subprocess.run(command, env=env, cwd=HERE.parents[2], check=True)
+    paused, resumed = (json.loads((root / f"{h}.json").read_text()) for h in ("pause", "resume"))
+    return {case.id: paused[case.program] or resumed[case.id] for case in load_cases(only)}
+
+
+def main(only="", half=None, root=None):
+    if half is not None:
+        return play_half(half, Path(root), only)
+    with tempfile.TemporaryDirectory() as folder:
+        problems = play(Path(folder), only)
+    for name, problem in problems.items():
+        if problem:
+            print(f"{name}: {problem}")
+    for stale, label in ((True, "meaningful edits refused"), (False, "harmless edits resumed")):
+        ids = [c.id for c in load_cases(only) if c.stale is stale and c.before != c.after]
+        print(f"{label}: {sum(not problems[name] for name in ids)}/{len(ids)}")
+    return int(any(problems.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
