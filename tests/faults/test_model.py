@@ -72,11 +72,11 @@ class Storage(RuleBasedStateMachine):
             for saver in (self.model, self.savers[by]):
                 saver.put_writes(stored.config, writes, task)
 
-    @rule(by=writers, source=threads, target=threads)
-    def copy(self, by, source, target):
-        if self._history(source) and not self._history(target):
-            self.savers[by].copy_thread(source, target)
-            self._copy_in_model(source, target)
+    @rule(by=writers, source=threads, into=threads)
+    def copy(self, by, source, into):
+        if self._history(source) and not self._history(into):
+            self.savers[by].copy_thread(source, into)
+            self._copy_in_model(source, into)
 
     @rule(by=writers, name=threads)
     def prune(self, by, name):
