@@ -22,6 +22,7 @@ from .errors import (
 
 if TYPE_CHECKING:
     from .fingerprint import DEFAULT_IGNORE, config_hash, declare
+    from .moving.outcomes import Transfer
     from .repair.plan import Plan
     from .runs.outputs import Output
     from .runs.progress import Progress, progress
@@ -45,6 +46,7 @@ _HOMES = {
     "Report": ".validation.report",
     "Survey": ".validation.survey",
     "ThreadInfo": ".runs.upkeep",
+    "Transfer": ".moving.outcomes",
     "ValidatedSaver": ".saver",
     "config_hash": ".fingerprint",
     "declare": ".fingerprint",
@@ -73,6 +75,7 @@ __all__ = [
     "ThreadBusyError",
     "ThreadInfo",
     "ThreadNotFoundError",
+    "Transfer",
     "UsageError",
     "ValidatedSaver",
     "ValidatedSaverError",

@@ -10,12 +10,15 @@ from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_methods
 
 from .arguments import choice, compiled, names_in, one_thread, thread_names
 from .errors import UsageError
 from .fingerprint import Fingerprinter
 from .fingerprint.model import Declaration, GraphPrint, OnStale
+from .moving.move import Move
+from .moving.outcomes import Transfer
 from .runs import upkeep
 from .runs.checkpointer import Checkpointer
 from .runs.opening import Address, Settings
@@ -230,7 +233,45 @@ class ValidatedSaver(Checkpointer):
         """Check every stored row against its checksum. An empty list means no damage."""
         return upkeep.verify(self._store, on_progress)
 
-    # MOVING
+    # Moving
+
+    def import_from(
+        self,
+        source: BaseCheckpointSaver[Any],
+        thread_ids: Iterable[Any] | None = None,
+        *,
+        on_progress: OnProgress = None,
+    ) -> Transfer:
+        """Copy these threads, or all, from any checkpointer. It may be stopped and repeated."""
+        return Move(source, self, thread_ids, on_progress).run()
+
+    def export_to(
+        self,
+        target: BaseCheckpointSaver[Any],
+        thread_ids: Iterable[Any] | None = None,
+        *,
+        on_progress: OnProgress = None,
+    ) -> Transfer:
+        """Copy these threads, or all, to any checkpointer. It may be stopped and repeated."""
+        return Move(self, target, thread_ids, on_progress).run()
+
+    async def aimport_from(
+        self,
+        source: BaseCheckpointSaver[Any],
+        thread_ids: Iterable[Any] | None = None,
+        *,
+        on_progress: OnProgress = None,
+    ) -> Transfer:
+        return await Move(source, self, thread_ids, on_progress).arun(self._store)
+
+    async def aexport_to(
+        self,
+        target: BaseCheckpointSaver[Any],
+        thread_ids: Iterable[Any] | None = None,
+        *,
+        on_progress: OnProgress = None,
+    ) -> Transfer:
+        return await Move(self, target, thread_ids, on_progress).arun(self._store)
 
     async def asetup(self) -> None:
         await self._store.reading.call(self.setup)

@@ -1,0 +1,1 @@
+"""Copying threads from any checkpointer and to any."""
