@@ -121,7 +121,8 @@ class Errand:
             if waiting is not None:
                 batch.thread.waiting = waiting
             if self.clears_progress:
-                progress.clear(batch.tx, batch.thread.tk)
+                # Under durability="exit", this checkpoint is stored after its tasks' progress.
+                progress.keep_only(batch.tx, batch.store.codec, batch.thread.tk, new.id)
 
         return scope.with_records(change)
 

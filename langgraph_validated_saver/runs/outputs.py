@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from typing import Any
 
-from .._langgraph.names import output_of
-from ..errors import OutputNotFoundError
-from ..storage import outputs, threads
+from .._langgraph.names import namespace_steps, output_of
+from ..errors import OutputNotFoundError, UsageError
+from ..storage import outputs, reading, threads
 from ..storage.backend import Transaction
 from ..storage.blobs import Blobs
 from ..storage.events import to_datetime
 from ..storage.integrity import reporting_damage
-from ..storage.keys import thread_key
+from ..storage.keys import text_key, thread_key
 from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from ..validation.report import printable, quoted
@@ -45,16 +46,20 @@ class OutputReader:
         self._calling, self._task_id = calling_scope()
         self._scope = scope_on(self._calling, store, thread_id)
         self._store = self._scope.store if self._scope else store
+        self._rivals = self._tasks_beside_the_caller()
 
     def latest(self, node: str, default: Any) -> Any:
+        if not isinstance(node, str):
+            raise UsageError(f"output takes a node's name as a string, not {node!r:.80}.")
         self._note([node])
         known = self._scope.session.outputs if self._scope else {}
-        if new := known.get(node):
+        new = known.get(node)
+        if new and new.task_id not in self._rivals and not self._is_in_rival(new.ns):
             loads = self._store.codec.loads
             return output_of(
                 (channel, loads(value.tag, value.data)) for channel, value in new.values
             )
-        found, unsaved = ([], True) if node in known else self._read([node], 1)
+        found, unsaved = ([], True) if node in known and not new else self._read([node], 1)
         if found:
             return found[0].value
         if default is not REQUIRED:
@@ -71,6 +76,33 @@ class OutputReader:
             for scope, waiting in self._calling.callers(task):
                 scope.consulted.setdefault(waiting.id, set()).update(nodes)
 
+    def _tasks_beside_the_caller(self) -> set[str]:
+        """Their outputs are hidden, or a node would read whatever had won the race."""
+        if not self._scope or not self._calling:
+            return set()
+        task = self._calling.watcher.task(self._task_id)
+        callers = list(self._calling.callers(task)) if task else []
+        own = {task.id for _, task in callers}
+        return {
+            other.id
+            for scope, _ in callers
+            for other in scope.watcher.tasks()
+            if (other.caller_id or other.id) not in own
+        }
+
+    def _is_in_rival(self, ns: str) -> bool:
+        return any(task_id in self._rivals for _, task_id in namespace_steps(ns))
+
+    def _visibility(self, tx: Transaction) -> Callable[[WriteRow], bool]:
+        @cache
+        def hidden() -> set[int]:
+            return set(map(text_key, filter(self._is_in_rival, reading.namespaces(tx, self._tk))))
+
+        step = self._scope.top.watcher.checkpoint_id if self._scope and self._rivals else ""
+        return lambda row: (
+            row.task_id not in self._rivals and not (row.root_id == step and row.ns_key in hidden())
+        )
+
     def _head(self) -> str | None:
         """A run that was started from an old checkpoint is not yet on the latest branch."""
         if not self._scope:
@@ -86,9 +118,8 @@ class OutputReader:
         head, blobs = self._head(), Blobs(self._store, self._tk)
 
         def read(tx: Transaction) -> Sequence[WriteRow]:
-            rows = list(
-                islice(outputs.on_branch(tx, self._store, self._thread_id, nodes, head), limit)
-            )
+            stored = outputs.on_branch(tx, self._store, self._thread_id, nodes, head)
+            rows = list(islice(filter(self._visibility(tx), stored), limit))
             blobs.fetch(tx, (slot for row in rows for _, slot in row.slots))
             return rows
 
@@ -108,9 +139,12 @@ class OutputReader:
         return found, len(found) < len(rows)
 
     def _not_found(self, node: str, unsaved: bool) -> OutputNotFoundError:
+        head = self._head()
+
         def survey(tx: Transaction) -> tuple[dict[str, Kind], bool]:
             kinds: dict[str, Kind] = {}
-            for row in outputs.on_branch(tx, self._store, self._thread_id):
+            stored = outputs.on_branch(tx, self._store, self._thread_id, head=head)
+            for row in filter(self._visibility(tx), stored):
                 kinds.setdefault(row.node, row.kind)
             return kinds, threads.find(tx, self._tk) is not None
 
@@ -132,8 +166,11 @@ class OutputReader:
 
 def _newest_first(rows: Sequence[WriteRow]) -> list[WriteRow]:
     """A subgraph's node finishes before the node around it, though its checkpoint is later."""
-    ended: dict[tuple[str, str], int] = {}
+    ended: dict[tuple[str, str], tuple[str, int, int]] = {}
     for row in rows:
-        step = row.checkpoint_id, row.node
-        ended[step] = max(ended.get(step, 0), row.seq)
-    return sorted(rows, key=lambda row: -ended[row.checkpoint_id, row.node])
+        # Pruning gives the rows that it keeps new numbers, so those only break a tie.
+        when = row.root_id or row.checkpoint_id, row.created_at, row.seq
+        ended[row.checkpoint_id, row.node] = max(
+            ended.get((row.checkpoint_id, row.node), when), when
+        )
+    return sorted(rows, key=lambda row: ended[row.checkpoint_id, row.node], reverse=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Integral, Real
 from typing import Any
 
 from .._langgraph.discovery import calling_task, emit_custom
@@ -31,16 +32,16 @@ class Progress:
         if saved is None:
             return default
         label, value = saved
-        self._scope.resumed_from[self._task.id] = label.done
-        self._emit(label.done, label.total)
+        if self._task.id not in self._scope.used_progress:
+            self._scope.used_progress.add(self._task.id)
+            self._scope.resumed_from[self._task.id] = label.done
+            self._emit(label.done, label.total)
         return store.codec.loads(value.tag, value.data)
 
     def save(self, value: Any, done: float | None = None, total: float | None = None) -> None:
         """Replace the saved value. It is durable when this returns."""
         scope, task = self._scope, self._task
-        for name, count in (("done", done), ("total", total)):
-            if count is not None and not (isinstance(count, int | float) and abs(count) < 2**63):
-                raise UsageError(f"{name}= must be a number or None, not {type(count).__name__}.")
+        done, total = _count("done", done), _count("total", total)
         result = scope.results.get(task.id)
         if (
             not scope.watcher.loop
@@ -48,10 +49,9 @@ class Progress:
             or (result and result.finished)
         ):
             raise UsageError(f"{self._node!r} has ended, so its progress can no longer be saved.")
-        packed, root_id = (
-            pack(scope.store.codec, "progress", value),
-            scope.top.watcher.checkpoint_id,
-        )
+        packed = pack(scope.store.codec, "progress", value)
+        root_id = scope.top.watcher.checkpoint_id
+        scope.used_progress.add(task.id)
         scope.hold(task)
         scope.top.ledger.update(lambda record: with_classes(record, [packed]).marked(HAS_PROGRESS))
 
@@ -86,6 +86,15 @@ class Progress:
         event = {"node": self._node, "done": done, "total": total}
         event |= {"resumed_from": resumed.get(self._task.id), "message": message}
         emit_custom(self._configurable, {"progress": event})
+
+
+def _count(name: str, count: Any) -> float | None:
+    """A plain number, also from NumPy's."""
+    if count is None:
+        return None
+    if not isinstance(count, Real) or not abs(count) < 2**63:
+        raise UsageError(f"{name}= must be a finite number below 2**63 or None, not {count!r:.80}.")
+    return int(count) if isinstance(count, Integral) else float(count)
 
 
 def progress() -> Progress:

@@ -61,7 +61,8 @@ def microseconds(name: str, duration: timedelta | float) -> int:
 
 
 def statuses(status: str | Iterable[str] | None) -> tuple[Status, ...]:
-    wanted = STATUSES if status is None else (status,) if isinstance(status, str) else tuple(status)
+    several = isinstance(status, Iterable) and not isinstance(status, str)
+    wanted = STATUSES if status is None else tuple(status) if several else (status,)
     if unknown := [one for one in wanted if one not in STATUSES]:
         raise UsageError(f"{unknown[0]!r} is not a status. Use one of {', '.join(STATUSES)}.")
     return cast(tuple[Status, ...], tuple(dict.fromkeys(wanted)))
@@ -82,6 +83,8 @@ def position(after: ThreadInfo | str | None) -> tuple[int, bytes] | None:
 def list_threads(store: Store, wanted: Selection, limit: int | None) -> list[ThreadInfo]:
     if limit is not None and not (isinstance(limit, int) and limit >= 0):
         raise UsageError("limit must be a whole number that is not negative, or None for all.")
+    if not isinstance(wanted.waiting_at, str | None):
+        raise UsageError('waiting_at takes the name of one node, such as waiting_at="review".')
 
     def described(tx: Transaction, rows: Sequence[ThreadRow]) -> Iterator[ThreadInfo]:
         labels = progress.labels(tx, store.codec, [row.tk for row in rows if row.status != "done"])

@@ -60,6 +60,13 @@ def clear(tx: Transaction, tk: bytes, task_ns: str | None = None) -> None:
         tx.run("DELETE FROM vs_progress WHERE tk = ? AND task = ?", (tk, text_key(task_ns)))
 
 
+def keep_only(tx: Transaction, codec: Codec, tk: bytes, root_id: str) -> None:
+    """Drop the progress of every task that does not run under this checkpoint."""
+    for task, label in tx.rows("SELECT task, label FROM vs_progress WHERE tk = ?", (tk,)):
+        if Label(*unpack(unframe(codec, label, b""))).root_id != root_id:
+            tx.run("DELETE FROM vs_progress WHERE tk = ? AND task = ?", (tk, task))
+
+
 def move(
     tx: Transaction, codec: Codec, tk: bytes, old_ns: str, new_ns: str, node: str, root_id: str
 ) -> bool:

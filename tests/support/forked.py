@@ -1,18 +1,29 @@
 """Real processes that start quickly, for tests that kill many of them."""
 
 import multiprocessing
+from contextlib import contextmanager
 
-_context = multiprocessing.get_context("forkserver")
+PROCESSES = multiprocessing.get_context("forkserver")
+
+
+@contextmanager
+def running(target, *args, **kwargs):
+    """A new process that runs a module-level function. It is killed on leaving."""
+    # Only the first call's list counts: the server imports it once, for every later child.
+    PROCESSES.set_forkserver_preload(
+        ["examples.acme.acme_ca", "langgraph_validated_saver.saver", "psycopg_pool", "pytest"]
+    )
+    process = PROCESSES.Process(target=target, args=args, kwargs=kwargs)
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
 
 
 def exit_code_of(target, *args, **kwargs) -> int:
-    """Run a module-level function in a new process. Killed by a signal, the code is negative."""
-    # Only the first call's list counts: the server imports it once, for every later child.
-    _context.set_forkserver_preload(["examples.acme.acme_ca", "langgraph_validated_saver.saver"])
-    process = _context.Process(target=target, args=args, kwargs=kwargs)
-    process.start()
-    try:
+    """Run the function to its end. Killed by a signal, the code is negative."""
+    with running(target, *args, **kwargs) as process:
         process.join()
         return process.exitcode
-    finally:
-        process.kill()
