@@ -15,6 +15,7 @@ from .secrets import is_secret_name
 from .values import data
 from .values.attributes import take
 from .values.classes import attribute_names
+from .values.constructors import attribute_origins
 from .values.dispatch import describe
 from .values.frames import record_write
 from .values.functions import Route
@@ -140,7 +141,8 @@ class Ambient:
             return walk.skip(field, data.WRITTEN)
         spot = field.child("".join(map(str, rest)) or "all")
         route = Route(walk, None, reference)
-        walk.guarded(partial(route.follow, first.key, value, rest, [], spot), spot)
+        origins = attribute_origins(walk, self.schema or type(self.holders[kind]), str(first.key))
+        walk.guarded(partial(route.follow, first.key, value, rest, origins, spot), spot)
 
 
 def _is_public(name: object) -> bool:

@@ -6,18 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from .ambient import DEFAULTS
+from .folding import align_folded
 from .ignore import is_ignored
 from .model import Difference, Fingerprint, Part
-from .parts import (
-    REPEAT,
-    SKIPPED,
-    STATIC_MARK,
-    USE,
-    USE_MARK,
-    content_of,
-    place_of,
-    split_text,
-)
+from .parts import REPEAT, SKIPPED, STATIC_MARK, USE, USE_MARK, bytecode_of
 
 _CODE = ("code", "router", "reducer")
 _AMBIENT = ("context", "configurable", DEFAULTS)
@@ -27,7 +19,8 @@ Places = dict[str, Part]
 def compare(before: Fingerprint, after: Fingerprint, ignore: tuple[str, ...]) -> list[Difference]:
     if before.parts == after.parts:
         return []
-    old, new = _given_ambient(*({place_of(p): p for p in side.parts} for side in (before, after)))
+    old, new = _given_ambient(*({p.place: p for p in side.parts} for side in (before, after)))
+    old, new = align_folded(old, new)
     differences = list(_compare_without_source(old, new, ignore))
     hidden = _hidden(old, new, ignore)
     old, new = ({k: p for k, p in side.items() if not _is_under(k, hidden)} for side in (old, new))
@@ -69,9 +62,9 @@ def _given_ambient(old: Places, new: Places) -> tuple[Places, Places]:
 def _same(old: Part | None, new: Part | None) -> bool:
     if old is None or new is None:
         return False
-    # A fixed path is written relative to the program, so its digest moves when the program does.
-    same_path = "/" in old.text and old.text == new.text and old.kind not in (*_CODE, REPEAT, USE)
-    return same_path or content_of(old) == content_of(new)
+    # A fixed path's digest moves with the program, and a fixed date's on the day that it names.
+    same_text = old.text == new.text and not old.folded and old.kind not in (*_CODE, REPEAT, USE)
+    return (same_text and old.kind == new.kind) or old.digest == new.digest
 
 
 def _is_ignored(part: Part, ignore: tuple[str, ...]) -> bool:
@@ -103,7 +96,7 @@ def _hidden(old: Places, new: Places, ignore: tuple[str, ...]) -> set[str]:
 def _without_source(old: Places, new: Places) -> Iterator[str]:
     """Functions whose digests cannot be compared: one side had no source, or another Python."""
     for place in old.keys() & new.keys():
-        first, second = split_text(old[place])[1], split_text(new[place])[1]
+        first, second = bytecode_of(old[place]), bytecode_of(new[place])
         is_compiled = first and second and "compiled" in (first.form, second.form)
         if is_compiled and first and second and first[:2] != second[:2]:
             yield place
@@ -129,7 +122,7 @@ def _compare_without_source(
 
 
 def _may_be_same(old: Part, new: Part) -> bool:
-    first, second = split_text(old)[1], split_text(new)[1]
+    first, second = bytecode_of(old), bytecode_of(new)
     if first and second and "compiled" in (first.form, second.form):
         return first.python != second.python or first.digest == second.digest
     return _same(old, new)
@@ -140,9 +133,9 @@ def _explain(old: Places, new: Places, changed: list[str]) -> list[Difference]:
     gone = [old[place] for place in changed if place in old]
     come = [new[place] for place in changed if place in new]
     visible = [[p for p in side if p.kind not in (USE, REPEAT)] for side in (gone, come)]
-    kept = [{(p.name, content_of(p)) for p in side.values()} for side in (old, new)]
-    gone_shown = [p for p in visible[0] if (p.name, content_of(p)) not in kept[1]]
-    come_shown = [p for p in visible[1] if (p.name, content_of(p)) not in kept[0]]
+    kept = [{(p.name, p.digest) for p in side.values()} for side in (old, new)]
+    gone_shown = [p for p in visible[0] if (p.name, p.digest) not in kept[1]]
+    come_shown = [p for p in visible[1] if (p.name, p.digest) not in kept[0]]
     found = _pair(gone_shown, come_shown)
     if not found:  # Things swapped places, or only the use of something changed.
         found = [_moved(old, new, place) for place in changed]
@@ -151,7 +144,12 @@ def _explain(old: Places, new: Places, changed: list[str]) -> list[Difference]:
 
 def _pair(gone: list[Part], come: list[Part]) -> list[Difference]:
     found = []
-    for label in (lambda p: (p.kind, p.name), lambda p: p.name, content_of, place_of):
+    for label in (
+        lambda p: (p.kind, p.name),
+        lambda p: p.name,
+        lambda p: p.digest,
+        lambda p: p.place,
+    ):
         waiting: dict[object, list[Part]] = {}
         for part in come:
             waiting.setdefault(label(part), []).append(part)
@@ -161,7 +159,7 @@ def _pair(gone: list[Part], come: list[Part]) -> list[Difference]:
                 unmatched.append(part)
                 continue
             twin = waiting[label(part)].pop(0)
-            if content_of(twin) != content_of(part):
+            if twin.digest != part.digest:
                 found.append(_difference(part, twin))
         gone, come = unmatched, [part for parts in waiting.values() for part in parts]
     names = Counter(difference.name for difference in found)
@@ -173,7 +171,7 @@ def _moved(old: Places, new: Places, place: str) -> Difference:
     """Show the code that refers to the place if its text changed, or else the place itself."""
     for owner in list(_lineage(place.rstrip(USE_MARK)))[1:]:
         if owner in old and owner in new and old[owner].kind in _CODE:
-            if split_text(old[owner])[0] != split_text(new[owner])[0]:
+            if old[owner].text != new[owner].text:
                 return _difference(old[owner], new[owner])
             break
     return _difference(old.get(place), new.get(place))
@@ -183,7 +181,7 @@ def _difference(old: Part | None, new: Part | None) -> Difference:
     part = new or old
     assert part is not None
     before, after = (
-        None if p is None else p.name if p.kind == REPEAT else split_text(p)[0] for p in (old, new)
+        None if p is None else p.name if p.kind == REPEAT else p.text for p in (old, new)
     )
     kind = next((p.kind for p in (new, old) if p and p.kind not in (USE, REPEAT)), "code")
     return Difference(kind, part.name, before, after)

@@ -82,4 +82,5 @@ def config_hash(mapping: Mapping[str, Any], include_keys: Iterable[str] | None =
     for note in found.unchecked:
         if " more than " in note or "not followed" in note or "could not be read" in note:
             raise UsageError(f"config_hash cannot cover this mapping: {note}. Pass a digest of it.")
-    return sha256(json.dumps(sorted(part.digest for part in found.parts if part.kind != SKIPPED)))
+    counted = sorted((part.place, part.digest) for part in found.parts if part.kind != SKIPPED)
+    return sha256(json.dumps(counted))

@@ -17,12 +17,17 @@ Node = TypeVar("Node")
 
 
 class Part(NamedTuple):
-    """One named thing that a node depends on."""
+    """One named thing that a node depends on: its SHA-256, and its text for a diff."""
 
     kind: str
     name: str
     digest: str
     text: str
+    # The route to it from the node. See `parts.py`.
+    place: str = ""
+    # Other digests of a function: of its instructions, and with its constants written in.
+    compiled: str = ""
+    folded: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,8 @@ class Fingerprint:
 
     @cached_property
     def digest(self) -> str:
-        """Equal digests mean equal parts. Only `compare` can say that unequal ones matter."""
-        listing = "\0".join(f"{p.kind}\0{p.name}\0{p.digest}" for p in self.parts)
+        """Equal digests mean no change. Only `compare` can say that unequal ones matter."""
+        listing = "\0".join(sorted(f"{part.place} {part.digest}" for part in self.parts))
         return hashlib.sha256(listing.encode("utf-8", "surrogatepass")).hexdigest()
 
 

@@ -1,9 +1,8 @@
 """How a part records where it was found.
 
-A part's digest is its SHA-256, "@", and its *place*: the route from the node to it, by position
-and not by name. `0/2/1` is the second thing named by the third thing that the node names. Two
-versions of a program are compared place by place, so a renamed helper is no change, while two
-constants that swap values are one.
+A part's *place* is the route from the node to it, by position and not by name. `0/2/1` is the
+second thing named by the third thing that the node names. Two versions of a program are compared
+place by place, so a renamed helper is no change, while two constants that swap values are one.
 """
 
 from __future__ import annotations
@@ -24,7 +23,6 @@ REPEAT = "repeat"  # A function that has been described at another place, given 
 # Beside a place: what is done with the value there, and how an unloaded module defines it.
 USE_MARK, STATIC_MARK = "!", "="
 
-_BYTECODE = "\n# bytecode "
 _PLAIN_SEGMENT = re.compile(r"\w{1,40}", re.ASCII)
 
 
@@ -66,27 +64,15 @@ class Spot(NamedTuple):
         return self.child(f"_{label[1:-1]}" if plain else f" {label}", f"[{label}]")
 
 
-def make_part(
-    kind: str, name: str, place: str, content: str, text: str, bytecode: str = ""
-) -> Part:
+def make_part(kind: str, name: str, place: str, content: str, text: str) -> Part:
     digest = sha256(content)
     if len(text) > MAX_TEXT:
         text = f"{text[:MAX_TEXT]}\n… {len(text) - MAX_TEXT} more characters ({digest[:12]})"
-    if bytecode:
-        text += _BYTECODE + bytecode
-    return Part(kind, _storable(name[:300]), f"{digest}@{place}", _storable(text))
+    return Part(kind, _storable(name[:300]), digest, _storable(text), place)
 
 
 def _storable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
-
-
-def place_of(part: Part) -> str:
-    return part.digest.partition("@")[2]
-
-
-def content_of(part: Part) -> str:
-    return part.digest.partition("@")[0]
 
 
 class Bytecode(NamedTuple):
@@ -95,10 +81,5 @@ class Bytecode(NamedTuple):
     digest: str
 
 
-def split_text(part: Part) -> tuple[str, Bytecode | None]:
-    """A part's readable text, and for a function the note on its instructions."""
-    text, found, note = part.text.rpartition(_BYTECODE)
-    fields = note.split(" ")
-    if found and len(fields) == 3 and fields[0] in ("source", "compiled"):
-        return text, Bytecode(*fields)
-    return part.text, None
+def bytecode_of(part: Part) -> Bytecode | None:
+    return Bytecode(*part.compiled.split(" ")) if part.compiled else None

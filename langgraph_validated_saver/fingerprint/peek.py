@@ -78,3 +78,12 @@ def attributes_of(value: object) -> dict[str, Any]:
     descriptor = dict_descriptor(value)
     found = descriptor.__get__(value) if descriptor is not None else None
     return found if is_a(found, dict) else {}  # type: ignore[return-value]
+
+
+def unwrapped(value: Any) -> Any:
+    """The function under decorators that keep `__wrapped__`."""
+    for _ in range(20):
+        if is_a(value, type) or "__wrapped__" not in attributes_of(value):
+            break
+        value = attributes_of(value)["__wrapped__"]
+    return value

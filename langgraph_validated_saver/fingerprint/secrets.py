@@ -9,6 +9,8 @@ from .words import word_set
 
 MASK = "<secret>"
 
+WRAPPERS = word_set("BasicAuth Fernet HTTPBasicAuth HTTPDigestAuth SecretBytes SecretStr")
+
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ALWAYS = word_set(
     """apikey apikeys apitoken accesskey accesstoken authtoken authorization bearer clientsecret
@@ -27,6 +29,16 @@ _TEXT_TOKENS = word_set(
     special start stop unk"""
 )
 _TRAILERS = word_set("b base hash header hex new old pem prod raw str string v val value")
+
+_DATA_KEYS = word_set(
+    """cache config context id index input message messages metadata object output partition primary
+    project prompt result routing s sort state text"""
+)
+_KEY_NAME = re.compile(r"(?i)(?:.*[_-])?key")
+_KEY_VALUE = re.compile(
+    r"(?=.*\d)(?=.*[A-Za-z])(?:[A-Za-z\d+=]{16,}|[\w-]{0,24}[A-Za-z\d]{20,}[\w=-]*|[\da-f-]{36})"
+    r"|(?i:(?:\w+-)+(?:key|secret|token)(?:-\w+)*|(?:key|secret|token)(?:-\w+)+)"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -54,8 +66,31 @@ def is_secret_name(name: str) -> bool:
     return last in _ALWAYS or last == "auth" or (last == "pat" and previous in ("github", "gh"))
 
 
+def is_secret(name: str, value: object) -> bool:
+    """Like `is_secret_name`, with the value's help: `MAPS_KEY` can be one, and `SORT_KEY` not."""
+    if is_secret_name(name):
+        return type(value) is not bool and not (type(value) is str and is_prose(value))
+    if type(value) is not str or len(value) > 512 or not _KEY_NAME.fullmatch(name[-200:]):
+        return False
+    return _KEY_VALUE.fullmatch(value) is not None
+
+
+def is_secret_variable(name: str) -> bool:
+    """In the environment, a `…_KEY` is a credential unless it plainly names data."""
+    words = [word.lower() for word in _WORD.findall(name[-200:])]
+    is_key = name.isupper() and words[-1:] == ["key"] and _DATA_KEYS.isdisjoint(words[-2:])
+    return is_key or is_secret_name(name)
+
+
+def is_prose(text: str) -> bool:
+    """Whether it is a sentence, like the answer that a help desk files under "password"."""
+    return text.count(" ") >= 3 and text.rstrip()[-1:] in tuple(".?!") and "=" not in text
+
+
 # Every repetition is bounded or possessive, so that time is linear in the length of the text.
-_URL_USER = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}@|(://)[\w.~%-]{16,512}@")
+_URL_USER = re.compile(
+    r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}@|(://)(?:[\w.~%-]{16,512}|(?<=https://)[\w.~%-]{1,512})@"
+)
 _SETTING = re.compile(r"(?<![\w-])([A-Za-z][\w-]{0,63}+)=([^\s&;\"'#{}]++)")
 _WEBHOOK = re.compile(
     r"(hooks\.slack\.com/services/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)"

@@ -6,15 +6,16 @@ import ast
 import contextlib
 import weakref
 from collections.abc import Mapping
+from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from ..ownership import is_library, package_of
-from ..peek import MISSING, attributes_of, is_a
+from ..peek import MISSING, attributes_of, class_attribute, is_a, module_of, unwrapped
 from .bytecode import PYTHON, analyse_code, listing
 from .cleanup import clean
 from .inert import Lookup
-from .references import Analysis, sha256
+from .references import Analysis, quoted, sha256
 from .shape import analyse_tree
 from .source import Source, locate
 
@@ -32,25 +33,29 @@ def analyse(function: FunctionType) -> Analysis:
 
 
 def _analyse(code: CodeType, namespace: dict[str, Any]) -> Analysis:
-    found = None
+    found, secrets = None, list[str]()
     with contextlib.suppress(RecursionError):  # Instructions are flat, however deep the tree.
         if located := locate(code, namespace):
             source, definition, enclosing = located
             tree: Any = definition
             if isinstance(definition, ast.Lambda):
                 tree = _function("<lambda>", definition.args, [ast.Return(definition.body)])
-            owners = [
-                name for name in code.co_qualname.split(".")[:-1] if name.lstrip("_")[:1].isupper()
-            ]
-            found = analyse_tree(
-                clean(tree, _lookup_in(namespace)),
-                frozenset(code.co_freevars),
-                owners[-1] if owners else "",
-            )
+            path = code.co_qualname.split(".")
+            owners = [name for name, after in pairwise(path) if "<locals>" not in (name, after)]
+            owner = owners[-1] if owners else ""
+            tree, secrets = clean(tree, _lookup_in(namespace, owner))
+            found = analyse_tree(tree, frozenset(code.co_freevars), owner)
             found.source, found.definition, found.enclosing = source, definition, enclosing
     found = found or analyse_code(code)
-    found.bytecode = f"{PYTHON} {sha256(listing(code))[:16]}"
+    instructions = listing(code)
+    # Some secrets are known only from the tree. Then the instructions must not be hashed either.
+    exposed = any(quoted(secret)[1:-1] in _literals(instructions) for secret in secrets)
+    found.bytecode = "none none" if exposed else f"{PYTHON} {sha256(instructions)[:16]}"
     return found
+
+
+def _literals(instructions: str) -> str:
+    return "\n".join(line for line in instructions.split("\n") if '"' in line)
 
 
 def analyse_fragment(source: Source, node: ast.AST, free: frozenset[str] = frozenset()) -> Analysis:
@@ -59,7 +64,7 @@ def analyse_fragment(source: Source, node: ast.AST, free: frozenset[str] = froze
     if key not in source.notes:
         body: Any = ast.Return(node) if isinstance(node, ast.expr) else node
         arguments = ast.arguments([], [], None, [], [], None, [])
-        tree = clean(_function("<expression>", arguments, [body]), lambda path: MISSING)
+        tree, _ = clean(_function("<expression>", arguments, [body]), lambda path: MISSING)
         found = analyse_tree(tree, free)
         found.source = source
         source.notes[key] = found
@@ -80,14 +85,23 @@ def global_named(namespace: Mapping[str, Any], path: list[str]) -> Any:
     return value
 
 
-def _lookup_in(namespace: Mapping[str, Any]) -> Lookup:
+def _lookup_in(namespace: Mapping[str, Any], class_name: str) -> Lookup:
     def lookup(path: list[str]) -> Any:
         value = global_named(namespace, path)
-        if type(value) is not FunctionType:
+        if path[0] in ("self", "cls"):
+            owner = namespace.get(class_name)
+            is_member = len(path) == 2 and is_a(owner, type)
+            value = class_attribute(cast(type, owner), path[1]) if is_member else MISSING
+            value = value.__func__ if type(value) in (staticmethod, classmethod) else value
+        inner = unwrapped(value)
+        if is_a(inner, type):
+            home, around = module_of(inner), None
+        elif type(inner) is FunctionType:
+            home, around = str(inner.__globals__.get("__name__")), inner.__globals__
+        else:
             return value
         # A library may reorder its parameters, and an installed app must look like its source.
-        home = str(value.__globals__.get("__name__"))
         here = package_of(home) == package_of(str(namespace.get("__name__")))
-        return value if here or not is_library(home, value.__globals__) else MISSING
+        return value if here or not is_library(home, around) else MISSING
 
     return lookup

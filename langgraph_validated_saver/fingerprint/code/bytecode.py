@@ -7,14 +7,14 @@ import sys
 from types import CodeType
 from typing import Any
 
-from ..secrets import MASK, is_secret_name, scrub
+from ..secrets import MASK, WRAPPERS, is_secret_name, scrub
 from ..words import word_set
-from .cleanup import INTROSPECTS
 from .inert import LOG_METHODS, LOGGER_NAME
 from .references import (
     MUTATORS,
     Analysis,
     Chain,
+    Literal,
     Reference,
     Role,
     Step,
@@ -24,6 +24,7 @@ from .references import (
     sha256,
 )
 from .source import codes_in
+from .syntax import INTROSPECTS
 
 PYTHON = "{}.{}".format(*sys.version_info)
 _PADDING = word_set("CACHE COPY_FREE_VARS EXTENDED_ARG NOP PRECALL PUSH_NULL RESUME")
@@ -88,7 +89,8 @@ def _mentions_secret(code: CodeType) -> bool:
         c for const in code.co_consts for c in (const if type(const) is tuple else [const])
     ]
     names = [c for c in constants if type(c) is str and len(c.split()) == 1]
-    return any(map(is_secret_name, (*code.co_names, *code.co_varnames, *names)))
+    named = any(map(is_secret_name, (*code.co_names, *code.co_varnames, *names)))
+    return named or "login" in code.co_names or not WRAPPERS.isdisjoint(code.co_names)
 
 
 def listing(code: CodeType) -> str:
@@ -136,7 +138,7 @@ def analyse_code(code: CodeType) -> Analysis:
             if write is None or write.how == "mutate":
                 reference = references.setdefault(chain, Reference(chain, False, Role.READ))
                 following = items[end].argval if end < len(items) else None
-                reference.arguments.append(following if type(following) is str else None)
+                reference.calls.append({0: Literal(following) if type(following) is str else None})
     for reference in references.values():
         if ambient := ambient_chain(reference.chain):
             found.ambient.append(Reference(ambient, False, Role.READ))

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from ..ignore import is_ignored_by_default
 from ..ownership import is_library, package_of
-from ..peek import MISSING, attributes_of
-from ..secrets import is_secret_name
+from ..peek import attributes_of, unwrapped
+from ..secrets import is_secret_name, is_secret_variable
 from .analysis import global_named
 from .references import Step
 from .source import FUNCTIONS, Source, locate, module_source, source_of_text
@@ -28,6 +28,7 @@ _VOLATILE = re.compile(
     r"|os\.(urandom|getpid|getppid|uname|getlogin|cpu_count)|socket\.get(hostname|fqdn)"
     r"|tempfile\..*|getpass\..*|threading\.get_ident|id|hash"
 )
+_CLOCK = re.compile(r"time|datetime|pendulum|arrow|pandas|django")
 _LOCATION = re.compile(r"os\.getcwd|os\.path\.(abspath|realpath|expanduser)|.*\.(cwd|home|resolve)")
 _MAX_DEPTH = 8
 
@@ -133,8 +134,12 @@ def narrow(origin: Origin, steps: Sequence[Step]) -> Origin:
     """The part of `{"a": x}` or `Settings(a=x)` that the steps select."""
     node = origin.expression
     for step in steps:
-        if isinstance(node, ast.Dict) and step.kind != "attr" and all(map(text_of, node.keys)):
-            parts = dict(zip(map(text_of, node.keys), node.values, strict=True))
+        if isinstance(node, ast.Dict) and step.kind != "attr":
+            pairs = list(zip(map(text_of, node.keys), node.values, strict=True))
+            parts = dict(pairs)
+            if step.key not in parts:  # It can only come from a `**` or a computed key.
+                node = ast.Tuple([value for key, value in pairs if key is None], ast.Load())
+                break
         elif isinstance(node, ast.Call) and not node.args and node.keywords:
             parts = {keyword.arg: keyword.value for keyword in node.keywords}
         else:
@@ -145,8 +150,28 @@ def narrow(origin: Origin, steps: Sequence[Step]) -> Origin:
     return origin._replace(expression=node)
 
 
+def narrow_through_calls(origin: Origin, steps: Sequence[Step]) -> list[Origin]:
+    """Like `narrow`, and also into the dict or the object that the user's function returns."""
+    key = "narrowed", origin.expression, tuple(steps)
+    if key not in origin.source.notes:
+        node = origin.expression
+        takes_nothing = isinstance(node, ast.Call) and not node.args and not node.keywords
+        results = _results(node, origin) if isinstance(node, ast.Call) and steps else []
+        narrowed = [narrow(result, steps) for result in results]
+        is_narrower = bool(results) and all(a != b for a, b in zip(narrowed, results, strict=True))
+        # Arguments would be lost from an expression inside the function.
+        is_usable = is_narrower and (takes_nothing or not any(map(is_unsteady, narrowed)))
+        origin.source.notes[key] = narrowed if is_usable else [narrow(origin, steps)]
+    found: list[Origin] = origin.source.notes[key]
+    return found
+
+
+def is_unsteady(origin: Origin) -> bool:
+    return bool(taints(origin) - {"file"})
+
+
 def taints(origin: Origin) -> frozenset[str]:
-    """Which of "volatile", "location" and "secret" flow into the expression."""
+    """Which of "volatile", "random", "location", "secret" and "file" flow into the expression."""
     key = "taints", origin.expression
     notes = origin.source.notes
     if key not in notes:
@@ -170,7 +195,9 @@ def _taints(origin: Origin) -> Iterator[str]:
             continue
         if isinstance(node, ast.Call):
             yield from _call_taints(node, origin)
-        if is_secret_name(last_name(node)):
+        if is_secret_name(last_name(node)) or (
+            isinstance(node, ast.Subscript) and is_secret_variable(last_name(node))
+        ):
             yield "secret"
         if last_name(node) == "__file__":
             yield "location"
@@ -212,27 +239,30 @@ def _call_taints(call: ast.Call, origin: Origin) -> Iterator[str]:
     path = dotted(call.func)
     name = _full_name(path, origin)
     if _VOLATILE.fullmatch(name):
-        yield "volatile"
+        yield from ["volatile"] if _CLOCK.match(name) else ["volatile", "random"]
+    elif path[-1] in ("read_text", "read"):
+        yield "file"
     elif _LOCATION.fullmatch(name):
         yield "location"
     elif call.args and (asked := text_of(call.args[0])) and " " not in asked:
-        yield from ["secret"] if is_secret_name(asked) else []
+        yield from ["secret"] if is_secret_variable(asked) else []
     for keyword in call.keywords:
         if keyword.arg == "default_factory":
             factory = keyword.value
             made = factory.body if isinstance(factory, ast.Lambda) else ast.Call(factory, [], [])
             yield from _taints(origin._replace(expression=made))
-    function = global_named(origin.namespace, path)
-    if function is not MISSING:
-        function = attributes_of(function).get("__wrapped__", function)
+    for result in _results(call, origin):
+        yield from taints(result)
+
+
+def _results(call: ast.Call, origin: Origin) -> list[Origin]:
+    """The expressions that a call to one of the user's functions can return."""
+    function = unwrapped(global_named(origin.namespace, dotted(call.func)))
     if type(function) is not FunctionType or not _is_near(function.__module__, origin.namespace):
-        return
-    if located := locate(function.__code__, function.__globals__):
-        source, definition, _ = located
-        results = (
-            [definition.body]
-            if isinstance(definition, ast.Lambda)
-            else index_of(source, definition).returns
-        )
-        for result in results:
-            yield from taints(Origin(result, source, function.__globals__, definition))
+        return []
+    if (located := locate(function.__code__, function.__globals__)) is None:
+        return []
+    source, definition, _ = located
+    is_lambda = isinstance(definition, ast.Lambda)
+    results: Any = [definition.body] if is_lambda else index_of(source, definition).returns
+    return [Origin(result, source, function.__globals__, definition) for result in results]

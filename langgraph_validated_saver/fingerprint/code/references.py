@@ -6,6 +6,7 @@ import ast
 import enum
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ class Step(NamedTuple):
         return f".get({quoted(self.key)})" if self.kind == "get" else f"[{quoted(self.key)}]"
 
 
-ANY, CALL = Step("any"), Step("call")
+ANY, CALL, CLASS = Step("any"), Step("call"), Step("attr", "__class__")
 
 
 class Chain(NamedTuple):
@@ -70,6 +71,17 @@ class Role(enum.Flag):
     ITERATE = enum.auto()
     SPREAD = enum.auto()  # Turns all of it into text or arguments.
     SECRET = enum.auto()  # Uses it as a credential.
+    INDEX = enum.auto()  # Takes one entry, whose key is in a variable.
+
+
+class Literal(NamedTuple):
+    value: Any
+
+
+# An argument or a key, as far as the code tells: None where it is computed.
+Given = Chain | Literal | None
+# Words that stand for something that the code does, and that no name can spell.
+ANY_ATTRIBUTE, RUNS_TOOLS, READS_FILES = "<any attribute>", "<runs tools>", "<reads files>"
 
 
 @dataclass
@@ -78,8 +90,9 @@ class Reference:
     # Whether the shape has a hole here, which the reference must fill.
     is_slot: bool
     role: Role = Role.NONE
-    # The literal first argument of each call, or None where it is computed.
-    arguments: list[str | None] = field(default_factory=list)
+    # The arguments of each call to it, by position or keyword, and each key that it is indexed by.
+    calls: list[dict[int | str, Given]] = field(default_factory=list)
+    keys: list[Given] = field(default_factory=list)
     # The functions that it is handed to, each with a position or a keyword.
     passed: list[tuple[Chain, int | str]] = field(default_factory=list)
 
@@ -108,9 +121,26 @@ class Analysis:
     introspects: bool = False
     # A digest of the instructions, which compares a function that has source with one that has not.
     bytecode: str = ""
+    # What the shape is a digest of: text, and the chain in each hole.
+    tokens: list[str | Chain] = field(default_factory=list)
+    # The closure variable that it hands its arguments to, if it does nothing else.
+    forwards_to: str = ""
     source: Source | None = None
     definition: ast.AST | None = None
     enclosing: ast.AST | None = None
+
+
+def digest_of(tokens: list[str | Chain], filled: Mapping[Chain, str]) -> str:
+    """Holes are numbered, except those that are `filled` with a literal."""
+    numbers: dict[Chain, int] = {}
+    return sha256(
+        " ".join(
+            token
+            if isinstance(token, str)
+            else filled.get(token) or f"#{numbers.setdefault(token, len(numbers))}"
+            for token in tokens
+        )
+    )
 
 
 def ambient_chain(chain: Chain) -> Chain | None:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from .references import ANY, CALL, Chain, Step
+from .references import ANY, CALL, CLASS, Chain, Step
 from .source import FUNCTIONS
 from .syntax import (
     COMPREHENSIONS,
@@ -119,7 +119,9 @@ class Scope:
         elif isinstance(root, ast.Subscript):
             yield from (chain.then(ANY) for chain in self.may_be(root.value, depth))
         elif isinstance(root, ast.Call):
-            if isinstance(root.func, ast.Attribute) and root.func.attr in ("get", "setdefault"):
+            if last_name(root.func) == "type" and len(root.args) == 1:
+                yield from (chain.then(CLASS) for chain in self.may_be(root.args[0], depth))
+            elif isinstance(root.func, ast.Attribute) and root.func.attr in ("get", "setdefault"):
                 yield from (chain.then(ANY) for chain in self.may_be(root.func.value, depth))
             else:
                 yield from (chain.then(CALL) for chain in self.may_be(root.func, depth))

@@ -9,55 +9,56 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from .cleanup import INTROSPECTS
 from .references import (
     MUTATING_FUNCTIONS,
     MUTATORS,
     Analysis,
     Chain,
+    Given,
     Reference,
     Role,
     Step,
     Write,
     ambient_chain,
+    digest_of,
     quoted,
-    sha256,
 )
 from .scopes import Scope, split
 from .source import FUNCTIONS
-from .syntax import COMPREHENSIONS, defaults_of, imports_of, last_name, parameters_of, text_of
+from .spelling import respell
+from .syntax import (
+    COMPREHENSIONS,
+    copy_tree,
+    defaults_of,
+    imports_of,
+    introspects,
+    last_name,
+    parameters_of,
+    text_of,
+)
+from .usage import ARGUMENT_ROLES, deeds_of, forwards_to, given
 
 _UNWRITTEN = frozenset({"ctx", "kind", "type_comment", "type_params", "simple"})
-_ARGUMENT_ROLES = {
-    name: role
-    for role, names in {
-        Role.OFFER: """bind_tools bind_functions with_structured_output convert_to_openai_tool
-            convert_to_openai_function render_text_description PydanticOutputParser
-            PydanticToolsParser JsonOutputParser""",
-        Role.OFFER | Role.READ: """create_agent create_react_agent create_deep_agent tool
-            from_function create_tool_calling_agent""",
-        Role.CALL: "isinstance issubclass get_runtime StateGraph fields ToolNode",
-        Role.ITERATE | Role.READ: "enumerate iter join list tuple zip",
-        Role.SPREAD | Role.READ: "asdict astuple dict dumps format format_map repr str vars",
-    }.items()
-    for name in names.split()
-}
 _Passed = tuple[Chain, int | str] | None
 
 
 def analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> Analysis:
     """Analyse a cleaned function whose closure holds the names `free`."""
+    text = _unparse(copy_tree(function))
+    respell(function)
     writer = _Writer(function, free, class_name)
     writer.function(function, outermost=True)
     return Analysis(
-        shape=sha256(" ".join(writer.out)),
-        text=_unparse(function),
+        shape=digest_of(writer.out, {}),
+        text=text,
         references=list(writer.references.values()),
         writes=list(dict.fromkeys(writer.writes)),
         words=frozenset(writer.words),
         ambient=list(writer.ambient.values()),
         returns=writer.returns,
         introspects=writer.introspects,
+        tokens=writer.out,
+        forwards_to=forwards_to(function, free),
     )
 
 
@@ -65,48 +66,55 @@ def _unparse(function: Any) -> str:
     # Defaults are values, and are shown as such.
     function.args.defaults = []
     function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
+    for node in ast.walk(function):
+        if getattr(node, "body", None) == []:
+            vars(node)["body"] = [ast.Pass()]
+        vars(node).setdefault("lineno", 0)
     if function.name == "<expression>" and len(function.body) == 1:
         statement = function.body[0]
         function = getattr(statement, "value", None) or statement
-    return ast.unparse(ast.fix_missing_locations(function))
+    return ast.unparse(function)
+
+
+def _is_chain(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) or split(node)[0] is not node
 
 
 class _Writer:
     def __init__(self, function: Any, free: frozenset[str], class_name: str) -> None:
         self.scope = self.top = Scope(function, None, free)
         self.private_prefix = "_" + class_name.lstrip("_") if class_name else ""
-        self.out: list[str] = []
+        self.out: list[str | Chain] = []
         self.numbers: dict[Any, int] = {}
         self.references: dict[tuple[Chain, bool], Reference] = {}
         self.ambient: dict[Chain, Reference] = {}
         self.writes: list[Write] = []
         self.returns: list[Chain] = []
         self.words: set[str] = set()
-        self.introspects = False
+        self.introspects = introspects(function)
         self.offered: set[str] = set()
         uses: dict[str, int] = {}
         for node in ast.walk(function):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 uses[node.id] = uses.get(node.id, 0) + 1
-            elif isinstance(node, ast.Call):
-                name = last_name(node.func)
-                self.introspects |= name in INTROSPECTS or (name == "vars" and not node.args)
-                if _ARGUMENT_ROLES.get(name) is Role.OFFER:
-                    self.offered.update(map(last_name, node.args))
+            elif (
+                isinstance(node, ast.Call)
+                and ARGUMENT_ROLES.get(last_name(node.func)) is Role.OFFER
+            ):
+                self.offered.update(map(last_name, node.args))
         self.offered_only = {name for name in self.offered if uses.get(name) == 1}
-
-    def number(self, key: Any) -> int:
-        return self.numbers.setdefault(key, len(self.numbers))
 
     def variable(self, name: str) -> None:
         owner = self.scope.owner(name)
         named = owner is None or self.introspects or isinstance(owner.node, ast.ClassDef)
-        self.out.append(name if named else f"v{self.number((owner, name))}")
+        self.out.append(
+            name if named else f"v{self.numbers.setdefault((owner, name), len(self.numbers))}"
+        )
 
     def function(self, node: Any, *, outermost: bool = False) -> None:
-        given = node.args
+        taken = node.args
         self.out.append("async" if isinstance(node, ast.AsyncFunctionDef) else "def")
-        self.out.append(f"{len(given.args + given.posonlyargs)},{bool(given.vararg)}")
+        self.out.append(f"{len(taken.args + taken.posonlyargs)},{bool(taken.vararg)}")
         if not outermost:
             self.write(getattr(node, "decorator_list", []))
             for default in defaults_of(node).values():
@@ -134,9 +142,7 @@ class _Writer:
             self.out.append(quoted(node.value))
             if type(node.value) is str and len(node.value) < 80:
                 self.words.add(node.value)
-        elif isinstance(node, ast.expr) and (
-            isinstance(node, ast.Name) or split(node)[0] is not node
-        ):
+        elif isinstance(node, ast.expr) and _is_chain(node):
             self.chain(node, role, passed)
         elif isinstance(node, FUNCTIONS):
             self.function(node)
@@ -144,8 +150,29 @@ class _Writer:
             self.call(node)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             self.imports(node)
+        elif isinstance(node, ast.Subscript | ast.Compare) and self.entry(node):
+            return
         elif not isinstance(node, ast.Global | ast.Nonlocal):
             self.other(node, role)
+
+    def entry(self, node: ast.Subscript | ast.Compare) -> bool:
+        """`table[key]` and `"key" in state` need only one entry. False for anything else."""
+        if isinstance(node, ast.Subscript):
+            if not isinstance(node.ctx, ast.Load) or not _is_chain(node.value):
+                return False
+            self.out.append("(Entry")
+            self.chain(node.value, Role.INDEX, None).keys.append(given(node.slice, self.scope))
+            self.write(node.slice)
+            return True
+        key, holder = text_of(node.left), node.comparators[0]
+        tests = len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn)
+        if not tests or key in (None, "configurable") or not isinstance(holder, ast.Name):
+            return False
+        if self.scope.chain(holder) != Chain("param", holder.id):
+            return False
+        self.out.append(f"({type(node.ops[0]).__name__}")
+        self.chain(ast.Subscript(holder, node.left, ast.Load()), Role.READ, None)
+        return True
 
     def other(self, node: ast.AST, role: Role) -> None:
         outer = self.scope
@@ -189,6 +216,10 @@ class _Writer:
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             self.changes(node.target, "mutate")
             self.note(self.scope.chain(node.target), False, Role.READ)
+        elif isinstance(node, ast.AugAssign) and _is_chain(node.target):
+            root, steps, _ = split(node.target)
+            if (chain := self.scope.chain(root)).scope == "param":
+                self.note(self.mangled(chain.then(*steps)), False, Role.READ)
         elif isinstance(node, ast.Return) and node.value and self.scope is self.top:
             self.returns += self.scope.may_be(node.value)
 
@@ -210,7 +241,7 @@ class _Writer:
             if not self.scope.is_import(name):
                 self.variable(name)
                 chain = Chain("import", module, tuple(Step("attr", key) for key in path))
-                self.out.append(f"import#{self.number(chain)}")
+                self.out += ["import", chain]
                 self.note(chain, True, Role.READ)
 
     def call(self, node: ast.Call) -> None:
@@ -219,14 +250,13 @@ class _Writer:
         callee = None
         if isinstance(node.func, ast.Name) or split(node.func)[1]:
             callee = self.chain(node.func, Role.CALL, None)
-            callee.arguments.append(text_of(node.args[0]) if node.args else None)
+            callee.calls.append(self.arguments(node))
         else:
             self.write(node.func)
         if name in MUTATING_FUNCTIONS and node.args:
             self.changes(node.args[0], "setattr" if name.endswith("attr") else "mutate")
-        if name in ("getattr", "attrgetter", "methodcaller"):
-            self.words.add("<any attribute>")
-        role = _ARGUMENT_ROLES.get(name, Role.READ)
+        self.words.update(deeds_of(node, self.scope))
+        role = ARGUMENT_ROLES.get(name, Role.READ)
         target = callee.chain if callee and role is Role.READ else None
         starred = any(isinstance(argument, ast.Starred) for argument in node.args)
         for index, argument in enumerate(node.args):
@@ -242,6 +272,13 @@ class _Writer:
                 self.write(keyword.value, role, (target, keyword.arg) if target else None)
         self.out.append(")")
 
+    def arguments(self, call: ast.Call) -> dict[int | str, Given]:
+        if any(isinstance(argument, ast.Starred) for argument in call.args):
+            return {}
+        named = [(keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg]
+        pairs: list[tuple[int | str, ast.expr]] = [*enumerate(call.args), *named]
+        return {position: given(value, self.scope) for position, value in pairs}
+
     def chain(self, node: ast.expr, role: Role, passed: _Passed) -> Reference:
         root, steps, defaults = split(node)
         chain = self.mangled(self.scope.chain(root).then(*steps))
@@ -251,11 +288,14 @@ class _Writer:
         outside = bool(name) and (owner is None or owner.is_import(name) or is_self)
         is_slot = outside or (chain.scope == "super" and not name)
         if is_slot:
-            self.out.append(f"#{self.number(chain)}")
+            self.out.append(chain)
         else:
             self.variable(name) if name else self.write(root)
             self.out += map(str, steps)
-        self.write(defaults)
+        if defaults:
+            self.write(defaults)
+        if isinstance(node, ast.Attribute):
+            self.words.update(deeds_of(node, self.scope))
         self.words.update(step.key for step in steps if type(step.key) is str)
         if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
             role = Role.NONE
@@ -265,13 +305,15 @@ class _Writer:
                 return Reference(chain, False)
         elif isinstance(node, ast.Attribute) and node.attr in MUTATORS:
             self.changes(node.value, "mutate")
-        if getattr(root, "secret", False):
+        if getattr(node, "secret", False) or getattr(root, "secret", False):
             role, passed = role | Role.SECRET, None
         return self.note(chain, is_slot, role, passed)
 
     def note(self, chain: Chain, is_slot: bool, role: Role, passed: _Passed = None) -> Reference:
         if (ambient := ambient_chain(chain)) is not None and role:
-            self.ambient.setdefault(ambient, Reference(ambient, False)).role |= role
+            self.ambient.setdefault(ambient, Reference(ambient, False)).role |= (
+                Role.READ if role is Role.INDEX else role
+            )
         if chain.scope == "local":
             return Reference(chain, False)
         reference = self.references.setdefault((chain, is_slot), Reference(chain, is_slot))

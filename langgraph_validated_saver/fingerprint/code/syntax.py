@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, TypeVar
 
+from ..peek import class_attribute, is_a, unwrapped
 from .source import FUNCTIONS, Function
 
 Node = TypeVar("Node", bound=ast.AST)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+INTROSPECTS = frozenset({"locals", "eval", "exec", "_getframe", "currentframe"})
 
 
 def copy_tree(node: Node) -> Node:
@@ -94,3 +97,30 @@ def imports_of(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str, tu
         else:
             top = alias.name.partition(".")[0]
             yield alias.asname or top, alias.name if alias.asname else top, ()
+
+
+def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
+    """The lists of statements directly inside a node."""
+    if not isinstance(node, ast.stmt | ast.ExceptHandler | ast.match_case):
+        return []
+    return [b for name in ("body", "orelse", "finalbody") if (b := getattr(node, name, None))]
+
+
+def introspects(function: ast.AST) -> bool:
+    """Whether it can reach its variables without naming them, as with `locals()`."""
+    return any(
+        last_name(node.func) in INTROSPECTS or (last_name(node.func) == "vars" and not node.args)
+        for node in ast.walk(function)
+        if isinstance(node, ast.Call)
+    )
+
+
+def parameter_names(callee: Any, call: ast.Call) -> tuple[str, ...]:
+    """The parameters that a call's arguments go to, if the callee is a function or a class."""
+    is_bound = is_a(callee, type) or dotted(call.func)[:-1] in (["self"], ["cls"])
+    function = unwrapped(class_attribute(callee, "__init__") if is_a(callee, type) else callee)
+    if type(function) is not FunctionType or any(isinstance(a, ast.Starred) for a in call.args):
+        return ()
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return names[1:] if is_bound and names[:1] in (("self",), ("cls",)) else names

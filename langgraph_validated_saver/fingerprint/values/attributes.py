@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import gc
 import os
+import re
 from collections import namedtuple
 from functools import cached_property, partial, partialmethod
 from types import (
@@ -27,10 +28,13 @@ from ..peek import (
     is_a,
     members_of,
     module_of,
+    name_of,
 )
 from .data import ATOMS, size_of
+from .schemas import unindented
 from .walk import Walk
 
+_SETTINGS = re.compile(r"(Settings|Config|Configuration|Context|Options)$")
 _FIELD_DESCRIPTORS = (MemberDescriptorType, type(vars(namedtuple("Pair", "first"))["first"]))
 
 
@@ -57,6 +61,12 @@ def class_of(value: Any) -> type:
 
 def is_mock(value: object) -> bool:
     return has_base(type(value), "", "NonCallableMock")
+
+
+def is_settings(walk: Walk, cls: type) -> bool:
+    """Whether it is a bag of unrelated values, of which only the ones that are named count."""
+    named = any(_SETTINGS.search(name_of(base)) for base in bases_of(cls))
+    return named or walk.knows("state", id(cls))
 
 
 def is_record(value: object) -> bool:
@@ -111,6 +121,8 @@ def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
         return Found(walk.watch.item(namespace, name))
     if is_a(value, type):
         return _class_member(walk, value, name)
+    if type(value) is FunctionType and name == "__doc__":
+        return Found(unindented(walk.watch.attribute(value, name) or ""))
     cls = class_of(value)
     is_users = walk.owns_class(cls) or type(value) is FunctionType
     if not is_users and not is_record(value) and not _has_setting(value, name):
@@ -133,7 +145,9 @@ def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
 
 
 def _has_setting(value: object, name: str) -> bool:
-    """Whether it is a plain field of a LangChain object, like `llm.model_name`."""
+    """Whether it is a plain field of a LangChain object, like `llm.model_name`, or `app.state`."""
+    if name == "state" and has_base(type(value), "starlette", "Starlette"):
+        return True
     fields = class_attribute(type(value), "__pydantic_fields__")
     return type(fields) is dict and name in fields and "client" not in name
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from ..code.references import Chain, Reference, Role, Step
+from ..code.references import ANY_ATTRIBUTE, Chain, Reference, Role, Step
 from ..parts import REPEAT, USE, Spot
-from ..peek import MISSING, bases_of, class_attribute, has_base, members_of, module_of, name_of
+from ..peek import MISSING, bases_of, class_attribute, members_of, module_of, name_of
 from . import data
-from .attributes import Instance, bound, environment_value, inherited, stores_of, take
+from .attributes import Instance, bound, inherited, is_settings, stores_of, take
 from .constructors import CONSTRUCTORS, attribute_origins
-from .environment import describe_variable
+from .environment import describe_setting_variables
 from .functions import Route, describe_by_expression
 from .schemas import (
     Field,
@@ -28,8 +26,7 @@ from .schemas import (
 )
 from .walk import Walk
 
-_SETTINGS = re.compile(r"(Settings|Config|Configuration|Context|Options)$")
-_DUMPS = frozenset({"<any attribute>", "model_dump", "model_dump_json", "__dict__", "_asdict"})
+_DUMPS = frozenset({ANY_ATTRIBUTE, "model_dump", "model_dump_json", "__dict__", "_asdict"})
 _NEVER_RESULTS = frozenset({"__del__", "__init_subclass__", "__class_getitem__", "__repr__"})
 _VALIDATORS = ("field_validators", "model_validators", "validators", "root_validators")
 _SERIALIZERS = ("field_serializers", "model_serializers", "computed_fields")
@@ -39,12 +36,6 @@ def library_name(module: str, name: str) -> str:
     """The package and the name only, since a library moves things between its modules."""
     package = module.partition(".")[0].lstrip("_")
     return name if package in ("", "builtins") else f"{package}.{name}"
-
-
-def is_settings(walk: Walk, cls: type) -> bool:
-    """Whether it is a bag of unrelated values, of which only the ones that are named count."""
-    named = any(_SETTINGS.search(name_of(base)) for base in bases_of(cls))
-    return named or walk.knows("state", id(cls))
 
 
 def describe_attribute(walk: Walk, holder: Any, name: str, spot: Spot) -> None:
@@ -70,7 +61,7 @@ def when_mentioned(
     waiting = sorted(names)
 
     def pick() -> None:
-        everything = not walk.words.isdisjoint(_DUMPS if dumps else ("<any attribute>",))
+        everything = not walk.words.isdisjoint(_DUMPS if dumps else (ANY_ATTRIBUTE,))
         for name in [name for name in waiting if everything or name in walk.words]:
             waiting.remove(name)
             describe(name)
@@ -253,16 +244,7 @@ def _describe_setting(
     walk: Walk, cls: type, fields: dict[str, Field], spot: Spot, name: str
 ) -> None:
     """A field of a settings class that the node instantiates, with its environment variable."""
-    _describe_default(walk, cls, name, fields[name], spot)
-    if has_base(cls, "pydantic_settings", "BaseSettings"):
-        alias = fields[name].info.validation_alias
-        prefix = class_attribute(cls, "model_config").get("env_prefix", "")
-        wanted = (alias if type(alias) is str else prefix + name).upper()
-        spelt = next((variable for variable in os.environ if variable.upper() == wanted), wanted)
-        at = spot.child(f"env_{name}")
-        if not walk.excludes(name, "", spot.attribute(name)) and "Secret" not in TypeText(
-            prose=False
-        ).of(fields[name].type):
-            describe_variable(walk, spelt, at)
-    elif walk.words & {"environ", "getenv"} and environment_value(walk, name.upper()) is not None:
-        describe_variable(walk, name.upper(), spot.child(f"env_{name}"))
+    if describe_setting_variables(walk, cls, name, fields[name], spot):
+        walk.skip(spot.attribute(name))
+    else:
+        _describe_default(walk, cls, name, fields[name], spot)

@@ -9,12 +9,13 @@ import fractions
 import os
 import re
 import uuid
+import zoneinfo
 from collections import defaultdict, deque
 from pathlib import PurePath
 from typing import Any
 
 from ..code.references import Role, quoted
-from ..parts import USE, Spot
+from ..parts import MAX_TEXT, USE, Spot
 from ..peek import attributes_of, class_attribute, is_a, members_of
 from ..secrets import scrub
 from .stamps import is_clock_reading, without_stamps
@@ -27,9 +28,10 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 _NAMED_ENTRIES = 200
 _BY_REPR = frozenset(
-    {datetime.date, datetime.timedelta, datetime.timezone, decimal.Decimal, fractions.Fraction}
+    {datetime.timedelta, datetime.timezone, decimal.Decimal, fractions.Fraction}
     | {range, uuid.UUID, type(...)}
 )
+_MADE_AT_START_UP = ("value", "closure", "model", "tool", "code")
 _HOME = "<home>"
 
 
@@ -64,6 +66,8 @@ def scalar(value: Any) -> str | None:
         zone = value.tzinfo
         label = str(zone) if type(zone).__module__ in ("datetime", "zoneinfo") else ""
         return f"{value.replace(tzinfo=None).isoformat()} {label}".rstrip()
+    if cls is datetime.date or cls is zoneinfo.ZoneInfo:
+        return str(value)
     if cls is re.Pattern:
         return f"re.compile({scalar(value.pattern)}, {value.flags})"
     if is_a(value, float):
@@ -87,20 +91,29 @@ def relative(text: str, home: str) -> str:
 
 
 def describe_scalar(walk: Walk, value: Any, canonical: str, spot: Spot) -> None:
-    shown = canonical
     if spot.kind != "declared" and is_clock_reading(value):
         return walk.skip(spot, "is a reading of the clock")
+    shown = steady = canonical
     if (text := as_text(value)) is not None:
         text = scrub(text)
-        if spot.kind in ("value", "closure"):
-            text = without_stamps(text, walk.installed_packages)
-            shown = canonical = quoted(text)
+        if spot.kind in _MADE_AT_START_UP:
+            steady = quoted(without_stamps(text, walk.installed_packages))
         # Prose is shown as it is, for a line diff. Quotes show what would be invisible.
         if "\n" in text.strip() or (" " in text and text == text.strip()):
             shown = text
         elif len(text) < 80:
             walk.words.add(text)
-    walk.add(spot, relative(canonical, spot.home), shown)
+    elif type(value) is datetime.date and spot.kind in _MADE_AT_START_UP:
+        steady = without_stamps(canonical, walk.installed_packages)
+    walk.add(spot, relative(steady, spot.home), shown)
+    if type(value) in ATOMS:
+        walk.literals[spot.place] = steady
+
+
+def _describe_plain(walk: Walk, text: str, spot: Spot) -> None:
+    is_made = spot.kind in _MADE_AT_START_UP and len(text) < MAX_TEXT
+    steady = without_stamps(text, walk.installed_packages) if is_made else text
+    walk.add(spot, relative(steady, spot.home), text)
 
 
 def entries_of(walk: Walk, mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
@@ -197,7 +210,7 @@ def describe_container(walk: Walk, value: Any, spot: Spot) -> None:
         for name, item in zip(fields, walk.watch.elements(value), strict=False):
             walk.named(name, item, spot.attribute(name))
     elif (text := render(walk, value, spot)) is not None:
-        walk.add(spot, relative(text, spot.home), text)
+        _describe_plain(walk, text, spot)
         if size_of(value) <= _NAMED_ENTRIES:
             walk.words.update(item for item in walk.watch.elements(value) if type(item) is str)
     else:
@@ -213,7 +226,7 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
         order = spot.child("~order", " (order)")
         walk.add(order, "\n".join(labels))
     if len(entries) > _NAMED_ENTRIES and (text := render(walk, mapping, spot)) is not None:
-        walk.add(spot, relative(text, spot.home), text)
+        _describe_plain(walk, text, spot)
         return
     _check_count(len(entries))
     if len(set(labels)) < len(labels) or "" in labels:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
+import itertools
 import operator
 import string
 import typing
@@ -37,10 +39,12 @@ from ..peek import (
 )
 from . import classes, data
 from .attributes import Instance, is_mock, is_record, proxied
+from .frames import forwarded_by
 from .functions import describe_function
-from .langchain import describe_langchain, describe_signature, describe_steps
+from .langchain import describe_langchain, describe_steps
 from .routes import describe_routes
 from .schemas import TypeText, fields_of, is_pydantic
+from .tools import describe_signature
 from .walk import Walk
 
 MAX_ARRAY_BYTES = 1 << 20
@@ -144,7 +148,9 @@ def _describe_callable(
         elif type(value) is MethodType:
             given, value = [value.__self__, *given], value.__func__
         elif type(value) is FunctionType and walk.owns_function(value):
-            break
+            if (inner := forwarded_by(walk, value)) is MISSING or Role.OFFER in spot.role:
+                break
+            value = inner
         elif _is_library_wrapper(walk, value):
             if type(registry := attributes_of(value).get("registry")) is MappingProxyType:
                 walk.value(registry, spot.attribute("registry"))
@@ -247,6 +253,11 @@ def _describe_library_object(walk: Walk, value: Any, spot: Spot) -> None:
         walk.value(value.__reduce__()[1], spot)
     elif cls in _LIST_ITERATORS and (items := value.__reduce__()[1][0]):
         walk.value(items, spot)
+    elif cls is itertools.cycle:  # It holds its source until it has seen every item once.
+        held = [part for part in gc.get_referents(value) if not is_a(part, type)]
+        walk.value(next((part for part in held if type(part) is not list), held[-1]), spot)
+    elif has_base(cls, "pydantic", "TypeAdapter"):
+        walk.value(attributes_of(value)["_type"], spot)
     elif cls is object:
         walk.add(spot, "object()", kind=USE)
     elif typing.get_origin(value) is not None or module_of(cls).startswith("typing"):
@@ -264,9 +275,9 @@ def _describe_library_object(walk: Walk, value: Any, spot: Spot) -> None:
     elif has_base(cls, "numpy", "ndarray", "generic") or cls is bytearray:
         _describe_array(walk, value, spot)
     elif is_pydantic(cls) or _is_frozen_dataclass(cls):
-        held = walk.watch.attributes(value)
+        fields = walk.watch.attributes(value)
         for name, field in sorted((fields_of(cls) or {}).items()):
-            if (item := walk.watch.item(held, name)) is not field.default:
+            if (item := walk.watch.item(fields, name)) is not field.default:
                 walk.named(name, item, spot.attribute(name))
     elif has_base(cls, "logging", "Logger", "LoggerAdapter"):
         walk.skip(spot)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..code.analysis import analyse
 from ..code.origins import absolute
-from ..code.references import ANY, CALL, Analysis, Chain, Step, Write
+from ..code.references import ANY, CALL, CLASS, Analysis, Chain, Step, Write
 from ..ownership import import_root
 from ..peek import MISSING, attributes_of, bases_of, is_a
 from .attributes import Instance, bound, class_of, inherited, stores_of, take
@@ -29,6 +29,8 @@ class Frame:
     namespace: Mapping[str, Any]
     cells: dict[str, CellType] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)
+    # The arguments that are bound to it. The others are defaults, which a caller can replace.
+    bound: frozenset[str] = frozenset()
 
     @property
     def home(self) -> str:
@@ -43,7 +45,8 @@ def frame_of(walk: Walk, function: FunctionType, arguments: Mapping[str, Any]) -
     if keyword_defaults := walk.watch.attribute(function, "__kwdefaults__"):
         known.update({name: walk.watch.item(keyword_defaults, name) for name in keyword_defaults})
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    return Frame(analyse(function), function.__globals__, cells, known | dict(arguments))
+    known.update(arguments)
+    return Frame(analyse(function), function.__globals__, cells, known, frozenset(arguments))
 
 
 def loaded_module(walk: Walk, name: str) -> Any:
@@ -166,6 +169,8 @@ def _after(walk: Walk, value: Any, step: Step, depth: int) -> Iterator[Any]:
             yield from walk.watch.values(value) if is_a(value, dict) else walk.watch.elements(value)
     elif step == CALL:
         yield from _results(walk, value, depth)
+    elif step == CLASS:
+        yield class_of(value)
     elif step == ("attr", "__dict__"):
         walk.facts.add((id(value),))
         yield from stores_of(walk, value)
@@ -187,3 +192,13 @@ def _results(walk: Walk, value: Any, depth: int) -> Iterator[Any]:
         for chain in frame.analysis.returns:
             if not is_rebound(walk, frame, chain):
                 yield from _targets(walk, *start_of(walk, frame, chain), depth + 1)
+
+
+def forwarded_by(walk: Walk, wrapper: FunctionType) -> Any:
+    """The function that a wrapper calls while adding nothing but logging, or MISSING."""
+    if not wrapper.__closure__ or not (name := analyse(wrapper).forwards_to):
+        return MISSING
+    cell = wrapper.__closure__[wrapper.__code__.co_freevars.index(name)]
+    inner = walk.watch.cell(cell)
+    is_plain = type(inner) in (FunctionType, MethodType) and inner is not wrapper
+    return inner if is_plain and not walk.knows(id(cell), "") else MISSING

@@ -13,22 +13,24 @@ from typing import Any
 
 from ..._langgraph import structure
 from ..code.analysis import analyse_fragment
-from ..code.origins import Origin, absolute, assignments, index_of, narrow, taints
-from ..code.references import Analysis, Reference, Role, Step
+from ..code.origins import Origin, absolute, assignments, index_of, narrow_through_calls, taints
+from ..code.references import READS_FILES, Analysis, Chain, Reference, Role, Step, digest_of, sha256
 from ..code.source import FUNCTIONS
 from ..code.syntax import defaults_of
 from ..parts import REPEAT, USE, Spot
 from ..peek import MISSING, attributes_of, is_a
 from ..words import word_set
 from . import data
-from .attributes import Instance, class_of, take
+from .attributes import Instance, class_of, is_settings, take
+from .chosen import describe_chosen
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
 from .frames import Frame, callee_frame, frame_of, is_rebound, record_writes, start_of
+from .stamps import describe_dated_text
 from .unloaded import describe_statically
 from .walk import Walk
 
-_ABOUT_THE_MODULE = word_set("__file__ __name__ __package__ __spec__ __doc__ __path__")
+_ABOUT_THE_MODULE = word_set("__file__ __name__ __package__ __spec__ __path__")
 _UNSEEN = word_set("__import__ eval exec globals")
 _READS_THE_GRAPH = word_set(
     "get_state aget_state get_state_history aget_state_history get_graph checkpointer"
@@ -60,21 +62,29 @@ def _describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> Non
     walk.words |= analysis.words
     walk.ambient += analysis.ambient
     # Holes that nothing fills are part of the code: builtins, and `self` without an object.
-    unfilled = []
+    unfilled: dict[int, Chain] = {}
+    literals: dict[Chain, str] = {}
+    kept = []
     for index, reference in enumerate(_ordered(analysis)):
         at = Spot(f"{spot.place}/{index}", "", "value", home=frame.home)
         if not _describe_reference(walk, frame, reference, at) and _fills_a_hole(reference):
-            unfilled.append(
-                f"{index}:{reference.chain.root}{''.join(map(str, reference.chain.steps))}"
-            )
+            unfilled[index] = reference.chain
+        if reference.is_slot and at.place in walk.literals:
+            literals[reference.chain] = walk.literals[at.place]
+        else:
+            kept.append(index)
+    names = {i: f"{chain.root}{''.join(map(str, chain.steps))}" for i, chain in unfilled.items()}
+    content = " ".join([analysis.shape, *(f"{index}:{name}" for index, name in names.items())])
+    walk.add(spot, content, analysis.text, kind or walk.code_kind)
+    shape = digest_of(analysis.tokens, literals) if literals and analysis.tokens else analysis.shape
+    folded = sha256(" ".join([shape, *(f"{kept.index(i)}:{name}" for i, name in names.items())]))
     form = "compiled" if analysis.source is None else "source"
-    walk.add(
-        spot,
-        " ".join([analysis.shape, *unfilled]),
-        analysis.text,
-        kind or walk.code_kind,
-        analysis.bytecode and f"{form} {analysis.bytecode}",
+    walk.parts[spot.place] = walk.parts[spot.place]._replace(
+        compiled=analysis.bytecode and f"{form} {analysis.bytecode}",
+        folded=" ".join([folded[:32], *map(str, kept)]),
     )
+    if READS_FILES in analysis.words and not kind:
+        walk.note(f"{spot.name} reads a file while it runs, whose contents are not compared")
 
 
 def _ordered(analysis: Analysis) -> list[Reference]:
@@ -194,18 +204,29 @@ class Route:
             return walk.skip(spot)
         if type(value) is Instance and steps:
             return None
+        if self.frame and describe_chosen(walk, self.frame, reference, value, steps, spot):
+            return None
+        if Role.INDEX in role:
+            role = role & ~Role.INDEX | Role.READ
         if steps:
             if structure.is_graph(value) and steps[0].key in _READS_THE_GRAPH:
                 return None
             walk.words.update(str(step.key) for step in steps)
             walk.words.update({"get"} if steps[0].kind == "get" else ())
-            role = _role_after(steps[0], role)
+            is_listing = steps[0].key == "model_fields" and is_a(value, type)
+            role = (
+                Role.CALL
+                if is_listing and is_settings(walk, value)
+                else _role_after(steps[0], role)
+            )
         else:
             for index, (callee, position) in enumerate(reference.passed):
                 if not self._hand_over(value, callee, position, spot.child(f"to{index}")):
                     role |= Role.READ
         if role:
             walk.value(value, spot._replace(role=role))
+            if spot.place in walk.literals:
+                walk.literals[spot.place] += "".join(f" {step}" for step in steps)
 
     def _hand_over(self, value: Any, callee: Any, position: int | str, spot: Spot) -> bool:
         """Count only what the user's function does with a value that is passed to it."""
@@ -259,7 +280,7 @@ def describe_by_expression(
     """A value that differs in every process counts by the code that makes it."""
     if not origins or type(value) is FunctionType or is_a(value, type) or structure.is_graph(value):
         return False
-    origins = [narrow(origin, steps) for origin in origins]
+    origins = [part for origin in origins for part in narrow_through_calls(origin, steps)]
     found = frozenset().union(*map(taints, origins))
     text = data.as_text(value)
     is_path = "location" in found and text is not None and os.path.isabs(text)
@@ -277,4 +298,6 @@ def describe_by_expression(
                 _describe_frame(walk, frame, spot.child(index) if index else spot, spot.kind)
             finally:
                 walk.active.discard(origin.expression)
+    if text is not None and found - {"location"} == {"volatile", "file"}:
+        describe_dated_text(walk, text, spot.child("text"))
     return True

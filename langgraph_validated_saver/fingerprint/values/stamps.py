@@ -19,13 +19,23 @@ from ..code.origins import Origin, taints
 from ..code.source import FUNCTIONS, Source, module_source
 from ..code.syntax import text_of
 from ..ownership import is_library, package_of
+from ..parts import Spot
 from ..peek import attributes_of
+from ..secrets import scrub
+from .walk import Walk
 
 # The program's own imports may have read the clock a while before this module was imported.
 _EARLIEST = time.time() - 600
 _STAMP = re.compile(r"\d\d:\d\d|(?<!\d)2\d\d\d(?!\d)|\d{8}|\b(?=[a-f]{0,7}\d)[\da-f]{8}")
 _MAY_READ_A_CLOCK = re.compile(r"now\b|today\b|time\(|uuid|random")
 _MIN_FIXED_TEXT = 4
+_DATE_FORMS = (
+    "%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y",
+    "%B %d, %Y", "%b %d, %Y", "%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y",
+)  # fmt: skip
+_WEEKDAY = r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?\b"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?"
+_TIME_OR_WEEKDAY = re.compile(f"{_WEEKDAY}|{_TIME}")
 
 
 def is_clock_reading(value: Any) -> bool:
@@ -66,25 +76,64 @@ class _Template(NamedTuple):
 
 def without_stamps(text: str, packages: Callable[[], frozenset[str]]) -> str:
     """The text with its times and random ids replaced by a label."""
-    if _STAMP.search(text):
-        for template in _templates(len(sys.modules), packages()):
-            if (masked := template.mask(text)) is not None:
-                return masked
-    return text
+    if not _STAMP.search(text):
+        return text
+    for template in _templates(len(sys.modules), packages()):
+        if (masked := template.mask(text)) is not None:
+            return masked
+    return _without_today(text, _sources(len(sys.modules), packages()))
+
+
+def describe_dated_text(walk: Walk, text: str, spot: Spot) -> None:
+    """A text from a file that had the time filled in. Its expression cannot show an edit."""
+    steady = _without_today(scrub(text), [])
+    if steady == scrub(text):
+        walk.skip(spot, "mixes a file's text with the time, so only its expression counts")
+    else:
+        walk.add(spot, _TIME_OR_WEEKDAY.sub("{time}", steady))
+
+
+def _without_today(text: str, sources: list[tuple[Source, Any]]) -> str:
+    """Mask each date in the life of this process, unless the program itself spells it out."""
+
+    def masked(match: re.Match[str]) -> str:
+        is_fixed = any(match[0] in source.text for source, _ in sources)
+        return match[0] if is_fixed else "{time}"
+
+    return _today(datetime.date.today()).sub(masked, text)
+
+
+@lru_cache(maxsize=1)
+def _today(last: datetime.date) -> re.Pattern[str]:
+    first = datetime.date.fromtimestamp(_EARLIEST)
+    # One day either way, since the program may keep time in another zone.
+    days = {day + datetime.timedelta(shift) for day in (first, last) for shift in (-1, 0, 1)}
+    spellings = {day.strftime(form) for day in days for form in _DATE_FORMS}
+    spellings |= {re.sub(r"\b0(\d)\b(?![/.-])", r"\1", spelling) for spelling in spellings}
+    dates = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    return re.compile(rf"(?:{_WEEKDAY},? )?(?<!\d)(?:{dates})(?:(?:T|,? |, at | at ){_TIME})?")
+
+
+@lru_cache(maxsize=8)
+def _sources(module_count: int, packages: frozenset[str]) -> list[tuple[Source, Any]]:
+    """The user's modules, each with its namespace. `module_count` only expires the cache."""
+    found = []
+    for name, module in sys.modules.copy().items():
+        namespace = attributes_of(module)
+        is_users = package_of(name) in packages or not is_library(name, namespace)
+        if is_users and (source := module_source(namespace)) is not None:
+            found.append((source, namespace))
+    return found
 
 
 @lru_cache(maxsize=8)
 def _templates(module_count: int, packages: frozenset[str]) -> list[_Template]:
-    """From all the user's modules. `module_count` only expires the cache."""
     found: list[_Template] = []
-    for name, module in sys.modules.copy().items():
-        namespace = attributes_of(module)
-        if package_of(name) in packages or not is_library(name, namespace):
-            source = module_source(namespace)
-            if source is not None and _MAY_READ_A_CLOCK.search(source.text):
-                if "templates" not in source.notes:
-                    source.notes["templates"] = list(_templates_in(source, namespace))
-                found += source.notes["templates"]
+    for source, namespace in _sources(module_count, packages):
+        if _MAY_READ_A_CLOCK.search(source.text):
+            if "templates" not in source.notes:
+                source.notes["templates"] = list(_templates_in(source, namespace))
+            found += source.notes["templates"]
     return sorted(found, key=lambda template: (-sum(map(len, template.fixed)), template))
 
 

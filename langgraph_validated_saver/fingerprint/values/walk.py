@@ -15,8 +15,8 @@ from ..code.references import Reference, Step, Write
 from ..ignore import is_ignored, is_ignored_by_default
 from ..model import Declaration, Fingerprint, Part
 from ..parts import SKIPPED, USE, USE_MARK, Spot, make_part
-from ..peek import attributes_of, has_base, is_a, module_of
-from ..secrets import is_secret_name
+from ..peek import attributes_of, bases_of, dict_descriptor, has_base, is_a, module_of
+from ..secrets import is_secret, is_secret_name
 from .watch import Watch
 
 MAX_DEPTH = 40
@@ -71,6 +71,8 @@ class Walk:
         self.max_items = MAX_ITEMS
         self.watch = Watch()
         self.parts: dict[str, Part] = {}
+        # The places that hold a number or a string, each written as in code.
+        self.literals: dict[str, str] = {}
         self.unchecked: dict[str, None] = {}
         self.facts: set[Fact] = set()
         self.assumed: dict[Fact, bool] = {}
@@ -87,15 +89,12 @@ class Walk:
         self._waiting: deque[tuple[Callable[[], None], Spot]] = deque()
         # Run again whenever more code has been seen, since what they pick depends on its words.
         self._pickers: list[tuple[Callable[[], None], Spot]] = []
+        self._last: deque[tuple[Callable[[], None], Spot]] = deque()
         self._visits = 0
 
-    def add(
-        self, spot: Spot, content: str, text: str | None = None, kind: str = "", bytecode: str = ""
-    ) -> None:
+    def add(self, spot: Spot, content: str, text: str | None = None, kind: str = "") -> None:
         text = content if text is None else text
-        self.parts[spot.place] = make_part(
-            kind or spot.kind, spot.name, spot.place, content, text, bytecode
-        )
+        self.parts[spot.place] = make_part(kind or spot.kind, spot.name, spot.place, content, text)
 
     def add_use(self, spot: Spot, steps: tuple[Step, ...]) -> None:
         if steps:
@@ -160,14 +159,22 @@ class Walk:
 
     def excludes(self, word: object, value: Any, spot: Spot) -> bool:
         """Whether the value's name says that it does not count. Code counts under any name."""
-        by_default = type(word) is str and (is_ignored_by_default(word) or is_secret_name(word))
+        by_default = type(word) is str and (is_ignored_by_default(word) or is_secret(word, value))
         if not by_default and not is_ignored(spot.name, self.ignore):
             return False
         if any(is_a(value, cls) for cls in _CODE) or "__wrapped__" in attributes_of(value):
             return False
         if is_ignored(spot.name, self.ignore):
             return True
-        return not _is_substance(str(word), value)
+        return not _is_substance(str(word), value) and not self._holds_only_rules(value)
+
+    def _holds_only_rules(self, value: Any) -> bool:
+        """Whether it is the user's object with no text in it that could be a credential."""
+        cls = type(value)
+        if not self.owns_class(cls) or bases_of(cls)[1:] != (object,) or not dict_descriptor(value):
+            return False
+        held = attributes_of(value).items()
+        return all(type(v) in (int, float, bool) or is_secret_name(k) for k, v in held)
 
     def value(self, value: Any, spot: Spot) -> None:
         self.guarded(partial(self._describe, self, value, spot), spot)
@@ -201,13 +208,23 @@ class Walk:
     def by_words(self, picker: Callable[[], None], spot: Spot) -> None:
         self._pickers.append((picker, spot))
 
-    def finish(self) -> Trace:
+    def at_last(self, action: Callable[[], None], spot: Spot) -> None:
+        """For a choice that depends on what the code does not do."""
+        self._last.append((action, spot))
+
+    def _settle(self) -> None:
         seen = None
         while seen != (seen := (len(self.words), len(self._pickers))) or self._waiting:
             while self._waiting:
                 self.guarded(*self._waiting.popleft())
             for picker, spot in list(self._pickers):
                 self.guarded(picker, spot)
+
+    def finish(self) -> Trace:
+        self._settle()
+        while self._last:
+            self.guarded(*self._last.popleft())
+            self._settle()
         return Trace(
             Fingerprint(tuple(self.parts.values()), tuple(sorted(self.unchecked))),
             self.watch,
@@ -224,8 +241,6 @@ class Walk:
 
 def _is_substance(word: str, value: Any) -> bool:
     """Whether a value is plainly not what its name suggests, like `REPLIES["timeout"]`."""
-    if is_secret_name(word) and type(value) is bool:
-        return True
     if not is_secret_name(word) and type(value) is str:
         return value.count(" ") >= 2
     return structure.is_graph(value) or has_base(type(value), "langchain_core", "Runnable")

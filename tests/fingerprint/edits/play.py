@@ -1,6 +1,6 @@
 """Pause a thread, edit its program, and resume it in another process, folder and hash seed.
 
-    python -m tests.fingerprint.edits.play [TEXT]    # Plays the cases whose id contains TEXT.
+    python -m tests.fingerprint.edits.play [REGEX]    # Plays the cases whose id matches.
 
 A `[program.NAME]` table maps file names to their text. Its `app.py` defines `node`, which runs once
 before the thread pauses, or `build(checkpointer)`. It may also define INPUT, CONFIGURABLE, CONTEXT,
@@ -10,10 +10,12 @@ unedited. No model is called.
 """
 
 import contextlib
+import gc
 import importlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -56,7 +58,8 @@ def load_cases(only=""):
             program = f"{path.stem}.{case['program']}"
             name = f"{program}: {case['name']}"
             cases.append(Case(name, program, before, after, case["stale"], case.get("says", [])))
-    return [case for case in cases if only in case.id]
+    assert len({case.id for case in cases}) == len(cases), "two cases have one name"
+    return [case for case in cases if re.search(only, case.id)]
 
 
 def answer_models_locally():
@@ -152,10 +155,23 @@ def in_child(action, case, root):
     os._exit(0)
 
 
+def warm_up():
+    """Do once, before forking, what the libraries do on first use."""
+    from langchain.agents import create_agent
+    from langchain_anthropic import ChatAnthropic
+    from langchain_openai import ChatOpenAI
+
+    from langgraph_validated_saver import ValidatedSaver
+
+    for provider in (ChatOpenAI, ChatAnthropic):
+        create_agent(provider(model="small", api_key="none")).invoke({"messages": "Hello"})
+    ValidatedSaver().close()
+    gc.freeze()
+
+
 def play_half(half, root, only):
     answer_models_locally()
-    for module in ("langchain.agents", "langgraph_validated_saver.saver", "openai.resources"):
-        importlib.import_module(module)
+    warm_up()
     cases = load_cases(only)
     if half == "pause":
         programs = {case.program: case for case in cases}

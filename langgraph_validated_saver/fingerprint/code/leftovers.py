@@ -1,0 +1,82 @@
+"""Drop what is left over once logging has gone: unread variables, empty blocks, bare re-raises."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from typing import Any
+
+from .inert import Lookup, is_pure
+from .syntax import blocks_of, introspects, last_name
+
+_INJECTED = frozenset({"config", "runtime", "writer", "store"})
+
+
+def drop_leftovers(function: Any, lookup: Lookup) -> None:
+    if introspects(function):
+        return
+    dropped = True
+    while dropped:
+        nodes = list(ast.walk(function))
+        used, dropped = _uses(nodes), False
+        for node in nodes:
+            if isinstance(node, ast.ExceptHandler) and not used[node.name or ""]:
+                node.name = None
+            for block in blocks_of(node):
+                kept = [left for s in block for left in _what_is_left(s, used, lookup)]
+                if kept != block:
+                    block[:], dropped = kept, True
+    given = function.args
+    while given.kwonlyargs and _is_unused_injection(given.kwonlyargs[-1], used):
+        del given.kwonlyargs[-1], given.kw_defaults[-1]
+    while len(given.args) > 1 and _is_unused_injection(given.args[-1], used):
+        del given.args[-1], given.defaults[-1:]
+
+
+def _is_unused_injection(parameter: ast.arg, used: Counter[str]) -> bool:
+    return parameter.arg in _INJECTED and not used[parameter.arg]
+
+
+def _uses(nodes: list[ast.AST]) -> Counter[str]:
+    used = Counter(n.id for n in nodes if isinstance(n, ast.Name) and type(n.ctx) is not ast.Store)
+    for node in nodes:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            used.update(node.names)
+        elif isinstance(node, ast.AugAssign):
+            used[last_name(node.target)] += 1
+        elif isinstance(node, ast.ClassDef):
+            used.update(last_name(t) for s in node.body for t in getattr(s, "targets", ()))
+    return used
+
+
+def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> list[ast.stmt]:
+    if isinstance(statement, ast.Assign):
+        if all(isinstance(t, ast.Name) and not used[t.id] for t in statement.targets):
+            value = statement.value
+            return [] if is_pure(value, lookup) else [ast.copy_location(ast.Expr(value), statement)]
+    elif isinstance(statement, ast.If) and not statement.body and not statement.orelse:
+        return [] if is_pure(statement.test, lookup) else [statement]
+    elif isinstance(statement, ast.For) and not statement.body and not statement.orelse:
+        return _without_empty_loop(statement, used, lookup)
+    elif isinstance(statement, ast.Try):
+        handlers = statement.handlers
+        while handlers and _only_raises_again(handlers[-1]):
+            handlers.pop()
+        if not handlers and not statement.finalbody:
+            return statement.body + statement.orelse
+        if not statement.body and not any(handler.body for handler in handlers):
+            return statement.orelse + statement.finalbody
+    return [statement]
+
+
+def _without_empty_loop(loop: ast.For, used: Counter[str], lookup: Lookup) -> list[ast.stmt]:
+    is_read = any(used[last_name(name)] for name in ast.walk(loop.target))
+    return [loop] if is_read or not is_pure(loop.iter, lookup) else []
+
+
+def _only_raises_again(handler: ast.ExceptHandler) -> bool:
+    if len(handler.body) != 1 or not isinstance(raised := handler.body[0], ast.Raise):
+        return False
+    return raised.exc is None or (
+        isinstance(raised.exc, ast.Name) and raised.exc.id == handler.name
+    )
