@@ -24,9 +24,10 @@ if TYPE_CHECKING:
     from .fingerprint import DEFAULT_IGNORE, config_hash, declare
     from .moving.outcomes import Transfer
     from .repair.plan import Plan
+    from .runs.expiry import Expiry
     from .runs.outputs import Output
     from .runs.progress import Progress, progress
-    from .runs.upkeep import Expiry, ThreadInfo
+    from .runs.upkeep import ThreadInfo
     from .saver import ValidatedSaver
     from .storage.events import Event
     from .storage.integrity import Damage
@@ -39,7 +40,7 @@ _HOMES = {
     "DEFAULT_IGNORE": ".fingerprint",
     "Damage": ".storage.integrity",
     "Event": ".storage.events",
-    "Expiry": ".runs.upkeep",
+    "Expiry": ".runs.expiry",
     "Output": ".runs.outputs",
     "Plan": ".repair.plan",
     "Progress": ".runs.progress",

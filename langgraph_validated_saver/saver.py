@@ -13,18 +13,29 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_methods
 
-from .arguments import choice, compiled, names_in, one_thread, thread_names
+from ._langgraph.discovery import Start
+from ._langgraph.steering import with_classes_of
+from .arguments import choice, compiled, names_in, one_thread, repair_request, thread_names
 from .errors import UsageError
 from .fingerprint import Fingerprinter
 from .fingerprint.model import Declaration, GraphPrint, OnStale
 from .moving.move import Move
 from .moving.outcomes import Transfer
+from .repair.accept import accept
+from .repair.case import SAME_INPUT
+from .repair.invalidate import invalidate
+from .repair.migration import Migrate
+from .repair.plan import Plan
+from .repair.rerun import Request, Rerun, forecast
+from .repair.target import Target
 from .runs import upkeep
 from .runs.checkpointer import Checkpointer
+from .runs.expiry import Expiry, expire
+from .runs.lease import is_held
 from .runs.opening import Address, Settings
 from .runs.outputs import REQUIRED, Output, OutputReader
 from .runs.session import OnBusy
-from .runs.upkeep import Expiry, OnProgress, ThreadInfo
+from .runs.upkeep import OnProgress, ThreadInfo
 from .storage.codec import Codec
 from .storage.connect import open_backend
 from .storage.events import Event
@@ -32,7 +43,6 @@ from .storage.events import load as load_events
 from .storage.integrity import Damage
 from .storage.keys import thread_key, thread_name
 from .storage.store import Store
-from .storage.threads import Selection
 from .validation.checker import Checker, Scope
 from .validation.report import Report
 from .validation.survey import Survey, survey
@@ -139,7 +149,7 @@ class ValidatedSaver(Checkpointer):
 
     def check(self, graph: Any, config: RunnableConfig, *, context: Any = None) -> Report:
         """What a resume of this thread with this graph would be told. Changes nothing."""
-        target = one_thread(self._store, self._settings, graph, config, context)
+        target = self._target(graph, config, context)
         return self._read(target.at, lambda tx: target.check(tx).full_report())
 
     def check_all(
@@ -154,7 +164,7 @@ class ValidatedSaver(Checkpointer):
         """Which threads of this graph are stale under it, grouped by cause. Changes nothing."""
         checker = self._settings.checker
         current = checker.current(self._store, compiled(graph), context, configurable)
-        return survey(self._store, checker, current, upkeep.statuses(status), on_progress)
+        return survey(self._store, checker, current, upkeep.statuses(status), is_held, on_progress)
 
     def fingerprint(self, graph: Any, *, context: Any = None) -> GraphPrint:
         """What counts for each node of the graph. Reads no database."""
@@ -162,7 +172,82 @@ class ValidatedSaver(Checkpointer):
 
     # Repair
 
-    # REPAIR
+    def plan(
+        self,
+        graph: Any,
+        config: RunnableConfig,
+        *,
+        input: Any = SAME_INPUT,
+        context: Any = None,
+        allow: Iterable[str] = (),
+    ) -> Plan:
+        """What `rerun` will run, may run, will reuse and is blocked at. Runs nothing."""
+        target, request = self._target(graph, config, context), repair_request(input, allow)
+        return self._read(target.at, lambda tx: forecast(tx, target, request))
+
+    def rerun(
+        self,
+        graph: Any,
+        config: RunnableConfig,
+        *,
+        input: Any = SAME_INPUT,
+        context: Any = None,
+        allow: Iterable[str] = (),
+        force: bool = False,
+    ) -> Any:
+        """Redo what changed, as far as the thread had got. Returns what `invoke` would."""
+        request = repair_request(input, allow, force)
+        return Rerun(self._target(graph, config, context), request).run()
+
+    async def arerun(
+        self,
+        graph: Any,
+        config: RunnableConfig,
+        *,
+        input: Any = SAME_INPUT,
+        context: Any = None,
+        allow: Iterable[str] = (),
+        force: bool = False,
+    ) -> Any:
+        request = repair_request(input, allow, force)
+        return await Rerun(self._target(graph, config, context), request).arun()
+
+    def accept(
+        self,
+        graph: Any,
+        config: RunnableConfig,
+        *,
+        reason: str,
+        renames: Mapping[str, str] | None = None,
+        migrate: Migrate | Mapping[str, Migrate] | None = None,
+        context: Any = None,
+        by: str | None = None,
+    ) -> Event:
+        """Keep the thread's results under this graph, and record who did so and why."""
+        return accept(self._target(graph, config, context), reason, by, renames, migrate)
+
+    def invalidate(self, thread_id: Any, node: str | None = None) -> int:
+        """Mark the results of one node, or of all, stale. Returns how many nodes that adds."""
+        return invalidate(self._store, self._settings, thread_name(thread_id), node)
+
+    def _repair(self, start: Start) -> bool:
+        repair = self._repair_for(start)
+        repair.run()
+        return repair.replay.at_breakpoint
+
+    async def _arepair(self, start: Start) -> bool:
+        repair = self._repair_for(start)
+        await repair.arun()
+        return repair.replay.at_breakpoint
+
+    def _repair_for(self, start: Start) -> Rerun:
+        target = self._target(start.graph, start.caller_config(), start.context)
+        return Rerun(target, Request(breakpoints=start.breakpoints))
+
+    def _target(self, graph: Any, config: Any, context: Any) -> Target:
+        graph = compiled(graph)
+        own = with_classes_of(graph, self)
+        return one_thread(own._store, self._settings, own.serde, graph, config, context)
 
     def events(self, thread_id: Any) -> builtins.list[Event]:
         """Each accept, invalidation and repair of the thread, oldest first."""
@@ -194,9 +279,21 @@ class ValidatedSaver(Checkpointer):
         after: ThreadInfo | str | None = None,
     ) -> builtins.list[ThreadInfo]:
         """A page of threads, the most recently updated first."""
-        idle = None if idle_for is None else upkeep.microseconds("idle_for", idle_for)
-        wanted = Selection(upkeep.statuses(status), waiting_at, idle, upkeep.position(after))
+        wanted = upkeep.selection(status, waiting_at, idle_for, after)
         return upkeep.list_threads(self._store, wanted, limit)
+
+    async def athreads(
+        self,
+        status: Statuses = None,
+        waiting_at: str | None = None,
+        idle_for: timedelta | float | None = None,
+        limit: int | None = 1000,
+        *,
+        after: ThreadInfo | str | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """A page of threads, the most recently updated first."""
+        wanted = upkeep.selection(status, waiting_at, idle_for, after)
+        return await upkeep.alist_threads(self._store, wanted, limit)
 
     # Upkeep
 
@@ -227,7 +324,7 @@ class ValidatedSaver(Checkpointer):
             upkeep.microseconds("older_than", older_than),
             upkeep.statuses(status or "done"),
         )
-        return upkeep.expire(self._store, age, wanted, keep_last, dry_run, on_progress)
+        return expire(self._store, age, wanted, keep_last, dry_run, on_progress)
 
     def verify(self, *, on_progress: OnProgress = None) -> builtins.list[Damage]:
         """Check every stored row against its checksum. An empty list means no damage."""
@@ -279,10 +376,12 @@ class ValidatedSaver(Checkpointer):
     aclose = _twin(close)
     acheck = _twin(check)
     acheck_all = _twin(check_all)
+    aplan = _twin(plan)
+    aaccept = _twin(accept)
+    ainvalidate = _twin(invalidate)
     aevents = _twin(events)
     aoutput = _twin(output)
     aoutputs = _twin(outputs)
-    athreads = _twin(threads)
     adelete_thread = _twin(delete_thread)
     adelete_for_runs = _twin(delete_for_runs)
     acopy_thread = _twin(copy_thread)

@@ -1,8 +1,8 @@
-"""Work on stored threads as wholes: listing, copying, deleting, expiring and verifying."""
+"""Work on stored threads as wholes: listing, copying, deleting and verifying."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple, cast
 
 from ..errors import ThreadBusyError, UsageError
-from ..storage import copying, integrity, prints, progress, retention, threads
+from ..storage import copying, integrity, progress, retention, threads
 from ..storage.backend import T, Transaction, marks
 from ..storage.events import to_datetime
 from ..storage.integrity import Damage, reporting_damage
@@ -22,7 +22,7 @@ from .lease import is_held
 from .session import settle
 
 OnProgress = Callable[[int], object] | None
-_BATCH = 50
+_PAGE = 500
 
 
 class TaskProgress(NamedTuple):
@@ -42,15 +42,6 @@ class ThreadInfo:
     progress: tuple[TaskProgress, ...]
     # Pass it as `after=` to get the next page.
     cursor: str
-
-
-@dataclass(frozen=True)
-class Expiry:
-    """What was removed, or would be. `bytes` counts stored bodies, without keys and indexes."""
-
-    threads: int = 0
-    checkpoints: int = 0
-    bytes: int = 0
 
 
 def microseconds(name: str, duration: timedelta | float) -> int:
@@ -80,45 +71,64 @@ def position(after: ThreadInfo | str | None) -> tuple[int, bytes] | None:
         ) from None
 
 
-def list_threads(store: Store, wanted: Selection, limit: int | None) -> list[ThreadInfo]:
-    if limit is not None and not (isinstance(limit, int) and limit >= 0):
-        raise UsageError("limit must be a whole number that is not negative, or None for all.")
-    if not isinstance(wanted.waiting_at, str | None):
+def selection(
+    status: str | Iterable[str] | None,
+    waiting_at: str | None,
+    idle_for: timedelta | float | None,
+    after: ThreadInfo | str | None,
+) -> Selection:
+    if not isinstance(waiting_at, str | None):
         raise UsageError('waiting_at takes the name of one node, such as waiting_at="review".')
+    idle = None if idle_for is None else microseconds("idle_for", idle_for)
+    return Selection(statuses(status), waiting_at, idle, position(after))
 
-    def described(tx: Transaction, rows: Sequence[ThreadRow]) -> Iterator[ThreadInfo]:
-        labels = progress.labels(tx, store.codec, [row.tk for row in rows if row.status != "done"])
-        for row in rows:
-            saved = sorted(
-                (one for one in labels.get(row.tk, ()) if one.root_id == row.head),
-                key=lambda one: (one.node, one.saved_at),
-            )
-            tasks = tuple(TaskProgress(*one[:3], to_datetime(one.saved_at)) for one in saved)
-            updated, cursor = to_datetime(row.updated_at), f"{row.updated_at}-{row.tk.hex()}"
-            yield ThreadInfo(row.thread_id, row.status, row.waiting, updated, tasks, cursor)
 
-    def page(tx: Transaction) -> list[ThreadInfo]:
-        size = 500 if limit is None else min(500, limit - len(found))
-        rest = wanted._replace(after=position(found[-1])) if found else wanted
-        return list(described(tx, threads.page(tx, rest, size, is_held)))
-
+def list_threads(store: Store, wanted: Selection, limit: int | None) -> list[ThreadInfo]:
     found: list[ThreadInfo] = []
     with reporting_damage(store, ""):
-        while limit is None or len(found) < limit:
-            found += (more := store.read(page))
-            if len(more) < 500:
-                break
+        for page in _pages(store, wanted, limit, found):
+            found += store.read(page)
     return found
 
 
-def delete_thread(store: Store, thread_id: str) -> None:
-    def delete(tx: Transaction) -> None:
-        if thread := threads.find(tx, thread_key(thread_id), lock=True):
-            prints.collect(tx, retention.delete_thread(tx, thread.tk))
+async def alist_threads(store: Store, wanted: Selection, limit: int | None) -> list[ThreadInfo]:
+    found: list[ThreadInfo] = []
+    with reporting_damage(store, ""):
+        for page in _pages(store, wanted, limit, found):
+            found += await store.browse(page)
+    return found
 
-    settle(store, thread_id)
-    store.write(delete)
-    store.backend.reclaim()
+
+def _pages(
+    store: Store, wanted: Selection, limit: int | None, found: Sequence[ThreadInfo]
+) -> Iterator[Callable[[Transaction], list[ThreadInfo]]]:
+    """The reads that a listing takes. The caller adds each one's result to `found`."""
+    if limit is not None and not (isinstance(limit, int) and limit >= 0):
+        raise UsageError("limit must be a whole number that is not negative, or None for all.")
+    asked = 0
+    while len(found) == asked and (size := _PAGE if limit is None else min(_PAGE, limit - asked)):
+        rest = wanted._replace(after=position(found[-1])) if found else wanted
+        yield partial(_page, store=store, wanted=rest, size=size)
+        asked += size
+
+
+def _page(tx: Transaction, store: Store, wanted: Selection, size: int) -> list[ThreadInfo]:
+    rows = threads.page(tx, wanted, size, is_held)
+    labels = progress.labels(tx, store.codec, [row.tk for row in rows if row.status != "done"])
+    return [_described(row, labels.get(row.tk, ())) for row in rows]
+
+
+def _described(row: ThreadRow, labels: Iterable[progress.Label]) -> ThreadInfo:
+    saved = sorted(
+        (one for one in labels if one.root_id == row.head), key=lambda one: (one.node, one.saved_at)
+    )
+    tasks = tuple(TaskProgress(*one[:3], to_datetime(one.saved_at)) for one in saved)
+    updated, cursor = to_datetime(row.updated_at), f"{row.updated_at}-{row.tk.hex()}"
+    return ThreadInfo(row.thread_id, row.status, row.waiting, updated, tasks, cursor)
+
+
+def delete_thread(store: Store, thread_id: str) -> None:
+    prune(store, [thread_id], "delete")
 
 
 def prune(store: Store, thread_ids: Sequence[str], strategy: str) -> None:
@@ -126,7 +136,8 @@ def prune(store: Store, thread_ids: Sequence[str], strategy: str) -> None:
         raise UsageError(f'{strategy!r} is not a strategy. Use "keep_latest" or "delete".')
     for thread_id in thread_ids:
         if strategy == "delete":
-            delete_thread(store, thread_id)
+            settle(store, thread_id)
+            store.write(partial(retention.erase, tk=thread_key(thread_id)))
         else:
             _with_thread(store, thread_id, partial(retention.keep_last, count=1))
     store.backend.reclaim()
@@ -183,68 +194,6 @@ def copy_thread(source: Store, source_id: str, target: Store, target_id: str) ->
         copying.replace_thread(tx, thread, rows)
 
     target.write(restore)
-
-
-class _DryRun(Exception):
-    def __init__(self, removed: Expiry) -> None:
-        self.removed = removed
-
-
-def expire(
-    store: Store,
-    age: int,
-    wanted: Collection[Status],
-    keep_last: int | None,
-    dry_run: bool,
-    on_progress: OnProgress,
-) -> Expiry:
-    if keep_last is not None and not (isinstance(keep_last, int) and keep_last >= 1):
-        raise UsageError("keep_last must be at least 1. Leave it out to delete whole threads.")
-
-    def remove(tx: Transaction, rows: Sequence[ThreadRow]) -> Expiry:
-        total, used = Expiry(), set()
-        for seen in sorted(rows, key=lambda row: row.tk):
-            thread = threads.find(tx, seen.tk, lock=True)
-            # A run may have begun since the thread was listed.
-            if not thread or (thread.updated_at, thread.token) != (seen.updated_at, seen.token):
-                continue
-            if is_held(thread, tx.now()) and "running" not in wanted:
-                continue
-            before, after = retention.size_of(tx, thread.tk), retention.Removed()
-            if keep_last:
-                retention.keep_last(tx, store, thread, keep_last)
-                after = retention.size_of(tx, thread.tk)
-            elif not dry_run:
-                used.update(retention.delete_thread(tx, thread.tk))
-            if not keep_last or after.checkpoints < before.checkpoints:
-                freed = before.checkpoints - after.checkpoints, max(before.bytes - after.bytes, 0)
-                total = _sum(total, Expiry(1, *freed))
-        if dry_run:
-            raise _DryRun(total)
-        prints.collect(tx, used)
-        return total
-
-    total, selection = Expiry(), Selection(wanted, None, age)
-    # Pruning reads a whole thread, so each gets a transaction of its own.
-    size = 1 if keep_last else _BATCH
-    while rows := store.read(partial(threads.page, wanted=selection, limit=size, is_held=is_held)):
-        try:
-            with reporting_damage(store, rows[0].thread_id):
-                total = _sum(total, store.write(partial(remove, rows=rows)))
-        except _DryRun as dry:
-            total = _sum(total, dry.removed)
-        selection = selection._replace(after=(rows[-1].updated_at, rows[-1].tk))
-        if on_progress:
-            on_progress(len(rows))
-    if total.threads and not dry_run:
-        store.backend.reclaim()
-    return total
-
-
-def _sum(one: Expiry, other: Expiry) -> Expiry:
-    return Expiry(
-        one.threads + other.threads, one.checkpoints + other.checkpoints, one.bytes + other.bytes
-    )
 
 
 def all_threads(store: Store) -> Iterator[tuple[bytes, str]]:

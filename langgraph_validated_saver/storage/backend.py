@@ -9,7 +9,7 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 Query = tuple[str, Sequence[Any]]
 
-# "lease" is a write that need not survive a power cut, since its holder would not either.
+# A "lease" need not outlive its holder. On SQLite a power cut ends both, so it is not synced.
 Mode = Literal["read", "write", "lease"]
 
 
@@ -39,8 +39,8 @@ class Backend(Protocol):
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
         """Commit what `work` does, or nothing. After a lost connection it may be called again."""
 
-    def reclaim(self) -> None:
-        """Give back the space of deleted rows."""
+    def reclaim(self, thorough: bool = False) -> None:
+        """Give back the space of deleted rows. `thorough` allows work that takes a while."""
 
     def close(self) -> None:
         """Close connections. The next transaction opens them again."""

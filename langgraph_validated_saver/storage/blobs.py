@@ -30,9 +30,23 @@ class Ref(NamedTuple):
 
 Slot = Inline | Ref
 
+_RECENT = 8
+# Below this size, looking for a similar value costs more than it could save.
+_BORROW_FROM = 4096
+
+
+def inline_from(tag: Any, data: Any) -> Inline:
+    if type(tag) is not str or type(data) is not bytes:
+        raise Damaged("a value has the wrong shape")
+    return Inline(tag, data)
+
 
 def slot_from(fields: list[Any]) -> Slot:
-    return Inline(*fields) if len(fields) == 2 else Ref(*fields)
+    if len(fields) == 2:
+        return inline_from(*fields)
+    if list(map(type, fields)) != [str, int, int, int, int]:
+        raise Damaged("a reference to a value has the wrong shape")
+    return Ref(*fields)
 
 
 def _place(chain: int, seq: int, base: int | None) -> bytes:
@@ -128,28 +142,30 @@ class BlobWriter:
     ):
         self._tx, self._store, self._tk = tx, store, tk
         # A node's output is usually the next checkpoint's value too, and the input holds both.
-        self.recent = recent[-8:]
+        self.recent = recent
         self._new: dict[Ref, tuple[bytes, int]] = {}
         self._replaced: list[Ref] = []
         self.rows: list[Row] = []
 
     def slot(
-        self, value: Packed, inline_up_to: int, thread: ThreadRow, previous: Slot | None
+        self,
+        value: Packed,
+        inline_up_to: int,
+        thread: ThreadRow,
+        previous: Slot | None,
+        nearby: Iterable[Slot] = (),
     ) -> Slot:
+        """`previous` is what the value replaces. It may also resemble one of `nearby`."""
         data = value.data
         if len(data) <= inline_up_to and len(data) < 256:
             return Inline(value.tag, data)
         for ref, known, _ in self.recent:
             if known == data and ref.tag == value.tag:
                 return ref
-        if isinstance(previous, Ref) and (base := self._base(previous)):
-            if base[0] == data and previous.tag == value.tag:
-                return previous
-            link = delta.difference(base[0], data)
-            # Past twice the value's size, the chain costs more to read than a fresh start.
-            if link and (cost := base[1] + delta.cost(link, len(data))) <= 2 * len(data) + 4096:
+        if isinstance(previous, Ref) and (derived := self._derive(value, thread, previous)):
+            if derived != previous:
                 self._replaced.append(previous)
-                return self._add(value, thread.next_seq(), previous, link, cost)
+            return derived
         for ref, known, cost in reversed(self.recent):
             if len(data) <= len(known) < 4 * len(data) and (start := known.find(data)) >= 0:
                 link = delta.splice(b"", start, start + len(data), b"", 0)
@@ -158,6 +174,11 @@ class BlobWriter:
                 )
         if len(data) <= inline_up_to:
             return Inline(value.tag, data)
+        # A subgraph or a Send starts with no previous value, yet is handed the whole history.
+        if not isinstance(previous, Ref) and len(data) >= _BORROW_FROM:
+            similar = self._closest(len(data), nearby)
+            if similar and (derived := self._derive(value, thread, similar)):
+                return derived
         return self._add(value, thread.next_seq(), None, delta.WHOLE + data, len(data))
 
     def committed(self) -> None:
@@ -165,6 +186,23 @@ class BlobWriter:
             self._store.values.put((self._tk, ref), known, len(known[0]) + 200)
         for ref in self._replaced:
             self._store.values.drop((self._tk, ref))
+
+    def _closest(self, size: int, nearby: Iterable[Slot]) -> Ref | None:
+        refs = [*(ref for ref, _, _ in self.recent), *(s for s in nearby if isinstance(s, Ref))]
+        alike = (ref for ref in refs if size // 32 < ref.size < size * 2)
+        return min(alike, key=lambda ref: (abs(ref.size - size), -ref.seq), default=None)
+
+    def _derive(self, value: Packed, thread: ThreadRow, source: Ref) -> Ref | None:
+        data = value.data
+        if not (base := self._base(source)):
+            return None
+        if base[0] == data and source.tag == value.tag:
+            return source
+        link = delta.difference(base[0], data)
+        # Past twice the value's size, the chain costs more to read than a fresh start.
+        if link and (cost := base[1] + delta.cost(link, len(data))) <= 2 * len(data) + 4096:
+            return self._add(value, thread.next_seq(), source, link, cost)
+        return None
 
     def _base(self, ref: Ref) -> tuple[bytes, int] | None:
         if ref in self._new:
@@ -182,5 +220,5 @@ class BlobWriter:
         codec = self._store.codec
         self.rows.append(blob_row(codec, self._tk, chain, seq, base.seq if base else None, link))
         self._new[ref] = value.data, cost
-        self.recent = [*self.recent[-7:], (ref, value.data, cost)]
+        self.recent = [*self.recent[1 - _RECENT :], (ref, value.data, cost)]
         return ref

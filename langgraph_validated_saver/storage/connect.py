@@ -7,6 +7,7 @@ import os
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -15,7 +16,8 @@ from .backend import Backend
 from .sqlite import SqliteBackend
 
 _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
-_KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|port|password|service)\s*=")
+_SQLITE = re.compile(r"sqlite(\+\w+)?:///")
+_KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|port|password|service|sslmode)\s*=")
 
 
 def is_postgres(database: Any) -> bool:
@@ -27,8 +29,8 @@ def is_postgres(database: Any) -> bool:
 def sqlite_path(database: str | os.PathLike[str]) -> str | None:
     """The file that `database` names, or None for memory."""
     name = os.fsdecode(database)
-    if name.startswith("sqlite:///"):
-        name = name.removeprefix("sqlite:///")
+    if url := _SQLITE.match(name):
+        name = name[url.end() :]
     elif name.startswith("file:"):
         parts = urlsplit(name)
         name = ":memory:" if "mode=memory" in parts.query else unquote(parts.path)
@@ -54,9 +56,10 @@ def open_backend(database: Any, schema: str | None = None) -> Backend:
 
     if isinstance(database, aiosqlite.Connection):
         # Its own calls need a running loop, so the file is read off how it would connect.
-        return SqliteBackend(
-            sqlite_path(inspect.getclosurevars(database._connector).nonlocals["database"])
-        )
+        with suppress(AttributeError, LookupError, TypeError):
+            given = inspect.getclosurevars(database._connector).nonlocals["database"]
+            return SqliteBackend(sqlite_path(given))
+        raise UsageError("The file of this aiosqlite connection is not known. Pass its path.")
     raise UsageError(
         f"The database cannot be a {type(database).__name__}. Pass a path, a postgresql:// URL, "
         "a sqlite3 or aiosqlite connection, or a psycopg pool."
@@ -70,8 +73,9 @@ def _open_postgres(database: Any, schema: str | None) -> Backend:
         raise UsageError(
             "PostgreSQL needs psycopg: pip install 'langgraph-validated-saver[postgres]'."
         ) from error
-    if schema is not None and (not 0 < len(schema.encode()) < 64 or "\0" in schema):
-        raise UsageError("A PostgreSQL schema name takes 1 to 63 bytes. Choose another name.")
+    is_name = isinstance(schema, str) and schema.isprintable() and 0 < len(schema.encode()) < 64
+    if schema is not None and not is_name:
+        raise UsageError("schema= takes a printable name of 1 to 63 bytes. Choose another name.")
     if isinstance(database, str):
         database = _POSTGRES.sub("postgresql://", database, count=1)
     return PostgresBackend(database, schema)

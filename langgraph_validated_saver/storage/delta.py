@@ -6,11 +6,12 @@ import struct
 
 import zstandard
 
-from .frames import MAX_VALUE_BYTES, Damaged, decompress
+from .frames import MAX_VALUE_BYTES, Damaged, decompress, dictionary
 
 WHOLE, SPLICE, DICTIONARY = b"\0", b"\1", b"\2"
 _SPLICE = struct.Struct("<IIIB")  # kept from, kept to, kept suffix, length of the new head
 _PROBE = 48
+_MAX_HEAD = 255
 _LINK_COST = 256
 
 
@@ -28,6 +29,14 @@ def difference(base: bytes, value: bytes) -> bytes | None:
         moved = _best_start(base, start, value, head)
         if moved[1] > kept:
             start, kept = moved
+    if kept < len(value) // 2:
+        # A subgraph's input, or a Send, wraps the base in a few more bytes.
+        wrapped = value.find(base[start : start + 5 * _PROBE], 0, _MAX_HEAD + 5 * _PROBE)
+        if (
+            0 < wrapped <= _MAX_HEAD
+            and (inner := _common_prefix(base, start, value, wrapped)) > kept
+        ):
+            head, kept = wrapped, inner
     suffix = _common_suffix(base, value, min(len(base) - start, len(value) - head) - kept)
     middle = value[head + kept : len(value) - suffix]
     if len(middle) > 1024 and _shares_text(base, middle):
@@ -55,7 +64,7 @@ def apply(buffer: bytearray, delta: bytes) -> None:
     elif kind == WHOLE:
         buffer[:] = memoryview(delta)[1:]
     elif kind == DICTIONARY:
-        decompressor = zstandard.ZstdDecompressor(dict_data=_dictionary(bytes(buffer)))
+        decompressor = zstandard.ZstdDecompressor(dict_data=dictionary(bytes(buffer)))
         buffer[:] = decompress(decompressor, delta[1:])
     else:
         raise Damaged("a delta is of no known kind")
@@ -105,17 +114,11 @@ def _shares_text(base: bytes, middle: bytes) -> bool:
     return sum(middle[i * stride : i * stride + _PROBE] in base for i in range(1, 6)) >= 3
 
 
-def _dictionary(base: bytes) -> zstandard.ZstdCompressionDict:
-    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-
-
 def _compress_against(base: bytes, value: bytes) -> bytes:
     # The window must reach back over the whole base, and the hash table must index it.
     bits = (len(base) + len(value)).bit_length()
     parameters = zstandard.ZstdCompressionParameters.from_level(
         3, window_log=min(max(bits, 10), 27), hash_log=min(max(bits - 2, 12), 24)
     )
-    compressor = zstandard.ZstdCompressor(
-        dict_data=_dictionary(base), compression_params=parameters
-    )
+    compressor = zstandard.ZstdCompressor(dict_data=dictionary(base), compression_params=parameters)
     return compressor.compress(value)

@@ -11,28 +11,41 @@ import zstandard
 
 from ..errors import UsageError
 from .codec import Codec
+from .vocabulary import VOCABULARY
 
 MAX_VALUE_BYTES = 256 * 2**20
 _MAX_FRAME_BYTES = MAX_VALUE_BYTES + 2**20
 _COMPRESS_FROM = 96
-_COMPRESSED, _SEALED = 1, 2
+_VOCABULARY_UP_TO = 16_384
+_COMPRESSED, _SEALED, _FROM_VOCABULARY = 1, 2, 4
 
 
 class Damaged(Exception):
     """Stored bytes are not what was written. Callers turn this into CorruptCheckpointError."""
 
 
+def dictionary(content: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(content, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
 class _Zstd(threading.local):
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1)
-        self.decompressor = zstandard.ZstdDecompressor()
+        words = dictionary(VOCABULARY)
+        self.compressors = {
+            _COMPRESSED: zstandard.ZstdCompressor(level=1),
+            _FROM_VOCABULARY: zstandard.ZstdCompressor(level=3, dict_data=words),
+        }
+        self.decompressors = {
+            _COMPRESSED: zstandard.ZstdDecompressor(),
+            _FROM_VOCABULARY: zstandard.ZstdDecompressor(dict_data=words),
+        }
 
 
 _zstd = _Zstd()
 
 
-def check_size(data: bytes, what: str) -> None:
-    if len(data) > MAX_VALUE_BYTES:
+def check_size(data: bytes, what: str, limit: int = MAX_VALUE_BYTES) -> None:
+    if len(data) > limit:
         raise UsageError(
             f"{what} takes {len(data) / 2**20:,.0f} MiB; the limit for one value is "
             f"{MAX_VALUE_BYTES // 2**20} MiB. Keep it in a file or a store, and its name in the "
@@ -42,12 +55,13 @@ def check_size(data: bytes, what: str) -> None:
 
 def frame(codec: Codec, payload: bytes, place: bytes) -> bytes:
     """`place` names the row. It is checksummed too, so a damaged key column is noticed."""
-    check_size(payload, "A stored row")
+    check_size(payload, "A stored row", _MAX_FRAME_BYTES)
     flags = 0
     if len(payload) >= _COMPRESS_FROM:
-        smaller = _zstd.compressor.compress(payload)
+        method = _FROM_VOCABULARY if len(payload) <= _VOCABULARY_UP_TO else _COMPRESSED
+        smaller = _zstd.compressors[method].compress(payload)
         if len(smaller) < len(payload):
-            payload, flags = smaller, _COMPRESSED
+            payload, flags = smaller, method
     if codec.encrypted:
         payload, flags = codec.seal(payload), flags | _SEALED
     framed = bytes((flags,)) + payload
@@ -62,7 +76,11 @@ def unframe(codec: Codec, stored: bytes, place: bytes) -> bytes:
     flags, payload = stored[0], stored[1:-4]
     if flags & _SEALED:
         payload = codec.unseal(payload)
-    return decompress(_zstd.decompressor, payload) if flags & _COMPRESSED else payload
+    if not (method := flags & ~_SEALED):
+        return payload
+    if not (decompressor := _zstd.decompressors.get(method)):
+        raise Damaged("a row is compressed in no known way")
+    return decompress(decompressor, payload)
 
 
 def decompress(decompressor: zstandard.ZstdDecompressor, data: bytes) -> bytes:

@@ -112,6 +112,14 @@ def verify_thread(
             raise Damaged("its fingerprints are missing")
         good_prints.add(digest)
 
+    def check_thread() -> None:
+        thread = threads.find(tx, tk)
+        head = max((row[1] for row in checkpoints if not row[0]), default=None)
+        if thread and (thread.status not in threads.STATUSES or thread_key(thread_id) != tk):
+            raise Damaged("the thread's own row is damaged")
+        if thread and thread.head != head:
+            raise Damaged("the latest checkpoint is missing")
+
     checkpoints = tx.rows(f"{CHECKPOINTS} WHERE tk = ?", (tk,))
     for row in checkpoints:
         attempt(row[1], partial(check_checkpoint, row))
@@ -124,10 +132,7 @@ def verify_thread(
             attempt(None, partial(unframe, codec, body, b""))
     for digest in prints.used_by(tx, tk):
         attempt(None, partial(check_print, digest))
-    thread = threads.find(tx, tk)
-    head = max((row[1] for row in checkpoints if not row[0]), default=None)
-    if thread and (thread.head != head or thread_key(thread_id) != tk):
-        found.append(Damage(thread_id, thread.head, "the latest checkpoint is missing"))
+    attempt(None, check_thread)
     if broken and not found:
         found.append(Damage(thread_id, None, "a value that is no longer used is damaged"))
     return found

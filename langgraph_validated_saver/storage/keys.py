@@ -14,6 +14,7 @@ from ..errors import UsageError
 
 MAX_THREAD_ID = 65_536
 MAX_CHECKPOINT_ID = 512
+ALL_TAGS = 2**63 - 1
 
 # PostgreSQL text cannot hold NUL, and neither database takes a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
@@ -38,6 +39,8 @@ def thread_name(thread_id: Any) -> str:
         raise UsageError(
             'No thread_id was given. Pass one in the config: {"configurable": {"thread_id": "…"}}.'
         )
+    if isinstance(thread_id, Mapping) and "configurable" in thread_id:
+        raise UsageError('Pass the id, not the config: config["configurable"]["thread_id"].')
     name = str(thread_id)
     if len(name) > MAX_THREAD_ID:
         raise UsageError(
@@ -82,7 +85,7 @@ def tags_of_stored(metadata: Mapping[str, Any]) -> int:
     plain = (str, int, float, bool, dict, list, tuple, type(None))
     if all(type(value) in plain for value in metadata.values()):
         return metadata_tags(metadata)
-    return 2**63 - 1
+    return ALL_TAGS
 
 
 @lru_cache(maxsize=4096)

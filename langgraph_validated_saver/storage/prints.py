@@ -51,6 +51,14 @@ def used_by(tx: Transaction, tk: bytes) -> list[bytes]:
     return [row[0] for row in tx.rows("SELECT digest FROM vs_print_uses WHERE tk = ?", (tk,))]
 
 
+def used_by_each(tx: Transaction, keys: Sequence[bytes]) -> dict[bytes, tuple[bytes, ...]]:
+    found: dict[bytes, tuple[bytes, ...]] = dict.fromkeys(keys, ())
+    sql = f"SELECT tk, digest FROM vs_print_uses WHERE tk IN {marks(keys)} ORDER BY tk, digest"
+    for tk, digest in tx.rows(sql, keys) if keys else ():
+        found[tk] += (digest,)
+    return found
+
+
 def collect(tx: Transaction, digests: Collection[bytes]) -> None:
     """Delete those of `digests` that no thread uses any more."""
     if digests and tx.postgres:

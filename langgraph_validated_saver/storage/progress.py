@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import ormsgpack
 
+from ..errors import StorageError
 from .backend import Transaction, marks
 from .codec import Codec, Packed
 from .frames import frame, unframe, unpack
@@ -48,7 +50,8 @@ def labels(tx: Transaction, codec: Codec, keys: Sequence[bytes]) -> dict[bytes, 
         for tk, label in tx.rows(
             f"SELECT tk, label FROM vs_progress WHERE tk IN {marks(keys)}", keys
         ):
-            found[tk].append(Label(*unpack(unframe(codec, label, b""))))
+            with suppress(StorageError):  # Threads can be listed without the encryption key.
+                found[tk].append(Label(*unpack(unframe(codec, label, b""))))
     return found
 
 

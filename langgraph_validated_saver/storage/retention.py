@@ -7,7 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._langgraph.names import DELTA_COUNTERS, TranscriptRef
+from .._langgraph.names import (
+    DELTA_COUNTERS,
+    TranscriptRef,
+    is_state_key,
+    namespace_steps,
+    waiting_nodes,
+)
 from . import delta, outputs, prints, threads, transcripts
 from .backend import Transaction
 from .blobs import Blobs, Inline, Ref, blob_row
@@ -41,14 +47,35 @@ def delete_thread(tx: Transaction, tk: bytes) -> list[bytes]:
     return used
 
 
-def keep_last(tx: Transaction, store: Store, thread: ThreadRow, count: int) -> None:
-    """Keep the last `count` checkpoints of each namespace, and each node's latest output."""
+def erase(tx: Transaction, tk: bytes) -> None:
+    """Lock and delete a thread without reading it, so that a damaged one can go too."""
+    if tx.rows(f"SELECT 1 FROM vs_threads WHERE tk = ?{threads.locking(tx)}", (tk,)):
+        prints.collect(tx, delete_thread(tx, tk))
+
+
+def keep_last(
+    tx: Transaction, store: Store, thread: ThreadRow, count: int, finished_subgraphs: bool = True
+) -> None:
+    """Keep the last `count` checkpoints of each namespace, and each node's latest output.
+
+    Each call of a subgraph has its own namespace. Without `finished_subgraphs`, it goes whole when
+    the root graph's checkpoint under which it ran does.
+    """
+
+    def is_reachable(row: CheckpointRow, roots: Collection[str]) -> bool:
+        steps = namespace_steps(row.ns)
+        if finished_subgraphs or not steps or not steps[0][1]:
+            return True
+        root_id = store.codec.loads(*row.skeleton)[1].get("parents", {}).get("")
+        return not root_id or root_id in roots or root_id > (thread.head or "")
 
     def choose(rows: Sequence[CheckpointRow]) -> Iterable[CheckpointRow]:
         by_ns: dict[str, list[CheckpointRow]] = defaultdict(list)
         for row in rows:
             by_ns[row.ns].append(row)
-        return (row for own in by_ns.values() for row in own[-count:])
+        roots = {row.id for row in by_ns.get("", [])[-count:]}
+        reachable = (own for own in by_ns.values() if is_reachable(own[-1], roots))
+        return (row for own in reachable for row in own[-count:])
 
     _retain(tx, store, thread, choose, keep_outputs=True)
 
@@ -82,7 +109,7 @@ def _retain(
             latest.setdefault(write.node, write)
 
     remaining = []
-    for write in writes:
+    for write in sorted(writes, key=lambda write: write.seq):
         place = write.ns_key, write.checkpoint_id
         # A write may arrive before its checkpoint, so one that has none stays.
         stays = place in kept or (place not in rows and write.kind != Kind.KEPT)
@@ -110,9 +137,25 @@ def _retain(
     _collect_transcripts(tx, store, tk, [rows[place] for place in kept])
     head = max((id_ for ns_key, id_ in kept if not ns_key), default=None)
     if head != thread.head:
-        thread.head, thread.summary = head, None
+        _fall_back(tx, store, thread, rows[0, head] if head else None)
     thread.epoch = threads.new_token()
     threads.save(tx, thread)
+
+
+def _fall_back(
+    tx: Transaction, store: Store, thread: ThreadRow, head: CheckpointRow | None
+) -> None:
+    """The latest checkpoint is gone, so the thread now stands where an earlier one left it."""
+    blobs = Blobs(store, thread.tk)
+    triggers = (
+        {key: slot for key, slot in head.slots.items() if not is_state_key(key)} if head else {}
+    )
+    blobs.fetch(tx, triggers.values())
+    thread.head, thread.summary = head.id if head else None, None
+    thread.waiting = waiting_nodes({key: blobs.value(slot) for key, slot in triggers.items()})
+    if thread.status != "running":
+        thread.status = "paused" if thread.waiting else "done"
+    outputs.refresh_json(tx, store, thread.thread_id)
 
 
 def _with_delta_ancestors(
@@ -148,7 +191,8 @@ def _collect_blobs(tx: Transaction, store: Store, tk: bytes, needed: dict[int, R
         blobs = Blobs(store, tk)
         rebuilt = {seq for seq, base in links if seq in needed and base and base not in needed}
         blobs.fetch(tx, [needed[seq] for seq in rebuilt])
-        rows, earlier = [], None
+        rows = []
+        earlier: int | None = None
         for seq, _ in links:
             if seq in rebuilt:
                 data = blobs.read(needed[seq])[0]

@@ -11,7 +11,7 @@ import ormsgpack
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from .backend import Row
-from .blobs import Inline, Slot, slot_from
+from .blobs import Inline, Slot, inline_from, slot_from
 from .codec import Codec
 from .frames import Damaged, frame, unframe, unpack
 from .keys import from_column, text_key, to_column
@@ -63,36 +63,38 @@ class CheckpointRow:
 
     def columns(self, codec: Codec, tk: bytes) -> Row:
         slots = {to_column(channel): tuple(slot) for channel, slot in self.slots.items()}
-        ns_name = to_column(self.ns)
-        place = _checkpoint_place(ns_name, self.id, self.parent, self.origin)
+        ns_key, ns_name = text_key(self.ns), to_column(self.ns)
+        place = _place(ns_key, self.id, self.tags, self.run, self.parent, self.origin, ns_name)
         body = frame(codec, ormsgpack.packb((*self.skeleton, slots)), place)
         record = record_column(codec, self.id, self.record)
         return (
-            *(tk, text_key(self.ns), self.id, self.seq, self.tags, self.run),
+            *(tk, ns_key, self.id, self.seq, self.tags, self.run),
             *(self.parent, self.origin, ns_name, record, body),
         )
 
     @classmethod
     def read(cls, codec: Codec, columns: Row) -> CheckpointRow:
-        _, id_, seq, tags, run, parent, origin, ns_name, record, body = columns
-        fields = unpack(unframe(codec, body, _checkpoint_place(ns_name, id_, parent, origin)))
+        ns_key, id_, seq, tags, run, parent, origin, ns_name, record, body = columns
+        place = _place(ns_key, id_, tags, run, parent, origin, ns_name)
+        fields = unpack(unframe(codec, body, place))
         if record is not None:
             record = unframe(codec, record, id_.encode())
         try:
-            tag, skeleton, stored = fields
+            tag, data, stored = fields
+            skeleton = inline_from(tag, data)
             slots = {from_column(channel): slot_from(slot) for channel, slot in stored.items()}
         except (TypeError, ValueError, AttributeError) as error:
             raise Damaged("a checkpoint has the wrong shape") from error
         ns = from_column(ns_name)
-        return cls(ns, id_, seq, tags, run, parent, origin, record, Inline(tag, skeleton), slots)
+        return cls(ns, id_, seq, tags, run, parent, origin, record, skeleton, slots)
 
 
 def record_column(codec: Codec, checkpoint_id: str, record: bytes | None) -> bytes | None:
     return None if record is None else frame(codec, record, checkpoint_id.encode())
 
 
-def _checkpoint_place(ns_name: str, id_: str, parent: str | None, origin: str) -> bytes:
-    return f"{ns_name} {id_} {parent} {origin}".encode()
+def _place(*keys: Any) -> bytes:
+    return " ".join(map(str, keys)).encode()
 
 
 @dataclass
@@ -117,12 +119,12 @@ class WriteRow:
         task = to_column(self.task_id), to_column(self.task_path)
         payload = ormsgpack.packb((*task, self.created_at, slots, *self.note))
         keys = self.checkpoint_id, self.seq, self.ns_key, int(self.kind), to_column(self.node)
-        return tk, *keys, self.root_id, frame(codec, payload, _write_place(*keys, self.root_id))
+        return tk, *keys, self.root_id, frame(codec, payload, _place(*keys, self.root_id))
 
     @classmethod
     def read(cls, codec: Codec, columns: Row) -> WriteRow:
         checkpoint_id, seq, ns_key, kind, node, root_id, body = columns
-        fields = unpack(unframe(codec, body, _write_place(*columns[:-1])))
+        fields = unpack(unframe(codec, body, _place(*columns[:-1])))
         try:
             task_id, task_path, created_at, stored, *note = fields
             slots = [(from_column(slot[0]), slot_from(slot[1:])) for slot in stored]
@@ -132,10 +134,6 @@ class WriteRow:
             )
         except (TypeError, ValueError, LookupError) as error:
             raise Damaged("a write has the wrong shape") from error
-
-
-def _write_place(*keys: Any) -> bytes:
-    return " ".join(map(str, keys)).encode()
 
 
 def pending(rows: Iterable[WriteRow]) -> Iterator[tuple[WriteRow, str, Slot]]:

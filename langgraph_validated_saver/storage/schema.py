@@ -79,6 +79,7 @@ THREAD_TABLES = {
     "vs_json": "seq, live, node, step, created_at, value",
     "vs_print_uses": "digest",
 }
+TABLES = (*THREAD_TABLES, "vs_threads", "vs_prints")
 
 
 def target(table: str) -> str:
@@ -99,6 +100,8 @@ def is_current(tx: Transaction, location: str) -> bool:
     if not tx.rows(exists):
         return False
     version = tx.rows("SELECT max(version) FROM vs_schema")[0][0]
+    if type(version) is not int or version < 1:
+        raise StorageError(f"{location} is damaged: it has no schema version. Restore a backup.")
     if version != VERSION:
         raise StorageError(
             f"{location} has schema version {version}, which is newer than this release of "

@@ -8,8 +8,8 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from .backend import Mode, Query, Row, T, Transaction
 
 LOCK_TIMEOUT_SECONDS = 60
 _IDLE_READERS = 4
+_SMALLEST_FILE = 512
+_LOG_BYTES_KEPT = 16 * 2**20
 _REMEDIES = {
     "SQLITE_NOTADB": "is not a SQLite database. Check the path; the file was not changed",
     "SQLITE_READONLY": "is read-only. Give this user write access to the file and its folder",
@@ -81,32 +83,51 @@ class SqliteBackend:
         self._synchronous = ""
         self._write_lock = threading.RLock()
         self._readers: list[sqlite3.Connection] = []
+        self._lent: set[sqlite3.Connection] = set()
         self._reading = 0
         self._readers_changed = threading.Condition()
         _backends.add(self)
 
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
-        try:
-            if mode == "read" and self._path and self._ready:
+        with self._explaining():
+            if mode == "read" and self.has_readers:
                 return self._read(work)
             with self._write_lock:
                 connection = self._open()
                 if mode == "read":
                     return _transact(connection, "BEGIN", work)
                 if self._read_only:
-                    raise StorageError(f"{self.location} {_REMEDIES['SQLITE_READONLY']}.")
+                    raise self._refusal("SQLITE_READONLY")
                 wanted = "NORMAL" if mode == "lease" else "FULL"
                 if self._path and wanted != self._synchronous:
                     connection.execute(f"PRAGMA synchronous = {wanted}")
                     self._synchronous = wanted
                 return _transact(connection, "BEGIN IMMEDIATE", work)
-        except sqlite3.Error as error:
-            code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-            remedy = _REMEDIES.get(code, "could not be used")
-            raise StorageError(f"{self.location} {remedy}. (SQLite: {error})") from error
 
-    def reclaim(self) -> None:
-        with self._write_lock, suppress(sqlite3.OperationalError):
+    @property
+    def has_readers(self) -> bool:
+        """Whether this is a file that is set up, so that any connection can read it."""
+        return bool(self._path) and self._ready
+
+    def lend(self) -> sqlite3.Connection:
+        """A new connection for `read_with`. The borrower hands it to `take_back`."""
+        with self._explaining(), self._readers_changed:
+            self._lent.add(connection := self._connect())
+            return connection
+
+    def take_back(self, connection: sqlite3.Connection) -> None:
+        with self._readers_changed:
+            self._lent.discard(connection)
+            connection.close()
+
+    def read_with(self, lent: sqlite3.Connection, work: Callable[[Transaction], T]) -> T:
+        with self._explaining(), self._reader():
+            if lent in self._lent:
+                return _transact(lent, "BEGIN", work)
+        return self.transact("read", work)  # A fork or a close took the connection meanwhile.
+
+    def reclaim(self, thorough: bool = False) -> None:
+        with self._explaining(), self._write_lock, suppress(sqlite3.OperationalError):
             connection = self._open()
             connection.executescript("PRAGMA incremental_vacuum")
             # Emptying the log waits for readers and blocks writers meanwhile, so give up soon.
@@ -126,8 +147,9 @@ class SqliteBackend:
         self._readers_changed.acquire()
         self._readers_changed.wait_for(lambda: not self._reading, LOCK_TIMEOUT_SECONDS)
         if self._path:
-            while self._readers:
-                self._readers.pop().close()
+            for idle in (self._readers, self._lent):
+                while idle:
+                    idle.pop().close()
             if self._writer:
                 self._writer.close()
             self._writer, self._ready, self._synchronous = None, False, ""
@@ -141,20 +163,43 @@ class SqliteBackend:
             for connection in filter(None, (*self._readers, self._writer)):
                 connection.close()
 
-    def _read(self, work: Callable[[Transaction], T]) -> T:
+    def _refusal(self, code: str, detail: str = "") -> StorageError:
+        return StorageError(f"{self.location} {_REMEDIES.get(code, 'could not be used')}.{detail}")
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            raise self._refusal(code, f" (SQLite: {error})") from error
+
+    @contextmanager
+    def _reader(self) -> Iterator[None]:
+        """Holds off `pause`."""
         with self._readers_changed:
-            connection = self._readers.pop() if self._readers else self._connect()
             self._reading += 1
         try:
-            return _transact(connection, "BEGIN", work)
+            yield
         finally:
             with self._readers_changed:
                 self._reading -= 1
-                if len(self._readers) < _IDLE_READERS:
+                self._readers_changed.notify_all()
+
+    def _read(self, work: Callable[[Transaction], T]) -> T:
+        with self._reader():
+            try:
+                connection = self._readers.pop()
+            except IndexError:
+                connection = self._connect()
+            try:
+                return _transact(connection, "BEGIN", work)
+            finally:
+                # A connection to an "immutable" file would never see what its owner writes next.
+                if len(self._readers) < _IDLE_READERS and not self._read_only:
                     self._readers.append(connection)
                 else:
                     connection.close()
-                self._readers_changed.notify_all()
 
     def _connect(self) -> sqlite3.Connection:
         name = Path(self._path).as_uri() if self._path else ":memory:"
@@ -169,8 +214,10 @@ class SqliteBackend:
         if self._writer and self._ready:
             return self._writer
         if self._path and os.path.isfile(self._path):
-            writable = os.access(self._path, os.W_OK) and os.stat(self._path).st_mode & 0o222
-            self._read_only = not writable
+            status = os.stat(self._path)
+            if 0 < status.st_size < _SMALLEST_FILE:  # SQLite would take one byte for an empty file.
+                raise self._refusal("SQLITE_NOTADB")
+            self._read_only = not (os.access(self._path, os.W_OK) and status.st_mode & 0o222)
         connection = self._writer or self._connect()
         try:
             self._set_up(connection)
@@ -187,11 +234,12 @@ class SqliteBackend:
         current = _transact(connection, "BEGIN", lambda tx: schema.is_current(tx, self.location))
         if self._read_only:
             if not current:
-                raise StorageError(f"{self.location} {_REMEDIES['SQLITE_READONLY']}.")
+                raise self._refusal("SQLITE_READONLY")
             return
         connection.execute("PRAGMA secure_delete = ON")
         if self._path:
             _use_write_ahead_log(connection, new=not current)
+            connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}").fetchall()
         if not current:
             _transact(connection, "BEGIN IMMEDIATE", lambda tx: schema.create(tx, self.location))
 

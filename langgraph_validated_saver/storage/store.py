@@ -14,6 +14,7 @@ from typing import Any, Generic
 
 from .backend import Backend, T, Transaction
 from .codec import Codec
+from .sqlite import SqliteBackend
 
 VALUE_CACHE_BYTES = 64 * 2**20
 _THREADS_PER_LANE = 10
@@ -88,6 +89,15 @@ class Store:
 
     def read(self, work: Callable[[Transaction], T]) -> T:
         return self.backend.transact("read", work)
+
+    async def browse(self, work: Callable[[Transaction], T]) -> T:
+        """A short read for a listing. On a file, it waits for none of the saver's other work."""
+        if isinstance(self.backend, SqliteBackend) and self.backend.has_readers:
+            from . import browsing  # Only async listings pay for importing aiosqlite.
+
+            if browsing.has_room():
+                return await browsing.browse(self.backend, work)
+        return await self.reading.call(self.read, work)
 
     def write(self, work: Callable[[Transaction], T]) -> T:
         return self.backend.transact("write", work)

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple, get_args
 
 from .backend import Query, Row, Transaction
+from .frames import Damaged
 from .keys import from_column, text_key, thread_key, to_column
 
 Status = Literal["running", "paused", "failed", "abandoned", "done"]
@@ -42,7 +43,10 @@ class ThreadRow:
     @classmethod
     def read(cls, columns: Row) -> ThreadRow:
         row = cls(*columns)
-        row.thread_id, row.waiting = from_column(columns[1]), tuple(json.loads(columns[6]))
+        try:
+            row.thread_id, row.waiting = from_column(columns[1]), tuple(json.loads(columns[6]))
+        except (TypeError, ValueError) as error:
+            raise Damaged("a thread's own row does not decode") from error
         return row
 
     def next_seq(self) -> int:
@@ -58,9 +62,14 @@ def find_query(tk: bytes) -> Query:
     return f"SELECT {_COLUMNS} FROM vs_threads WHERE tk = ?", (tk,)
 
 
+def locking(tx: Transaction) -> str:
+    """SQLite's write transaction has the whole file locked already."""
+    return " FOR UPDATE" if tx.postgres else ""
+
+
 def find(tx: Transaction, tk: bytes, lock: bool = False) -> ThreadRow | None:
     sql, parameters = find_query(tk)
-    rows = tx.rows(sql + (" FOR UPDATE" if lock and tx.postgres else ""), parameters)
+    rows = tx.rows(sql + (locking(tx) if lock else ""), parameters)
     return ThreadRow.read(rows[0]) if rows else None
 
 
@@ -159,6 +168,11 @@ def _waiting_keys(tx: Transaction, node: str) -> list[int]:
         for key, waiting in places
         if any(path == node or path.startswith(f"{node}/") for path in json.loads(waiting))
     ]
+
+
+def count(tx: Transaction, statuses: Collection[Status]) -> int:
+    sql = "SELECT status, count(*) FROM vs_threads GROUP BY status"
+    return sum(number for status, number in tx.rows(sql) if status in statuses)
 
 
 def summaries(tx: Transaction, status: Status, after: Any, limit: int) -> list[Row]:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._langgraph.names import TranscriptRef
+from .._langgraph.names import SENDS, TranscriptRef
 from ..errors import ThreadBusyError, UsageError
 from . import outputs, threads
 from .backend import Mode, Transaction
 from .blobs import BlobWriter, Inline, Ref, Slot
 from .frames import Damaged
-from .keys import checkpoint_name, tags_of_stored, text_key, thread_key, to_column
+from .keys import ALL_TAGS, checkpoint_name, tags_of_stored, text_key, thread_key, to_column
 from .packing import NewCheckpoint, NewWrites, pack
 from .reading import find_row
 from .rows import CheckpointRow, Kind, WriteRow, record_column
@@ -62,8 +62,10 @@ class Batch:
         packed = new.codec.dumps([skeleton, new.metadata])
         run_id = new.metadata.get("run_id")
         slots = self._slots(new, parent)
+        # Tags would let a reader without the key test guesses at the metadata.
+        tags = ALL_TAGS if new.codec.encrypted else tags_of_stored(new.metadata)
         self._checkpoints[new.ns, new.id] = CheckpointRow(
-            *(new.ns, new.id, thread.next_seq(), tags_of_stored(new.metadata)),
+            *(new.ns, new.id, thread.next_seq(), tags),
             *(None if run_id is None else text_key(str(run_id)), new.parent, new.origin),
             *(None, Inline(packed.tag, packed.data), slots),
         )
@@ -83,10 +85,18 @@ class Batch:
             previous = tip.slots.get(channel) if tip else None
             if isinstance(previous, Ref) and len(value.data) < previous.size * 3 // 4:
                 previous = None
-            slots.append((channel, self.blobs.slot(value, _INLINE_IN_WRITE, thread, previous)))
+            nearby = self._nearby() if channel == SENDS else ()
+            slot = self.blobs.slot(value, _INLINE_IN_WRITE, thread, previous, nearby)
+            slots.append((channel, slot))
         row = WriteRow(
             *(checkpoint_name(new.checkpoint_id), thread.next_seq(), text_key(new.ns), new.kind),
-            *(new.node, new.root_id, new.task_id, new.task_path, self.tx.now(), slots, new.note),
+            node=new.node,
+            root_id=new.root_id,
+            task_id=new.task_id,
+            task_path=new.task_path,
+            created_at=self.tx.now(),
+            slots=slots,
+            note=new.note,
         )
         self._writes.append(row)
         if new.json is not None:
@@ -133,7 +143,7 @@ class Batch:
         tx.insert(target("vs_checkpoints"), checkpoints, _REPLACE)
         tx.insert(target("vs_writes"), [row.columns(codec, tk) for row in self._writes])
         self._checkpoints, self._records, self._writes, self.blobs.rows = {}, {}, [], []
-        if self._forked and self.store.queryable:
+        if self._forked:  # Whoever forks, since another saver may be the one that keeps JSON.
             outputs.refresh_json(tx, self.store, self.thread.thread_id)
         self._forked = False
 
@@ -165,9 +175,13 @@ class Batch:
             if channel in new.values or channel not in slots:
                 value = new.values.get(channel) or pack(new.codec, channel, values[channel])
                 slots[channel] = self.blobs.slot(
-                    value, _INLINE_IN_CHECKPOINT, self.thread, before.get(channel)
+                    value, _INLINE_IN_CHECKPOINT, self.thread, before.get(channel), self._nearby()
                 )
         return {channel: slots[channel] for channel in values} | slots
+
+    def _nearby(self) -> Iterator[Slot]:
+        if root := self.tips.get(""):
+            yield from root.slots.values()
 
     def _append_transcripts(self, new: NewCheckpoint, parent: Tip | None) -> None:
         transcripts = Transcripts(self.tx, self.store.codec, self.thread.tk, new.ns)
@@ -192,6 +206,13 @@ class Batch:
         return (value.transcript_id, value.head) if isinstance(value, TranscriptRef) else None
 
 
+_Stamp = tuple[int, int, int]
+
+
+def _stamp(thread: threads.ThreadRow) -> _Stamp:
+    return thread.epoch, thread.counter, thread.updated_at
+
+
 class ThreadWriter:
     """Commits batches to one thread. With a `token`, only while that token holds the lease."""
 
@@ -203,14 +224,21 @@ class ThreadWriter:
         self.recent: list[tuple[Ref, bytes, int]] = []
 
     def commit(self, changes: Sequence[Change], mode: Mode = "write") -> None:
+        tried: list[tuple[_Stamp, Batch]] = []
+
         def write(tx: Transaction) -> Batch:
             thread = self._lock(tx)
+            found = _stamp(thread)
+            # The connection was lost during the commit, which had gone through.
+            if tried and tried[-1][0] != found == _stamp(tried[-1][1].thread):
+                return tried[-1][1]
             thread.updated_at, thread.summary = tx.now(), None
             batch = Batch(tx, self, thread)
             for change in changes:
                 change(batch)
             batch.flush()
             threads.save(tx, thread)
+            tried.append((found, batch))
             return batch
 
         batch = self.store.backend.transact(mode, write)

@@ -1,19 +1,11 @@
 """Small graphs whose right result is known, and helpers to write to a saver directly."""
 
-import multiprocessing
 import operator
-from contextlib import contextmanager
 from typing import Annotated, Any, TypedDict
 
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
-
-# A child of the fork server has the imports and no other state, and starts in milliseconds.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["langgraph.graph", "langgraph_validated_saver", "psycopg_pool", "pytest", __name__]
-)
 
 
 class Ledger(TypedDict):
@@ -106,15 +98,3 @@ def put(saver, name, values, metadata=None):
 
 def values_of(saver, name="t"):
     return saver.get_tuple(thread(name)).checkpoint["channel_values"]
-
-
-@contextmanager
-def child(target, *args):
-    """A running process, killed on leaving if it is still there."""
-    process = PROCESSES.Process(target=target, args=args)
-    process.start()
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.join()

@@ -10,15 +10,14 @@ from langchain_core.messages import HumanMessage
 from benchmarks.workloads import chat
 from langgraph_validated_saver import ValidatedSaver
 from tests.faults.graphs import (
-    PROCESSES,
     acomplete,
     balanced,
-    child,
     complete,
     put,
     thread,
     values_of,
 )
+from tests.support.forked import PROCESSES, running
 from tests.support.processes import run_python
 
 pytestmark = pytest.mark.timeout(180)
@@ -35,7 +34,7 @@ def race(database, workers, runs):
     barrier = PROCESSES.Barrier(workers)
     with ExitStack() as stack:
         processes = [
-            stack.enter_context(child(start_together, database, worker, runs, barrier))
+            stack.enter_context(running(start_together, database, worker, runs, barrier))
             for worker in range(workers)
         ]
         for process in processes:
@@ -113,10 +112,10 @@ async def test_abandoned_listings_hold_nothing(saver):
 
 
 async def test_sync_calls_work_on_the_event_loop(saver):
-    running = asyncio.create_task(acomplete(saver, "async", 20))
+    run = asyncio.create_task(acomplete(saver, "async", 20))
     await asyncio.sleep(0.01)
     assert complete(saver, "sync", 3) == balanced(3)
-    assert await running == balanced(20)
+    assert await run == balanced(20)
 
 
 def test_one_saver_serves_sync_calls_and_one_event_loop_after_another(saver):

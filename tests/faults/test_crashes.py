@@ -15,14 +15,13 @@ from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.errors import StorageError
 from tests.faults import raw
 from tests.faults.graphs import (
-    PROCESSES,
     acomplete,
     balanced,
-    child,
     complete,
     put,
     values_of,
 )
+from tests.support.forked import PROCESSES, running
 from tests.support.processes import run_python
 
 KILLS, KILLS_PER_THREAD, ROUNDS = 200, 5, 12
@@ -53,7 +52,7 @@ def kill_a_worker(database, name, chance):
     """Returns what the worker had reported. Some die while opening the database."""
     reader, writer = PROCESSES.Pipe(duplex=False)
     durability = chance.choice(["sync", "async"])
-    with reader, child(work_until_killed, database, name, durability, writer) as worker:
+    with reader, running(work_until_killed, database, name, durability, writer) as worker:
         writer.close()
         reports = [reader.recv() for _ in range(chance.randint(1, 12))]
         time.sleep(chance.uniform(0, 0.004 if len(reports) > 1 else 0.03))

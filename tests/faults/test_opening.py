@@ -50,6 +50,18 @@ def test_a_read_only_file_can_be_read_and_is_left_untouched(sqlite_path):
     assert folder_of(sqlite_path) == before
 
 
+def test_a_reader_without_write_access_sees_what_the_owner_writes_later(sqlite_path):
+    with ValidatedSaver(sqlite_path) as owner:
+        complete(owner, "first", 2)
+    Path(sqlite_path).chmod(0o444)
+    with ValidatedSaver(sqlite_path) as reader:
+        assert len(reader.threads()) == len(reader.threads()) == 1
+        Path(sqlite_path).chmod(0o644)
+        with ValidatedSaver(sqlite_path) as owner:
+            complete(owner, "second", 2)
+            assert len(reader.threads()) == 2
+
+
 def test_a_read_only_postgres_database_can_be_read(postgres_url):
     with ValidatedSaver(postgres_url) as saver:
         complete(saver, "t", 2)
@@ -136,6 +148,21 @@ async def test_a_users_async_pool(postgres_url):
         complete(saver, "sync", 2)
         await acomplete(saver, "async", 2)
     assert_persisted(postgres_url, "sync", "async")
+
+
+def test_a_users_pool_may_be_closed_before_the_saver(postgres_url):
+    with ConnectionPool(lambda: postgres_url, min_size=1, open=True) as pool:
+        saver = ValidatedSaver(pool)
+        complete(saver, "t", 2)
+    with saver:
+        assert complete(saver, "later", 2) == balanced(2)
+
+
+def test_a_closed_connection_is_refused(database):
+    with raw.connect(database) as connection:
+        pass
+    with pytest.raises(UsageError, match="Pass"):
+        ValidatedSaver(connection)
 
 
 def test_a_users_connection_without_autocommit(postgres_url):

@@ -7,12 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 from psycopg_pool import ConnectionPool
 
 from langgraph_validated_saver import ValidatedSaver
-from langgraph_validated_saver.errors import ValidatedSaverError
+from langgraph_validated_saver.errors import StorageError, ValidatedSaverError
+from langgraph_validated_saver.storage import postgres, postgres_transaction
 from tests.faults import raw
-from tests.faults.graphs import acomplete, balanced, complete, ledger, opening, thread, values_of
+from tests.faults.graphs import (
+    Box,
+    acomplete,
+    balanced,
+    complete,
+    ledger,
+    opening,
+    thread,
+    values_of,
+)
 from tests.support.postgres import with_port
 
 
@@ -37,17 +49,58 @@ def test_a_run_outlives_a_restart(postgres_server, postgres_url, crash):
         assert not saver.verify()
 
 
+def stored_writes(url, name):
+    query = "SELECT seq FROM vs_writes JOIN vs_threads USING (tk) WHERE thread_id = %s"
+    with raw.connect(url) as connection:
+        return connection.execute(query, (str(name),)).fetchall()
+
+
+def test_a_lease_outlives_a_crash_of_the_server(postgres_server, postgres_url):
+    def pay(state):
+        answer = interrupt("Pay?")
+        postgres_server.restart(crash=True)
+        with ValidatedSaver(postgres_url) as other:
+            return {"answer": [answer, *(row.status for row in other.threads())]}
+
+    with ValidatedSaver(postgres_url, on_stale="ignore") as saver:
+        graph = StateGraph(Box).add_node(pay).add_edge(START, "pay").compile(checkpointer=saver)
+        graph.invoke({}, thread())
+        assert graph.invoke(Command(resume="yes"), thread()) == {"answer": ["yes", "running"]}
+
+
+def test_a_lock_that_is_never_released_is_a_clear_error(postgres_url, monkeypatch):
+    monkeypatch.setitem(postgres_transaction._SETTINGS, "lock_timeout", "100ms")
+    with ValidatedSaver(postgres_url) as saver, raw.connect(postgres_url) as connection:
+        saver.setup()
+        with connection.transaction(), pytest.raises(StorageError, match="lock timeout"):
+            connection.execute("LOCK vs_threads")
+            complete(saver, "t", 1)
+        assert complete(saver, "t", 1) == balanced(1)
+
+
+def test_a_server_that_stays_down_is_a_clear_error(postgres_server, postgres_url, monkeypatch):
+    with ValidatedSaver(postgres_url) as saver:
+        complete(saver, "t", 1)
+        postgres_server.stop()
+        with monkeypatch.context() as patch, pytest.raises(StorageError, match="server is up"):
+            patch.setattr(postgres, "RECONNECT_SECONDS", 0.2)
+            values_of(saver)
+        postgres_server.start()
+        assert values_of(saver)["entries"] == balanced(1)["entries"]
+
+
 @pytest.mark.parametrize("lost", ["request", "reply"])
 def test_a_run_outlives_a_cut_at_any_point(postgres_url, proxy, lost):
     """With a lost reply, the saver cannot tell whether its commit landed."""
     with ValidatedSaver(with_port(postgres_url, proxy.port)) as saver:
-        complete(saver, "warm-up", 1)
+        complete(saver, 0, 1)
         for point in range(1, 200):
             proxy.cut_at(point, lost)
             assert complete(saver, point, 1, durability="sync") == balanced(1)
             if proxy.cuts < point:  # The run was over before this point.
                 break
             assert len(list(saver.list(thread(point)))) == 5
+            assert len(stored_writes(postgres_url, point)) == len(stored_writes(postgres_url, 0))
         proxy.cut_at(0, lost)
         assert 5 < point < 199
         assert not saver.threads(status="running")
@@ -126,6 +179,9 @@ def test_a_role_that_cannot_create_tables_uses_those_that_exist(postgres_url):
         "postgresql://tester:hunter2%zz@{address}/postgres",
         "postgresql://tester:hunter2 and more@{address}/postgres",
         "postgresql://tester:hunter2@{address}/postgres?no_such_option=1",
+        "postgresql://tester:a@hunter2@{address}/postgres",
+        "host=127.0.0.1 port={port} user=tester password=hunter2",
+        "host=127.0.0.1 port={port} user=tester password=two hunter2",
         "postgresql+psycopg://tester:hunter2@{address}/postgres",
         "mysql://tester:hunter2@{address}/postgres",
     ],
@@ -135,10 +191,17 @@ def test_no_error_or_log_shows_the_password(
 ):
     monkeypatch.chdir(tmp_path)
     caplog.set_level(logging.DEBUG)
-    url = template.format(address=f"127.0.0.1:{postgres_server.port}")
+    url = template.format(address=f"127.0.0.1:{postgres_server.port}", port=postgres_server.port)
     with pytest.raises(ValidatedSaverError) as caught, ValidatedSaver(url) as saver:
         saver.setup()
     assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+@pytest.mark.parametrize("password", ["a/hunter2", "12/hunter2", "a@b/hunter2"])
+def test_a_password_that_would_be_read_as_the_address_is_refused_unseen(password):
+    with pytest.raises(ValidatedSaverError, match=r"(?i)percent-encode") as caught:
+        ValidatedSaver(f"postgresql://tester:{password}@127.0.0.1/postgres")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_no_repr_shows_the_password(postgres_server, postgres_url):

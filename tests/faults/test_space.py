@@ -3,8 +3,11 @@
 import random
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send
 
-from benchmarks.workloads import chat, delta_chat, questions
+from benchmarks.workloads import Chat, Workload, chat, delta_chat, questions, reply
 from langgraph_validated_saver import ValidatedSaver
 from tests.faults import raw
 from tests.faults.graphs import complete, put, thread
@@ -22,8 +25,34 @@ def test_200_turns_take_about_the_size_of_their_text(database):
     with ValidatedSaver(database) as saver:
         text = sum(len(message.content) for message in play(chat(200), saver))
     assert text == 400_000
-    # The stock savers take about 300 times the text. PostgreSQL's rows and indexes weigh more.
-    assert raw.size(database) - empty < text * (6 if raw.is_postgres(database) else 3)
+    # The stock savers take about 300 times the text. Ours holds each message twice, in the task's
+    # writes and in the state, and 1,000 rows with their keys and indexes.
+    assert raw.size(database) - empty < text * (5 if raw.is_postgres(database) else 3.5)
+
+
+def as_subgraph(turns):
+    agent = chat(0).builder.compile()
+    builder = StateGraph(Chat).add_node("agent", agent).add_edge(START, "agent")
+    return Workload(builder, questions(turns))
+
+
+def as_sends(turns):
+    def dispatch(state):
+        return [Send("reply", {"number": number, **state}) for number in range(3)]
+
+    builder = StateGraph(Chat).add_node(reply).add_node("plan", lambda state: {})
+    builder.add_edge(START, "plan").add_conditional_edges("plan", dispatch)
+    return Workload(builder, questions(turns))
+
+
+@pytest.mark.parametrize("make", [as_subgraph, as_sends])
+def test_a_history_that_is_handed_on_at_every_turn_is_not_stored_again(saver, make):
+    stored = []
+    for turns in (20, 60):
+        assert play(make(turns), saver) == play(make(turns), InMemorySaver())
+        assert all(found.checkpoint for found in saver.list(thread()))
+        stored.append(saver.expire(0).bytes)
+    assert stored[1] < 3.5 * stored[0]  # Storing it again would make that 9.
 
 
 @pytest.mark.parametrize(("make", "turns"), [(chat, 30), (delta_chat, 30), (delta_chat, 205)])

@@ -115,6 +115,31 @@ def test_encryption_leaves_nothing_readable(database):
         for contents in (paused, raw.contents(database)):
             assert b"visible-id" in contents
             assert b"marker" not in contents
+        assert not readable_bodies(database)
+
+
+def readable_bodies(database):
+    """Compression hides text from a search too, so try to open each body without the key."""
+    bodies = [c for rows in raw.rows(database).values() for row in rows for c in row[1:]]
+    framed = [body for body in bodies if type(body) is bytes and len(body) != 16]
+    assert framed
+    return [body for body in framed if not body[1:].startswith(b"aes\0")]
+
+
+def test_an_api_key_in_the_config_is_not_stored(saver):
+    asking(saver).invoke({"value": 1}, thread(api_key="marker-key", customer="acme"))
+    history = list(saver.list(thread()))
+    assert {found.metadata["customer"] for found in history} == {"acme"}
+    assert "marker-key" not in repr(history)
+
+
+def test_encrypted_threads_can_be_listed_and_deleted_without_the_key(database):
+    with encrypted(database, b"k") as saver:
+        drafting(saver).invoke({}, thread())
+        assert saver.threads()[0].progress
+    with ValidatedSaver(database) as keyless:
+        assert [(row.status, row.progress) for row in keyless.threads()] == [("paused", ())]
+        assert keyless.expire(0, status="paused").threads == 1
 
 
 def test_the_wrong_key_or_none_is_a_clear_error(database):

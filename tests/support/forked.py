@@ -4,15 +4,15 @@ import multiprocessing
 from contextlib import contextmanager
 
 PROCESSES = multiprocessing.get_context("forkserver")
+# The server imports these once, for every later child.
+PROCESSES.set_forkserver_preload(
+    ["examples.acme.acme_ca", "langgraph_validated_saver.saver", "psycopg_pool", "pytest"]
+)
 
 
 @contextmanager
 def running(target, *args, **kwargs):
     """A new process that runs a module-level function. It is killed on leaving."""
-    # Only the first call's list counts: the server imports it once, for every later child.
-    PROCESSES.set_forkserver_preload(
-        ["examples.acme.acme_ca", "langgraph_validated_saver.saver", "psycopg_pool", "pytest"]
-    )
     process = PROCESSES.Process(target=target, args=args, kwargs=kwargs)
     process.start()
     try:
