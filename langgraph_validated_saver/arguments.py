@@ -6,8 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from langgraph.pregel import Pregel
+from langgraph.types import Command
 
 from .errors import UsageError
+from .repair.case import SAME_INPUT
+from .repair.rerun import Request
 from .repair.target import Target
 from .runs.opening import Address, Settings, address_of
 from .storage.keys import thread_name
@@ -45,8 +48,18 @@ def compiled(graph: Any) -> Any:
     )
 
 
-def one_thread(store: Store, settings: Settings, graph: Any, config: Any, context: Any) -> Target:
-    graph = compiled(graph)
+def repair_request(new_input: Any, allow: Any, force: bool = False) -> Request:
+    if isinstance(new_input, Command):
+        raise UsageError(
+            "input= takes a run's input, and no Command. Repair the thread first, look at what it "
+            "asks, and then pass the Command to graph.invoke."
+        )
+    return Request(SAME_INPUT if new_input is None else new_input, names_in("allow", allow), force)
+
+
+def one_thread(
+    store: Store, settings: Settings, serde: Any, graph: Any, config: Any, context: Any
+) -> Target:
     if not isinstance(config, Mapping):
         raise UsageError(
             f"The config cannot be a {type(config).__name__}. "
@@ -60,4 +73,6 @@ def one_thread(store: Store, settings: Settings, graph: Any, config: Any, contex
     # A subgraph's config names its thread as well as the root graph's does.
     at = Address(at.thread_id, "", None if at.ns else at.checkpoint_id)
     current = settings.checker.current(store, graph, context, configurable)
-    return Target(store, settings, current, at, {**config, "configurable": configurable}, context)
+    config = {key: value for key, value in config.items() if key != "thread_id"}
+    config["configurable"] = configurable
+    return Target(store, settings, serde, current, at, config, context)

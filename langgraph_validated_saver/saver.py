@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
@@ -54,7 +54,7 @@ Statuses = str | Iterable[str] | None
 
 def _twin(
     method: Callable[Concatenate[ValidatedSaver, P], T],
-) -> Callable[Concatenate[ValidatedSaver, P], Awaitable[T]]:
+) -> Callable[Concatenate[ValidatedSaver, P], Coroutine[Any, Any, T]]:
     """The async form of a method: the same call, on one of the saver's own threads."""
 
     async def twin(self: ValidatedSaver, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -122,7 +122,8 @@ class ValidatedSaver(Checkpointer):
 
     def __repr__(self) -> str:
         location = self._store.backend.location
-        return f"{type(self).__name__}({':memory:' if location.startswith(':memory:') else location!r})"
+        shown = ":memory:" if location.startswith(":memory:") else location
+        return f"{type(self).__name__}({shown!r})"
 
     def setup(self) -> Awaitable[None]:
         """Open the database now rather than on first use. Code for an async saver may await it."""

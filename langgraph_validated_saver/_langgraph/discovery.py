@@ -80,6 +80,10 @@ class Start:
         return bool(self.loop.checkpoint_config[keys.CONF].get(keys.CONFIG_KEY_CHECKPOINT_ID))
 
     @property
+    def breakpoints(self) -> tuple[list[str], list[str]]:
+        return list(self.loop.interrupt_before), list(self.loop.interrupt_after)
+
+    @property
     def answers(self) -> bool:
         return isinstance(self.loop.input, Command) and self.loop.input.resume is not None
 

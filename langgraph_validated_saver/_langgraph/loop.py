@@ -20,7 +20,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph._internal import _constants as keys
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.constants import START
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 from langgraph.graph._branch import BranchSpec
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import AsyncPregelLoop
@@ -35,7 +35,7 @@ ERRAND_KEY = "__pregel_validated_errand"
 _CLOSING_SECONDS = 5
 _ROUTER = BranchSpec._finish.__code__
 
-Ending = Literal["done", "paused", "failed"]
+Ending = Literal["done", "paused", "failed", "abandoned"]
 Breakpoints = tuple[list[str], list[str]]
 
 
@@ -50,6 +50,11 @@ class Task(NamedTuple):
     ns: str
     caller_id: str | None
     live: Any
+
+
+def configurable_of(task: Task) -> Mapping[str, Any]:
+    configurable: Mapping[str, Any] = task.live.config[keys.CONF]
+    return configurable
 
 
 def is_subgraph_node(task: Task) -> bool:
@@ -90,12 +95,13 @@ class Watcher:
         self._running: dict[str, Any] = {}
         self._reported: set[str] = set()
         self._routed_from: dict[str, int] = {}
+        self._routed_counts: dict[str, int] = {}
         self._errands = 0
         self._errands_changed = threading.Condition()
         self._run_manager = start.run_manager
         self._handlers = start.run_manager.handlers
         start.run_manager.handlers = [*self._handlers, _FailedStart(self)]
-        loop.__class__, loop.watcher = _watched(type(loop)), self
+        loop.__class__, loop.watcher = _watched(loop.__class__), self
         loop.config[keys.CONF][RUN_KEY] = loop.checkpoint_config[keys.CONF][RUN_KEY] = name
         if self.is_async:
             loop.stack.push_async_callback(self._aend)
@@ -155,9 +161,15 @@ class Watcher:
         """How many of a finished task's `count` writes came from its edges and routers."""
         if START not in self.loop.nodes or task.caller_id:
             return 0
+        if task.id in self._routed_counts:
+            return self._routed_counts.pop(task.id)
         writers = self.loop.nodes[task.live.name].writers[1:]
         edges = sum(len(writer.writes) for writer in writers if isinstance(writer, ChannelWrite))
         return min(count, count - self._routed_from.get(task.id, count) + edges)
+
+    def was_routed(self, task: Task, count: int) -> None:
+        """Say it outright, for a task that repeats stored writes."""
+        self._routed_counts[task.id] = count
 
     def note_routers(self, live: Any) -> None:
         """A router's writes look like those of a Command, so see where they begin."""
@@ -260,6 +272,8 @@ class Watcher:
     def _ending(self) -> Ending:
         if self.loop.status == "done" and self.error is None:
             return "done"
+        if self.loop.status == "draining" or isinstance(self.error, GraphDrained):
+            return "abandoned"  # Its worker is shutting down, and nobody is being asked.
         waits = self.error is None or isinstance(self.error, GraphInterrupt | GeneratorExit)
         return "paused" if waits and self.loop.status != "out_of_steps" else "failed"
 
@@ -325,6 +339,7 @@ def current_consumer() -> object:
 def _watched(base: Any) -> type:
     class Watched(base):  # type: ignore[misc]
         watcher: Watcher
+        submit: Any
 
         def _first(self, **arguments: Any) -> Any:
             watcher = self.watcher
@@ -366,6 +381,12 @@ def _watched(base: Any) -> type:
 
         async def aaccept_push(self, *arguments: Any) -> Any:
             return self._called(await super().aaccept_push(*arguments))
+
+        def schedule_error_handler(self, *arguments: Any) -> Any:
+            return self._called(super().schedule_error_handler(*arguments))
+
+        async def aschedule_error_handler(self, *arguments: Any) -> Any:
+            return self._called(await super().aschedule_error_handler(*arguments))
 
         def _called(self, live: Any) -> Any:
             if (

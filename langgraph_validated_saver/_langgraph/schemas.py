@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from langgraph.channels.delta import DeltaChannel
@@ -9,16 +10,16 @@ from langgraph.channels.last_value import LastValueAfterFinish
 from langgraph.channels.named_barrier_value import NamedBarrierValueAfterFinish
 from pydantic import BaseModel
 
-from .names import BRANCH, DeltaSnapshot, join_arrivals
+from .names import BRANCH, DeltaSnapshot, join_arrivals, was_deferred
 
 
 def expected_type(graph: Any, key: str) -> tuple[Any, bool]:
     """A state key's type, and whether LangGraph enforces it, as it does for a pydantic state."""
     for schema in getattr(getattr(graph, "builder", None), "schemas", ()):
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
-            if field := schema.model_fields.get(key):
-                limits = [item for item in field.metadata if not callable(item)]
-                return Annotated[field.annotation, None, *limits], True
+        is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+        if is_model and (field := schema.model_fields.get(key)):
+            limits = [item for item in field.metadata if not callable(item)]
+            return Annotated[field.annotation, None, *limits], True
     return graph.channels[key].ValueType, False
 
 
@@ -26,9 +27,9 @@ def is_deferred(graph: Any, channel: str) -> bool:
     return isinstance(graph.channels[channel], LastValueAfterFinish | NamedBarrierValueAfterFinish)
 
 
-def was_deferred(value: Any) -> bool:
-    """A deferred node's trigger is stored with a flag: whether all else has finished."""
-    return isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[1], bool)
+def is_legacy_trigger(graph: Any, checkpoint: Mapping[str, Any], channel: str) -> bool:
+    """Before format 3, triggers had other names. LangGraph converts them as it loads."""
+    return checkpoint["v"] < 3 and channel.rpartition(":")[2] in graph.nodes
 
 
 def trigger_value(graph: Any, channel: str, stored: Any, arrivals: set[str] | None = None) -> Any:

@@ -9,15 +9,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
 from .._langgraph.loop import current_consumer
-from ..errors import ThreadNotFoundError
+from ..errors import ThreadBusyError, ThreadNotFoundError
 from ..runs.opening import Address, Settings
-from ..runs.session import Contender, Held, Session
+from ..runs.session import Contender, Held, OnBusy, Session
 from ..storage.backend import T, Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.store import Store
 from ..storage.threads import ThreadRow
+from ..storage.writing import Batch, Change
 from ..validation.checker import Check
+from ..validation.report import quoted
 from ..validation.snapshots import Current
 from ..validation.survey import check_of
 
@@ -26,6 +30,7 @@ from ..validation.survey import check_of
 class Target:
     store: Store
     settings: Settings
+    serde: SerializerProtocol
     current: Current
     at: Address
     config: Mapping[str, Any]
@@ -53,10 +58,30 @@ def take(session: Session, work: Callable[[Transaction], T]) -> T:
             time.sleep(contender.pause(held.thread))
 
 
+def commit(session: Session, change: Change) -> None:
+    """Make the change and let the thread go. If it raises, the session is still to be ended."""
+    found = session.found
+
+    def checked(batch: Batch) -> None:
+        thread = batch.thread
+        # update_state and pruning take no lease, so they may have come in between.
+        if not found or (found.counter, found.epoch) != (thread.counter, thread.epoch):
+            raise ThreadBusyError(
+                f"Thread {quoted(thread.thread_id)} was changed meanwhile, so nothing was saved. "
+                "Read its state again before you retry.",
+                thread.thread_id,
+            )
+        thread.status = found.status
+        change(batch)
+
+    session.journal.writer.commit([session.with_prints(checked)])
+    session.end(lambda batch: None)
+
+
 def session_for(store: Store, settings: Settings, thread_id: str) -> Session:
     # Mending a thread under a live run would lose one or the other, whatever on_busy allows.
-    on_busy = "wait" if settings.on_busy == "wait" else "raise"
-    return Session(store, thread_id, on_busy, settings.lease_seconds)  # type: ignore[arg-type]
+    on_busy: OnBusy = "wait" if settings.on_busy == "wait" else "raise"
+    return Session(store, thread_id, on_busy, settings.lease_seconds)
 
 
 def whoever() -> str:

@@ -55,9 +55,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         return self
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        if isinstance(current, str):  # A thread put here by hand, with a stock saver's versions.
-            return f"{int(current.split('.')[0]) + 1:032}"
-        return 1 if current is None else current + 1
+        return names.next_version(current)
 
     # Reading
 

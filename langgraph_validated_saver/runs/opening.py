@@ -181,7 +181,9 @@ class Opening:
         return None
 
     def _fetch(self, tx: Transaction) -> Stored | None:
-        at, store = self._at, self.scope.store
+        at, store, director = self._at, self.scope.store, self.scope.director
+        if director and (chosen := director.starting_point(at.ns)) is not None:
+            return reading.fetch(tx, store, at.thread_id, at.ns, chosen) if chosen else None
         if at.before:
             wanted = reading.Listing(at.thread_id, at.ns, at.checkpoint_id, at.before)
             return next(iter(reading.list_page(tx, store, wanted, None, 1)[0]), None)
@@ -238,9 +240,9 @@ class Opening:
             report = replace(report, changes=Changes(inside))
         if action == "rerun":
             paused = record is None or record.marks & PAUSED
-            if self._start.plain_retry and self._may_repair and self.scope.is_root:
-                if not (paused or report.worker_out_of_date):
-                    raise NeedsRepair
+            is_retry = self._start.plain_retry and self._may_repair and self.scope.is_root
+            if is_retry and not (paused or report.worker_out_of_date):
+                raise NeedsRepair
             note = (
                 'on_stale="rerun" repairs only on input None, with no checkpoint_id, '
                 "in a run that has not paused for a human."
@@ -260,7 +262,7 @@ class Opening:
     def _withdraw(self, error: StaleCheckpointError) -> Refusal:
         """The root graph has already stored the caller's answer, which must not stand."""
         scope, session = self.scope, self.scope.session
-        refusal = session.refusal = Refusal(*error.args, error.report)
+        refusal = session.refusal = Refusal(str(error), error.report)
         if scope.parent and scope.caller:
             for outer, task in scope.parent.callers(scope.caller):
                 outer.refused.add(task.id)

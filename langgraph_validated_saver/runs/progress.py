@@ -5,8 +5,8 @@ from __future__ import annotations
 from numbers import Integral, Real
 from typing import Any
 
-from .._langgraph.discovery import calling_task, emit_custom
-from .._langgraph.loop import Task
+from .._langgraph.discovery import emit_custom
+from .._langgraph.loop import Task, configurable_of
 from ..errors import UsageError
 from ..storage import progress as stored
 from ..storage.integrity import reporting_damage
@@ -21,7 +21,7 @@ class Progress:
     """What one task has done so far. It is kept until the task finishes."""
 
     def __init__(self, scope: Scope, task: Task) -> None:
-        self._scope, self._task, self._configurable = scope, task, calling_task()
+        self._scope, self._task, self._configurable = scope, task, configurable_of(task)
         self._node = scope.shown_prefix + task.name
 
     def load(self, default: Any = None) -> Any:
@@ -103,6 +103,7 @@ def progress() -> Progress:
     if not scope or not (task := scope.watcher.task(task_id)):
         raise UsageError(
             "progress() works only inside a node of a graph that was compiled with a "
-            "ValidatedSaver. In a thread of your own, call it first and pass the result."
+            "ValidatedSaver, and not under checkpointer=False. In a thread of your own, call it "
+            "first and pass the result."
         )
     return Progress(scope, task)

@@ -91,7 +91,7 @@ def with_ids(value: Any, renamed: Mapping[str, str]) -> Any:
     """`value`, freshly loaded, with each reference to a message or a call under its new id."""
     if isinstance(value, BaseMessage):
         for name in ("id", "tool_call_id"):
-            if (old := vars(value).get(name)) in renamed:
+            if (old := vars(value).get(name, "")) in renamed:
                 setattr(value, name, renamed[old])
     elif isinstance(value, Send):
         with_ids(value.arg, renamed)

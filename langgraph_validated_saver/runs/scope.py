@@ -17,7 +17,7 @@ from .._langgraph.loop import Ending, Task, Watcher, is_subgraph_node
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
-from ..validation.record import BEGINS_RUN, FIRST_RUN, HAS_PROGRESS, PAUSED, Record
+from ..validation.record import BEGINS_RUN, FIRST_RUN, HAS_PROGRESS, MIGRATED, PAUSED, Record
 from ..validation.snapshots import shown
 from .errands import Errand, Result
 from .ledger import Cell, Ledger
@@ -34,6 +34,9 @@ class Director(Protocol):
 
     # The thread that is being repaired lives here, and its nodes may ask for it by that name.
     location: str
+
+    def starting_point(self, ns: str) -> str | None:
+        """The checkpoint to start from, "" for none at all, or None to leave it to LangGraph."""
 
     def began(self, scope: Scope) -> None: ...
     def scheduled(self, scope: Scope, more: bool) -> bool: ...
@@ -88,6 +91,7 @@ class Scope:
         self.consulted: dict[str, set[str]] = {}
         self.arguments: dict[str, bytes | None] = {}
         self.resumed_from: dict[str, float | None] = {}
+        self.used_progress: set[str] = set()
         self.refused: set[str] = set()
         self.results: dict[str, Result] = {}
         self.subgraph_namespaces: set[str] = set()
@@ -237,7 +241,7 @@ class Scope:
             return Record(record.source, {}, marks, record.classes, level=record.level)
         # Under durability="exit", the one checkpoint that is stored has taken the input too.
         leaps = not self.watcher.saves_each_step and self.has_checkpointed
-        marks = record.marks & ~(HAS_PROGRESS | (0 if leaps else BEGINS_RUN))
+        marks = record.marks & ~(HAS_PROGRESS | MIGRATED | (0 if leaps else BEGINS_RUN))
         uses, stopped = (
             (record.uses, record.breakpoints) if source == "fork" else (record.stepped().uses, None)
         )

@@ -111,9 +111,11 @@ class Record:
         return {digest for source in self.sources() for digest in source if digest}
 
     def summary(self, outlines: Iterable[str]) -> int:
-        """Equal for threads that any graph would judge alike, unless it must look at values."""
-        uses = sorted((*key, use.flags) for key, use in self.uses.items())
-        facts = self.source, uses, sorted(self.classes), self.findings, sorted(outlines)
+        """Equal for threads that any graph would judge alike, but for their values and context."""
+        sources = [(source.graph, bool(source.ambient)) for source in self.sources()]
+        place = {source: index for index, source in enumerate(self.sources())}
+        uses = sorted((path, place[source], use.flags) for (path, source), use in self.uses.items())
+        facts = sources, uses, sorted(self.classes), self.findings, sorted(outlines)
         return xxhash.xxh3_64_intdigest(ascii(facts).encode()) >> 1
 
     def encode(self) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 _DIFF_LINES = 24
@@ -129,9 +129,9 @@ def quoted(thread_id: str) -> str:
 @dataclass(frozen=True)
 class Report:
     thread_id: str
-    changes: Changes = Changes()
+    changes: Changes = field(default_factory=Changes)
     # Changes to nodes that have not run in this run. They do not make the thread stale.
-    upcoming: Changes = Changes()
+    upcoming: Changes = field(default_factory=Changes)
     unchecked: tuple[str, ...] = ()
     # False where only the structure could be checked.
     fingerprinted: bool = True

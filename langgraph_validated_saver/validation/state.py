@@ -97,7 +97,8 @@ class StateCheck:
             said = f"{', '.join(sorted(arrived))} finished, but the join of {' + '.join(sides)}"
             yield self._of_node(target, "join", f"{said} into it is gone or has changed")
         elif arrived and channel in self._stored.row.slots:
-            if schemas.is_deferred(graph, channel) != schemas.was_deferred(values[0]):
+            was_deferred = names.was_deferred(values[0])
+            if schemas.is_deferred(graph, channel) != was_deferred:
                 yield self._of_node(target, "join", "its join is under way, but defer= has changed")
 
     def keys(
@@ -107,18 +108,20 @@ class StateCheck:
         for key in filter(names.is_state_key, self.held):
             old, new = (before or {}).get(key), level.keys.get(key)
             if key not in graph.channels:
+                if schemas.is_legacy_trigger(graph, self._stored.skeleton[0], key):
+                    continue
                 yield self._of_key(key, "key", "holds a value, but is no longer a state key")
-            elif old and new and compare(old.reducer, new.reducer, Declaration()):
-                for change in compare(old.reducer, new.reducer, Declaration()):
+            elif old and new and (changes := compare(old.reducer, new.reducer, Declaration())):
+                for change in changes:
                     name = f"reducer of {key}"
                     yield Change(self._prefix[:-1], "reducer", name, change.before, change.after)
             elif new and (old.type != new.type if old else before is None):
                 yield from self._type(graph, key, old, new)
         for key, new in level.keys.items():
             was_required = before is not None and key in before and before[key].required
-            if new.required and not was_required and key not in self.held:
-                if START not in self.held and not graph.channels[key].is_available():
-                    yield self._of_key(key, "required", "is required, but has no value")
+            lacks = key not in self.held and START not in self.held
+            if new.required and not was_required and lacks and not _has_default(graph, key):
+                yield self._of_key(key, "required", "is required, but has no value")
 
     def _type(self, graph: Any, key: str, old: KeyPrint | None, new: KeyPrint) -> Iterator[Change]:
         expected, enforced = schemas.expected_type(graph, key)
@@ -134,11 +137,12 @@ class StateCheck:
             value = self._stored.blobs.value(slot)
             value = value.value if isinstance(value, names.DeltaSnapshot) else value
             placeholder = value is None and old and not enforced and "None" not in old.type
-            if not placeholder and not isinstance(value, names.TranscriptRef):
-                if why := _misfit(expected, value, enforced):
-                    said = f"its value does not fit the new type {new.type[:200]}: {why}"
-                    yield self._of_key(key, "type", said)
-                    return
+            if placeholder or isinstance(value, names.TranscriptRef):
+                continue
+            if why := _misfit(expected, value, enforced):
+                said = f"its value does not fit the new type {new.type[:200]}: {why}"
+                yield self._of_key(key, "type", said)
+                return
 
     def classes(self, suspects: Collection[str] | None) -> Iterator[Change]:
         """Stored objects that cannot be rebuilt, of the classes in `suspects` or of any."""
@@ -168,6 +172,11 @@ class StateCheck:
 
     def _of_key(self, key: str, kind: str, said: str) -> Change:
         return Change(self._prefix[:-1], kind, key, None, said)
+
+
+def _has_default(graph: Any, key: str) -> bool:
+    """A reducer's channel begins with an empty value of its type."""
+    return bool(graph.channels[key].is_available())
 
 
 def _misfit(expected: Any, value: Any, enforced: bool) -> str | None:

@@ -1,0 +1,171 @@
+"""Steering a running loop: standing in for its tasks, and taking over its breakpoints."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal import _constants as keys
+from langgraph._internal._config import ensure_config
+from langgraph._internal._runnable import RunnableCallable, RunnableSeq
+from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.errors import GraphInterrupt
+from langgraph.pregel._algo import PregelTaskWrites, apply_writes, task_path_str
+from langgraph.pregel._checkpoint import channels_from_checkpoint
+from langgraph.pregel._io import read_channels
+from langgraph.pregel._write import ChannelWrite
+from langgraph.types import Interrupt
+
+from . import names
+from .loop import Breakpoints, Task, Watcher
+
+Pause = GraphInterrupt
+
+
+def path_of(task: Task) -> str:
+    return task_path_str(task.live.path)
+
+
+def direct_caller(watcher: Watcher, task: Task) -> str | None:
+    """The id of the task, itself perhaps a call, that made this call."""
+    tasks = list(watcher.loop.tasks.values()) if task.caller_id else ()
+    return next((other.id for other in tasks if other.path == task.live.path[1]), None)
+
+
+def take_over(loop: Any) -> Breakpoints:
+    """Switch off the loop's node cache, which knows no edits, and its breakpoints."""
+    own = list(loop.interrupt_before), list(loop.interrupt_after)
+    loop.cache, loop.interrupt_before, loop.interrupt_after = None, (), ()
+    return own
+
+
+def channels_read(loop: Any, node: str, named: frozenset[str] | None) -> frozenset[str] | None:
+    """The channels that a node's input comes from, if its code reads the keys `named`."""
+    offered = loop.nodes[node].channels
+    if isinstance(offered, str):
+        return frozenset((offered, keys.PREVIOUS))
+    if named is not None:
+        return named.intersection(offered)
+    is_whole = all(key in offered for key in loop.channels if names.is_state_key(key))
+    return None if is_whole else frozenset(offered)
+
+
+def has_routers(graph: Any, node: str) -> bool:
+    return not all(isinstance(writer, ChannelWrite) for writer in graph.nodes[node].writers)
+
+
+def values_in(channels: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = read_channels(channels, list(channels))
+    return values
+
+
+def values_at(specs: Mapping[str, Any], saver: Any, saved: CheckpointTuple) -> dict[str, Any]:
+    """What the tasks of a stored checkpoint read, with the keys that `specs` no longer has."""
+    checkpoint = saved.checkpoint
+    channels, _ = channels_from_checkpoint(specs, checkpoint, saver=saver, config=saved.config)
+    given = [
+        (channel, value)
+        for task, channel, value in saved.pending_writes or ()
+        if task == names.INPUT_TASK and channel in channels
+    ]
+    if given:
+        apply_writes(checkpoint, channels, [PregelTaskWrites((), keys.INPUT, given, [])], None, {})
+    gone = {key: value for key, value in checkpoint["channel_values"].items() if key not in specs}
+    return gone | values_in(channels)
+
+
+def stored_state(specs: Mapping[str, Any], saver: Any, saved: CheckpointTuple) -> dict[str, Any]:
+    """The state keys that hold a value, whatever `specs` would make of the plain ones."""
+    held = saved.checkpoint["channel_values"]
+    logs = {
+        key: spec
+        for key, spec in specs.items()
+        if isinstance(spec, DeltaChannel | TranscriptChannel)
+        and key in saved.checkpoint["channel_versions"]
+    }
+    rebuilt, _ = channels_from_checkpoint(logs, saved.checkpoint, saver=saver, config=saved.config)
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, names.TranscriptRef):
+            return [e.value for e in saver.get_transcript(config=saved.config, ref=value).entries]
+        return value.value if isinstance(value, names.DeltaSnapshot) else value
+
+    own = {key: plain(v) for key, v in held.items() if names.is_state_key(key) and key not in logs}
+    return own | values_in(rebuilt)
+
+
+def _instead(act: Callable[[Callable[[Sequence[names.Write]], None]], Any]) -> RunnableCallable:
+    def run(_: Any, config: RunnableConfig) -> Any:
+        return act(config[keys.CONF][keys.CONFIG_KEY_SEND])
+
+    async def arun(_: Any, config: RunnableConfig) -> Any:
+        return run(_, config)
+
+    return RunnableCallable(run, arun, name="recorded", trace=False, recurse=False)
+
+
+def answer_with(loop: Any, task: Task, writes: Sequence[names.Write], reroute: bool) -> None:
+    """Make the task write this and run nothing, or with `reroute` only its edges and routers."""
+
+    def write(send: Any) -> Any:
+        send(writes)
+        return names.output_of(writes)
+
+    stand_in: Any = _instead(write)
+    if reroute and (routes := loop.nodes[task.live.name].writers[1:]):
+        stand_in = RunnableSeq(stand_in, *routes)
+    loop.tasks[task.id] = replace(task.live, proc=stand_in, timeout=None)
+
+
+def keep_waiting(
+    loop: Any, task: Task, questions: Sequence[Interrupt] = (), answers: Sequence[Any] = ()
+) -> None:
+    """Make the task stay unfinished and run nothing. It shows `questions` under its own ids."""
+
+    def wait(send: Any) -> None:
+        if answers:
+            send([(names.RESUME, list(answers))])
+        raise GraphInterrupt(names.readdressed(questions, task.ns, len(answers)))
+
+    loop.tasks[task.id] = replace(task.live, proc=_instead(wait), timeout=None)
+
+
+def give_answers(task: Task, answers: Sequence[Any]) -> None:
+    task.live.config[keys.CONF][keys.CONFIG_KEY_SCRATCHPAD].resume.extend(answers)
+
+
+def config_on(
+    graph: Any, config: Mapping[str, Any], saver: BaseCheckpointSaver[Any], more_steps: int
+) -> Any:
+    """A config under which `graph` uses `saver`, from the thread's head."""
+    placing = keys.CONFIG_KEY_CHECKPOINT_ID, keys.CONFIG_KEY_CHECKPOINT_NS, "checkpoint_map"
+    own = {
+        key: value
+        for key, value in config[keys.CONF].items()
+        if key not in placing and not key.startswith("__pregel_")
+    }
+    with outside_any_node():
+        limit = ensure_config(graph.config, config)["recursion_limit"]  # type: ignore[arg-type]
+    configurable = {**own, keys.CONFIG_KEY_CHECKPOINTER: saver}
+    return {**config, "recursion_limit": limit + more_steps, keys.CONF: configurable}
+
+
+def with_classes_of(graph: Any, saver: Any) -> Any:
+    """The saver as a run of `graph` would use it: allowed to load the classes of its state."""
+    return graph._apply_checkpointer_allowlist(saver)
+
+
+@contextlib.contextmanager
+def outside_any_node() -> Iterator[None]:
+    """A graph that is invoked from within a node would otherwise run as its subgraph."""
+    token = var_child_runnable_config.set(None)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)

@@ -1,0 +1,68 @@
+"""Filing what ran on behalf of a task under the task that takes its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._langgraph import tasks
+from ..storage import rewriting
+from ..storage.keys import text_key
+from ..storage.writing import Batch
+from .past import Line, PastTask
+
+
+class Heir(NamedTuple):
+    """The new task."""
+
+    ns: str
+    path: str
+    graph_ns: str
+    # The current checkpoint of its graph, and of each graph around that, by namespace.
+    checkpoints: Mapping[str, str]
+
+
+def clone_inside(batch: Batch, past: PastTask, heir: Heir) -> None:
+    """Copy the results of a finished task's calls and subgraphs. Their values are shared."""
+    for call in _calls(past):
+        if call.result:
+            rewriting.copy_write(
+                batch,
+                call.result,
+                checkpoint_id=heir.checkpoints[heir.graph_ns],
+                ns_key=text_key(heir.graph_ns),
+                root_id=heir.checkpoints[""] if heir.graph_ns else None,
+                task_path=call.path.replace(past.path, heir.path, 1),
+            )
+    # New ids, in the old order: a node's latest output is found by them.
+    lines = [line for task in past.within() for line in task.subgraphs]
+    steps = sorted((step.stored for line in lines for step in line.steps), key=lambda s: s.row.id)
+    ids = {stored.row.id: tasks.new_checkpoint_id(stored.step) for stored in steps}
+    for line in lines:
+        _clone(batch, line, past, heir, ids)
+
+
+def _calls(task: PastTask) -> Iterator[PastTask]:
+    for call in task.calls:
+        yield call
+        yield from _calls(call)
+
+
+def _clone(batch: Batch, line: Line, past: PastTask, heir: Heir, ids: Mapping[str, str]) -> None:
+    def moved(ns: str) -> str:
+        return heir.ns + ns.partition(past.id)[2]
+
+    ns = moved(line.ns)
+    rewriting.copy_transcripts(batch, (step.stored.row for step in line.steps), ns)
+    for stored in (step.stored for step in line.steps):
+        checkpoint, metadata = stored.blobs.value(stored.row.skeleton)
+        checkpoint["id"] = ids[stored.row.id]
+        inner = {moved(k): ids[v] for k, v in metadata.get("parents", {}).items() if v in ids}
+        metadata["parents"] = {**heir.checkpoints, **inner}
+        parent = ids.get(stored.row.parent or "")
+        row = replace(stored.row, ns=ns, seq=batch.thread.next_seq(), parent=parent)
+        batch.add_rows([rewriting.with_skeleton(batch, row, checkpoint, metadata)], [])
+        place = {"checkpoint_id": checkpoint["id"], "ns_key": text_key(ns)}
+        for write in sorted(stored.writes, key=lambda write: write.seq):
+            rewriting.copy_write(batch, write, root_id=heir.checkpoints[""], **place)

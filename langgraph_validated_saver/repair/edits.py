@@ -1,0 +1,94 @@
+"""The edits that people made to a thread by hand, and how each is made again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from langgraph.types import Command, StateUpdate
+
+from .._langgraph import names
+from ..runs.sameness import with_ids
+from ..storage.blobs import Slot
+from ..storage.rows import Kind, pending
+from .case import Case
+from .past import Line, Step
+from .verdict import listing
+
+Slots = list[tuple[str, Slot]]
+
+
+@dataclass(eq=False)
+class Edit:
+    """Made to the checkpoint of `step`. With neither `updates` nor `given`, it cannot be redone."""
+
+    step: Step
+    # What update_state wrote, as each node.
+    updates: list[tuple[str, Slots]]
+    # What a Command that was passed as input wrote.
+    given: Slots
+
+    @property
+    def is_repeatable(self) -> bool:
+        return not self.step.line.ns and bool(self.updates or self.given)
+
+    @cached_property
+    def under(self) -> Step:
+        """The step as it stood before the edit, and before any Command wrote to it."""
+        return replace(self.step, stored=replace(self.step.stored, writes=[]))
+
+    def __str__(self) -> str:
+        slots = [*self.given, *(slot for _, own in self.updates for slot in own)]
+        keys = listing(key for key, _ in slots if names.is_state_key(key))
+        return f"The edit{f' of {keys}' if keys else ''} after step {self.step.stored.step}"
+
+    def as_input(self, ids: Mapping[str, str]) -> Any:
+        return _command(self._load(self.given, ids), with_goto=True)
+
+    def as_updates(self, ids: Mapping[str, str], routed: Iterable[str]) -> list[StateUpdate]:
+        """The nodes in `routed` find their way anew. The others go where they went."""
+        anew = set(routed)
+        return [
+            StateUpdate(_command(self._load(slots, ids), node not in anew), node)
+            for node, slots in self.updates
+        ]
+
+    def _load(self, slots: Slots, ids: Mapping[str, str]) -> list[names.Write]:
+        value = self.step.stored.blobs.value  # A line's checkpoints share their blobs.
+        return [(channel, with_ids(value(slot), ids)) for channel, slot in slots]
+
+
+def _command(writes: list[names.Write], with_goto: bool) -> Any:
+    goto = [
+        value if channel == names.SENDS else channel.removeprefix(names.BRANCH)
+        for channel, value in writes
+        if with_goto and (channel == names.SENDS or channel.startswith(names.BRANCH))
+    ]
+    return Command(update=[write for write in writes if names.is_state_key(write[0])], goto=goto)
+
+
+def edits_in(case: Case, line: Line) -> Iterator[Edit]:
+    for step in line.steps:
+        stored, child = step.stored, step.child
+        given = [
+            (channel, slot)
+            for row, channel, slot in pending(stored.writes)
+            if row.task_id == names.INPUT_TASK and channel != names.RESUME
+        ]
+        # A fork of the base takes these with it, and update_state drops them.
+        is_carried = stored.row.id == case.base_id or (child and child.row.origin == "edit")
+        if given and not is_carried:
+            yield Edit(step, [], given)
+        if child and child.skeleton[1].get("source") == "update":
+            rows = sorted((r for r in child.writes if r.kind == Kind.EDIT), key=lambda r: r.seq)
+            yield Edit(step, [(row.node, row.slots) for row in rows], [])
+        elif child and child.row.origin == "fork" and not given and _took_a_command(step):
+            yield Edit(step, [], [])
+
+
+def _took_a_command(step: Step) -> bool:
+    """Time travel with Command(update=…) stores the outcome, and not the update."""
+    child = step.child.row.slots if step.child else {}
+    return any(slot != child.get(key) for key, slot in step.stored.row.slots.items())

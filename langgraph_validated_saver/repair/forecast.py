@@ -1,0 +1,207 @@
+"""Working out a plan from the record alone. No node and no router runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from langgraph.constants import START
+
+from .._langgraph import names
+from .._langgraph.flow import Flow
+from ..runs.outputs import EVERY_NODE
+from ..runs.sameness import essence
+from .case import SAME_INPUT, Case
+from .edits import edits_in
+from .past import Line, PastTask
+from .plan import Plan, tally
+from .verdict import is_entry, listing
+
+Entry = tuple[str, str, str]
+_ANY_KEY = "the state"
+
+
+@dataclass
+class Doubt:
+    """What may differ from the record, at some point of one graph's run."""
+
+    keys: set[str] = field(default_factory=set)
+    # Those among them that new input has certainly changed.
+    sure: set[str] = field(default_factory=set)
+    sends: bool = False
+
+    def reaches(self, reads: frozenset[str] | None) -> list[str]:
+        return sorted(self.keys if reads is None or _ANY_KEY in self.keys else self.keys & reads)
+
+
+def unaffected(case: Case) -> Iterator[Entry]:
+    """The nodes that finished before the point at which the repair begins."""
+    if case.input is SAME_INPUT:
+        first = case.past.steps[0].stored.step
+        for name, step in sorted(case.verdict.ran.items(), key=lambda item: item[1]):
+            if step <= first:
+                why = "it ran before the first change" if case.has_work else "nothing changed"
+                yield name, "reuse", why
+
+
+class Forecast:
+    def __init__(self, case: Case) -> None:
+        self._case, self._verdict = case, case.verdict
+        self._entries: list[Entry] = list(unaffected(case))
+        self._redone: set[str] = set()
+        self._notes: list[str] = []
+        self._recorded = {task.name for task in case.recorded}
+        # Those whose side effects the repair is sure to repeat or to orphan.
+        self.surely_blocked: list[str] = []
+        if case.is_whole:
+            self._line(case.past, self._new_input())
+        else:
+            self._without_history()
+
+    def plan(self) -> Plan:
+        report, notes = self._verdict.report, tuple(dict.fromkeys(self._notes))
+        return Plan(report.thread_id, tally(self._entries), report, notes)
+
+    def _without_history(self) -> None:
+        for name in self._verdict.ran if self._case.input is not SAME_INPUT else ():
+            why = "its earlier result is not stored"
+            self._add(name, why, sure=True, acted=name in self._verdict.acted)
+
+    def _new_input(self) -> Doubt:
+        case, stored = self._case, self._case.past.steps[0].stored
+        reduced = self._verdict.new_reducers()
+        if case.input is SAME_INPUT:
+            return Doubt(set(reduced))
+        old = stored.blobs.value(stored.row.slots[START]) if START in stored.row.slots else None
+        before, after = (_by_key(value) for value in (old, case.input))
+        differing = {
+            key
+            for key in before.keys() | after.keys()
+            if not essence(case.codec, before.get(key)).equals(essence(case.codec, after.get(key)))
+        }
+        return Doubt(differing | reduced, differing)
+
+    def _line(self, line: Line, doubt: Doubt) -> None:
+        level = self._verdict.current.prints.levels.get(line.prefix)
+        flow = Flow(level.graph) if level else None
+        edited = {edit.step: edit for edit in edits_in(self._case, line)}
+        for step in line.steps:
+            if doubt.keys and step in edited:
+                self._notes.append(
+                    f"{edited[step]} is kept only if the state under it is the same."
+                )
+            if doubt.keys and step.record and any(step.record.breakpoints or ()) and step.went_on:
+                self._notes.append(
+                    f"The thread stops again before {listing(step.nodes)}, "
+                    "unless the state there is the same."
+                )
+            later = Doubt()
+            for task in step.tasks:
+                self._task(task, doubt, later, flow)
+            doubt = Doubt(doubt.keys | later.keys, doubt.sure - later.keys, later.sends)
+
+    def _task(self, task: PastTask, doubt: Doubt, later: Doubt, flow: Flow | None) -> None:
+        verdict, node = self._verdict, self._verdict.nodes.get(task.name)
+        if node is None and task.name in verdict.changed:
+            self._gone(task)
+            later.keys |= task.keys_written()
+            return
+        why, sure = self._case.why_unusable(task), True
+        if why is None and not is_entry(task.name):
+            why, sure = self._why_inputs(task, doubt)
+        if not task.result and not (task.calls or task.subgraphs or (why and task.asks)):
+            waits = task.step.child is None
+            action, why = ("wait", "the thread stops here") if waits else ("run", "it had failed")
+            self._entries.append((task.name, action, why))
+            return
+        if why:
+            self._add(task.name, why, sure, verdict.acted_in(task))
+            self._redone.add(task.name)
+            later.keys |= task.keys_written() | ({_ANY_KEY} if task.is_call else set())
+        elif not task.result:
+            self._entries.append((task.name, "wait", "the thread stops here"))
+        if why or not task.result:
+            self._inside(task, doubt)
+        else:
+            finished = (inner for inner in task.within() if inner.result)
+            self._entries += [
+                (t.name, "reuse", "it and its inputs are unchanged") for t in finished
+            ]
+        rerouted = task.name in verdict.rerouted
+        if rerouted or why or doubt.reaches(node.route_reads if node else None):
+            later.sends = True
+            if flow and node and task.result:
+                self._branches(task, flow, later)
+
+    def _why_inputs(self, task: PastTask, doubt: Doubt) -> tuple[str | None, bool]:
+        node = self._verdict.nodes.get(task.name)
+        was_answered = any(inner.has(names.RESUME) for inner in task.within())
+        is_sent = names.send_index(task.path) is not None
+        if is_sent and doubt.sends:
+            return "what is sent to it may change", False
+        keys = doubt.reaches(node.reads if node and not (was_answered or task.is_call) else None)
+        if keys and (not is_sent or was_answered or (node and node.runs_tools)):
+            if sure := doubt.sure.intersection(keys):
+                return f"it reads {listing(sorted(sure))}, which the new input changes", True
+            asks = ", and would ask again" if was_answered else ""
+            return f"it reads {listing(keys)}, which may change{asks}", False
+        consulted = set(task.result.note.consulted if task.result else ())
+        if read := sorted(self._redone if EVERY_NODE in consulted else self._redone & consulted):
+            return f"it reads the output of {listing(read)}, which may change", False
+        return None, False
+
+    def _inside(self, task: PastTask, doubt: Doubt) -> None:
+        own_code = self._case.why_outdated(task) is not None
+        inner = Doubt(doubt.keys | ({_ANY_KEY} if own_code else set()))
+        for call in task.calls:
+            self._task(call, inner, inner, None)
+        for line in task.subgraphs:
+            self._line(line, Doubt(set(inner.keys)))
+
+    def _branches(self, task: PastTask, flow: Flow, later: Doubt) -> None:
+        """The nodes without a record to which the task leads now, or may lead."""
+        prefix = task.step.line.prefix
+        todo = [(task.name.removeprefix(prefix), True)]
+        while todo:
+            node, sure = todo.pop()
+            for target in sorted(flow.edges.get(node, set()) | flow.choices.get(node, set())):
+                name, certain = prefix + target, sure and target in flow.edges[node]
+                if name not in self._recorded and self._is_within_reach(task, target, flow):
+                    self._recorded.add(name)
+                    self._add(name, f"it has no result, and follows {_said(node)}", certain, False)
+                    later.keys.add(_ANY_KEY)
+                    todo.append((target, certain))
+
+    def _is_within_reach(self, task: PastTask, node: str, flow: Flow) -> bool:
+        """A repair goes no further than the thread had got."""
+        line = task.step.line
+        if not line.steps[-1].tasks:
+            return True
+        ahead = any(node in flow.after(waiting) for waiting in line.steps[-1].nodes)
+        leads_on = any(line.prefix + after in self._recorded for after in flow.after(node))
+        return leads_on and (not ahead or line.prefix + node in self._verdict.added)
+
+    def _gone(self, task: PastTask) -> None:
+        for inner in task.within():
+            if self._verdict.acted_in(inner) and not self._verdict.allows(inner.name):
+                self._entries.append((inner.name, "blocked", "it had side effects, and is gone"))
+                self.surely_blocked.append(inner.name)
+            else:
+                self._entries.append((inner.name, "drop", "it is gone from the graph"))
+
+    def _add(self, name: str, why: str, sure: bool, acted: bool) -> None:
+        if acted and not self._verdict.allows(name):
+            self._entries.append((name, "blocked", f"it has side effects, and {why}"))
+            own_change = name in self._verdict.changed or not self._case.is_whole
+            self.surely_blocked += [name] if sure and own_change else []
+        else:
+            self._entries.append((name, "run" if sure else "may run", why))
+
+
+def _said(node: str) -> str:
+    return "the start" if node == START else node
+
+
+def _by_key(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {_ANY_KEY: value}

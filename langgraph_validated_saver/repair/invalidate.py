@@ -1,0 +1,63 @@
+"""Marking results stale by hand, for a change that no fingerprint can see."""
+
+from __future__ import annotations
+
+from ..errors import RepairError, ThreadNotFoundError, UsageError
+from ..runs.opening import Settings
+from ..storage import events, prints, reading
+from ..storage.backend import Transaction
+from ..storage.store import Store
+from ..storage.writing import Batch
+from ..validation.record import FINISHED, INVALID, Record, record_in
+from ..validation.report import printable, quoted
+from ..validation.snapshots import Snapshot, is_under, shown
+from .target import commit, session_for, take, whoever
+from .verdict import is_entry
+
+
+def invalidate(store: Store, settings: Settings, thread_id: str, node: str | None) -> int:
+    if node is not None and not isinstance(node, str):
+        raise UsageError(f"node must be one node's name or None, not a {type(node).__name__}.")
+
+    def is_hit(path: str, flags: int) -> bool:
+        wanted = not is_entry(path) and (node is None or is_under(path, node))
+        return wanted and bool(flags & FINISHED)
+
+    session = session_for(store, settings, thread_id)
+    try:
+        head_id, record = take(session, lambda tx: _read(tx, store, thread_id, node))
+        uses = [(path, use.flags) for (path, _), use in record.uses.items()]
+        names = {shown(path) for path, flags in uses if is_hit(path, flags) and not flags & INVALID}
+        marked = record.with_flags(lambda path, own: own | INVALID if is_hit(path, own) else own)
+
+        def change(batch: Batch) -> None:
+            batch.set_record("", head_id, marked.encode)
+            entry = "invalidate", whoever(), f"{node or 'every node'} invalidated"
+            details = {"node": node, "nodes": sorted(names)}
+            events.add(batch.tx, store.codec, batch.thread, *entry, details)
+
+        if names:
+            commit(session, change)
+        return len(names)
+    finally:
+        session.end()
+
+
+def _read(tx: Transaction, store: Store, thread_id: str, node: str | None) -> tuple[str, Record]:
+    if not (head := reading.fetch(tx, store, thread_id)):
+        raise ThreadNotFoundError(thread_id)
+    if not (record := record_in(head.row.record)):
+        raise RepairError(
+            f"Thread {quoted(thread_id)} has no fingerprints, so it is not known what its run has "
+            "used. Nothing was changed. Redo the run with graph.invoke(input, config)."
+        )
+    if node is not None:
+        stored = (prints.load(tx, store.codec, source.graph) for source in record.sources())
+        known = {shown(path) for data in stored if data for path in Snapshot.decode(data).bodies}
+        if node not in known or is_entry(node):
+            listed = printable(", ".join(sorted(name for name in known if not is_entry(name))[:50]))
+            raise UsageError(
+                f"The graph of thread {quoted(thread_id)} has no node {node!r:.200}. "
+                f"Nothing was changed. Its nodes are: {listed}."
+            )
+    return head.row.id, record

@@ -1,0 +1,159 @@
+"""The results on record, each of which can stand in for one task of the repair."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import Any
+
+from .._langgraph import names, steering
+from ..runs.outputs import EVERY_NODE
+from ..runs.sameness import Essence, essence
+from .case import Case
+from .past import PastTask
+from .verdict import is_entry, listing
+from .views import Live
+
+
+class Pool:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self.finished = [task for task in case.recorded if task.result]
+        self.used: set[PastTask] = set()
+        self._by_name: dict[str, list[PastTask]] = defaultdict(list)
+        for task in self.finished:
+            self._by_name[task.name].append(task)
+        self._by_inputs: dict[tuple[str, bool], dict[bytes | None, deque[PastTask]]] = {}
+        self._is_consulted = any(t.result and t.result.note.consulted for t in self.finished)
+        self._produced: dict[str, list[Essence]] = defaultdict(list)
+
+    def take(self, live: Live) -> PastTask | None:
+        """A result is used once: a node that is called twice alike may well answer differently."""
+        inputs = live.inputs().digest
+        candidates = self._index(live).get(inputs, deque()) if inputs else deque()
+        for past in candidates:
+            if past not in self.used and not self._objection(live, past):
+                candidates.remove(past)
+                self.used.update(past.within())
+                return past
+        return None
+
+    def _index(self, live: Live) -> dict[bytes | None, deque[PastTask]]:
+        key = live.name, live.is_sent
+        if key not in self._by_inputs:
+            index = self._by_inputs[key] = defaultdict(deque)
+            for past in self._by_name.get(live.name, ()):
+                if past.is_call == live.is_call and not self.why_unusable(live, past):
+                    index[live.inputs(past).digest].append(past)
+        return self._by_inputs[key]
+
+    def why_unusable(self, live: Live, past: PastTask) -> str | None:
+        if why := self._case.why_unusable(past):
+            return why
+        if self._case.is_built_inside(past) or live.name not in self._case.verdict.nodes:
+            stamp = past.result.note.fingerprint.hex() if past.result else ""
+            if not (live.print and stamp and live.print.body.digest.startswith(stamp)):
+                return "it changed, or cannot be compared"
+            outer = past.outer.name if past.outer else ""
+            if any(c.kind == "invalidated" for c in self._case.verdict.changed.get(outer, ())):
+                return "it was invalidated"
+        return None
+
+    def _objection(self, live: Live, past: PastTask) -> str | None:
+        """What speaks against a result whose code and inputs are unchanged."""
+        if any(task.has(names.RESUME) for task in past.within()) and not live.saw_the_same(past):
+            return "its answer was given to another state, so it asks again"
+        if consulted := self._consulted_anew(past):
+            return f"it reads the output of {listing(consulted)}, which changed"
+        loop = live.scope.watcher.loop
+        own, _ = split_routing(past, past.writes() if _goes_somewhere(past) else [])
+        if lost := [name for name in names.destinations(own) if name not in loop.nodes]:
+            return f"it went to {listing(lost)}, which is gone"
+        if live.is_call or not (keys := self._case.verdict.new_reducers()):
+            return None
+        # Such a channel's old value is rebuilt by the new reducer, so it cannot be compared.
+        rebuilt = keys - past.step.stored.row.slots.keys()
+        if read := sorted(rebuilt if live.reads is None else rebuilt & live.reads):
+            return f"the reducer of {listing(read)} changed"
+        return None
+
+    def why_not(self, live: Live) -> str:
+        """Why no result stands in for the task."""
+        recorded = self._by_name.get(live.name, ())
+        if not (past := next((task for task in recorded if task not in self.used), None)):
+            if recorded:
+                return "it runs more often than it did"
+            if live.name in self._case.verdict.ran:
+                return "its earlier result is not stored"
+            return "it has no result on record"
+        if why := self.why_unusable(live, past):
+            return why
+        if live.inputs().equals(live.inputs(past)):
+            return self._objection(live, past) or "its result was used already"
+        if live.is_call or live.is_sent:
+            return "its arguments changed"
+        keys = [
+            key for key in live.moment.differing(past.step, live.reads) if names.is_state_key(key)
+        ]
+        return f"it reads {listing(keys)}, which changed" if keys else "its input changed"
+
+    def needs_rerouting(self, live: Live, past: PastTask) -> bool:
+        loop, case = live.scope.watcher.loop, self._case
+        if live.is_call or not live.print:
+            return False
+        if past.name in case.verdict.rerouted or case.is_built_inside(past):
+            return True
+        triggers = (key for key, _ in past.result.slots) if past.result else ()
+        if any(names.is_trigger(key) and key not in loop.channels for key in triggers):
+            return True
+        if _goes_somewhere(past) and not loop.nodes.keys() >= {*names.destinations(past.writes())}:
+            return True
+        has_routers = steering.has_routers(loop, live.task.name)
+        return has_routers and not live.moment.equals(past.step, live.print.route_reads)
+
+    def produced(self, name: str, writes: Iterable[names.Write]) -> None:
+        if self._is_consulted and not is_entry(name):
+            self._produced[name].append(self._essence(writes))
+
+    def _essence(self, writes: Iterable[names.Write]) -> Essence:
+        return essence(self._case.codec, names.output_of(writes))
+
+    def _consulted_anew(self, past: PastTask) -> list[str]:
+        """The nodes whose outputs the task read by name, and which now read otherwise."""
+        consulted = set(past.result.note.consulted if past.result else ())
+        if EVERY_NODE in consulted:
+            consulted = {name for name in (*self._by_name, *self._produced) if not is_entry(name)}
+
+        def then(name: str) -> list[bytes | None]:
+            began = past.step.stored.row.seq
+            earlier = (t for t in self._by_name.get(name, ()) if t.result and t.result.seq < began)
+            return [self._essence(task.writes()).digest for task in earlier]
+
+        return sorted(
+            name
+            for name in consulted
+            if then(name) != [one.digest or b"" for one in self._produced.get(name, ())]
+        )
+
+    def outstanding_side_effects(self) -> list[PastTask]:
+        verdict = self._case.verdict
+        return [
+            task
+            for task in self.finished
+            if task not in self.used and verdict.acted_in(task) and not verdict.allows(task.name)
+        ]
+
+
+def _goes_somewhere(past: PastTask) -> bool:
+    slots = past.result.slots if past.result else ()
+    return any(key == names.SENDS or key.startswith(names.BRANCH) for key, _ in slots)
+
+
+def split_routing(past: PastTask, writes: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The writes of the node itself, and those of its edges and routers."""
+    if past.result and past.result.note.fingerprint:
+        cut = max(len(writes) - past.result.note.routed, 0)
+        return writes[:cut], writes[cut:]
+    # An imported result does not say which is which.
+    routed = [w for w in writes if w[0] == names.SENDS or names.is_trigger(w[0])]
+    return [write for write in writes if not any(write is other for other in routed)], routed

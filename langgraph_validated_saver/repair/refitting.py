@@ -1,0 +1,194 @@
+"""Rewriting a thread's latest checkpoints in place, for new node names and a migrated state.
+
+The checkpoints keep their ids, so that a question which a person has open can still be answered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .._langgraph import names, tasks
+from ..storage import progress, reading, rewriting
+from ..storage.blobs import Slot
+from ..storage.rows import WriteRow
+from ..storage.writing import Batch
+from ..validation.snapshots import Current
+from .migration import Migrated
+from .past import PastTask, Step
+from .renames import Renames
+
+
+def live_steps(step: Step) -> Iterator[Step]:
+    """The step, and the latest step of each subgraph that its unfinished tasks have begun."""
+    yield step
+    todo = list(step.tasks)
+    for task in todo:
+        if not task.result:
+            todo += task.calls
+            for line in task.subgraphs:
+                yield from live_steps(line.steps[-1])
+
+
+def graph_of(step: Step, current: Current, renames: Renames) -> Any:
+    """None for a subgraph that is gone, or that is built inside a node."""
+    prefix = step.record.level if step.record else step.line.prefix
+    level = None if prefix is None else current.prints.levels.get(renames.path(prefix))
+    return level.graph if level else None
+
+
+class Address(NamedTuple):
+    id: str
+    path: str
+    ns: str
+
+
+class Refit:
+    def __init__(self, batch: Batch, current: Current, renames: Renames) -> None:
+        self._batch, self._current, self._renames = batch, current, renames
+        self._addresses: dict[PastTask, Address] = {}
+
+    def apply(self, head: Step, migrations: Mapping[Step, Migrated]) -> None:
+        batch, steps = self._batch, list(live_steps(head))
+        for step in steps:
+            graph = graph_of(step, self._current, self._renames)
+            stored = step.stored
+            place = tasks.Place(
+                self.new_ns(step.line.ns), stored.skeleton[0], stored.step + 1, graph
+            )
+            for task in step.tasks:
+                self._readdress(task, place)
+        for step in steps:
+            if step in migrations:
+                self._keep_in_history(step)
+            self._rewrite(step, migrations.get(step))
+        batch.flush()
+        for ns in reading.namespaces(batch.tx, batch.thread.tk):
+            if self.new_ns(ns) != ns:
+                rewriting.move_namespace(batch, ns, self.new_ns)
+        for task, new in self._addresses.items():
+            if task.progress:
+                moving = task.ns, new.ns, self._renames.path(task.name), head.stored.row.id
+                progress.move(batch.tx, batch.store.codec, batch.thread.tk, *moving)
+        if self._renames:
+            rewriting.rename_outputs(batch, self._renames.path)
+            batch.thread.waiting = tuple(sorted(map(self._renames.path, batch.thread.waiting)))
+
+    def _readdress(
+        self, task: PastTask, place: tasks.Place, caller: PastTask | None = None
+    ) -> None:
+        """A task's id comes from its name and its triggers, and a call's from its caller's too."""
+        node = self._renames.path(task.name).rpartition("/")[2]
+        if caller:
+            outer = self._addresses[caller]
+            path = task.path.replace(caller.path, outer.path, 1)
+            id_ = place.call_id(outer.ns, node, path)
+        elif tasks.is_handler(task.path):
+            return
+        else:
+            path = tasks.pull_path(node) if names.send_index(task.path) is None else task.path
+            id_ = place.task_id(node, path)
+        ns = names.task_namespace(outer.ns if caller else place.ns, node, id_)
+        self._addresses[task] = Address(id_, path, ns)
+        for call in task.calls:
+            self._readdress(call, place, task)
+
+    def new_ns(self, ns: str) -> str:
+        around = (task for task in self._addresses if names.is_within(ns, task.ns))
+        if task := max(around, key=lambda task: len(task.ns), default=None):
+            return self._addresses[task].ns + ns.removeprefix(task.ns)
+        return names.with_renamed_memory(ns, self._renames.path)
+
+    def _keep_in_history(self, step: Step) -> None:
+        """A sibling that holds the state as it was, since a migration may drop values."""
+        batch, stored = self._batch, step.stored
+        checkpoint, metadata = stored.blobs.value(stored.row.skeleton)
+        checkpoint["id"] = tasks.id_just_before(stored.row.id)
+        while reading.find_row(
+            batch.tx, batch.store, batch.thread.tk, step.line.ns, checkpoint["id"]
+        ):
+            checkpoint["id"] = tasks.id_just_before(checkpoint["id"])
+        row = replace(stored.row, seq=batch.thread.next_seq())
+        batch.add_rows([rewriting.with_skeleton(batch, row, checkpoint, metadata)], [])
+        for write in stored.writes:
+            rewriting.copy_write(batch, write, checkpoint_id=checkpoint["id"])
+
+    def _rewrite(self, step: Step, migrated: Migrated | None) -> None:
+        stored, graph = step.stored, graph_of(step, self._current, self._renames)
+        checkpoint, metadata = stored.blobs.value(stored.row.skeleton)
+        slots = self._rename_triggers(step, graph, checkpoint)
+        if migrated:
+            self._migrate(migrated, checkpoint, slots)
+        row = rewriting.with_skeleton(self._batch, stored.row, checkpoint, metadata)
+        self._batch.add_rows([replace(row, slots=slots)], [])
+        own = {task.id: task for task in self._addresses if task.step is step}
+        rows = [self._write(step, migrated, row, own.get(row.task_id)) for row in stored.writes]
+        rewriting.replace_writes(self._batch, rows)
+
+    def _rename_triggers(self, step: Step, graph: Any, checkpoint: Any) -> dict[str, Slot]:
+        renames, prefix, stored = self._renames, step.line.prefix, step.stored
+
+        def renamed(by_channel: Mapping[str, Any]) -> dict[str, Any]:
+            return {renames.trigger(prefix, key, graph): own for key, own in by_channel.items()}
+
+        checkpoint["channel_versions"] = renamed(checkpoint["channel_versions"])
+        checkpoint["versions_seen"] = {
+            renames.node(prefix, node): renamed(seen)
+            for node, seen in checkpoint["versions_seen"].items()
+        }
+        if updated := checkpoint.get("updated_channels"):
+            checkpoint["updated_channels"] = sorted(renamed(dict.fromkeys(updated)))
+        slots = dict(stored.row.slots)
+        for channel, slot in slots.items():
+            if names.is_trigger(channel) or channel == names.SENDS:
+                value = renames.held(prefix, channel, stored.blobs.value(slot), graph)
+                slots[channel] = rewriting.slot_for(self._batch, channel, value, slot)
+        return renamed(slots)
+
+    def _migrate(self, migrated: Migrated, checkpoint: Any, slots: dict[str, Slot]) -> None:
+        versions = checkpoint["channel_versions"]
+        version = names.next_version(max(versions.values()))
+        for key in migrated.dropped:
+            slots.pop(key, None)
+            versions.pop(key, None)
+        for key, value in migrated.values.items():
+            slots[key] = rewriting.slot_for(self._batch, key, value, slots.get(key))
+            versions[key] = version
+
+    def _write(
+        self, step: Step, migrated: Migrated | None, row: WriteRow, task: PastTask | None
+    ) -> WriteRow:
+        prefix, value = step.line.prefix, step.stored.blobs.value
+        graph = graph_of(step, self._current, self._renames)
+        update = migrated.updates.get(row.seq) if migrated else None
+        slots = [(key, rewriting.slot_for(self._batch, key, own)) for key, own in update or ()]
+        for channel, slot in row.slots:
+            if channel == names.INTERRUPT and task:
+                asked = self._questions(task, names.questions([(channel, value(slot))]))
+                slots.append((channel, rewriting.slot_for(self._batch, channel, asked, slot)))
+            elif names.is_trigger(channel) or channel in (names.SENDS, names.ERROR_SOURCE):
+                own = self._renames.written(prefix, channel, value(slot))
+                new = self._renames.trigger(prefix, channel, graph)
+                slots.append((new, rewriting.slot_for(self._batch, new, own, slot)))
+            elif update is None or not names.is_state_key(channel):
+                slots.append((channel, slot))
+        if not slots:
+            slots.append((names.NO_WRITES, rewriting.slot_for(self._batch, names.NO_WRITES, None)))
+        if task is None:
+            return replace(row, slots=slots)
+        address = self._addresses[task]
+        return replace(row, task_id=address.id, task_path=address.path, slots=slots)
+
+    def _questions(self, task: PastTask, asked: list[Any]) -> tuple[Any, ...]:
+        """A question's id comes from the namespace of the task that asked, however deep that is."""
+        askers = {
+            names.question_id(inner.ns, answered): (self._addresses[inner].ns, answered)
+            for inner in task.within()
+            if inner in self._addresses
+            for answered in range(len(inner.standing(names.RESUME)) + 1)
+        }
+        return tuple(
+            names.readdressed([one], *askers[one.id])[0] if one.id in askers else one
+            for one in asked
+        )

@@ -1,0 +1,85 @@
+"""Making a task of the repair repeat what its predecessor did, without running it."""
+
+from __future__ import annotations
+
+from .._langgraph import names, steering
+from ..runs.progress import Progress
+from ..runs.sameness import with_ids
+from ..validation.record import APPROVED, PAUSED, RECENT
+from ..validation.snapshots import shown
+from .cloning import Heir, clone_inside
+from .past import PastTask
+from .pool import split_routing
+from .views import Live, renamed_ids
+
+
+def reuse(live: Live, past: PastTask, reroute: bool) -> None:
+    scope, task, loop = live.scope, live.task, live.scope.watcher.loop
+    writes = past.writes()
+    own, routed = split_routing(past, writes)
+    if ids := _new_ids(live, past):
+        with_ids(writes, ids)
+    # A key that the graph no longer has is dropped from a node's update, as in any run.
+    kept = [
+        (channel, value)
+        for channel, value in (own if reroute else writes)
+        if channel in loop.channels or not names.is_state_key(channel)
+    ]
+    steering.answer_with(loop, task, kept, reroute)
+    if not reroute:
+        scope.watcher.was_routed(task, len(routed))
+    if past.result and past.result.note.consulted:
+        for outer, waiting in scope.callers(task):
+            outer.consulted.setdefault(waiting.id, set()).update(past.result.note.consulted)
+    if any(inner.has(names.RESUME) for inner in past.within()):
+        _note_answer(live)
+    if past.calls or past.subgraphs:
+        _adopt_inside(live, past)
+
+
+def _new_ids(live: Live, past: PastTask) -> dict[str, str]:
+    """A reused result may name messages or tool calls that were made anew, under other ids."""
+    return {} if live.is_call else renamed_ids(live.inputs(past), live.inputs())
+
+
+def _note_answer(live: Live) -> None:
+    for scope, waiting in live.scope.callers(live.task):
+        scope.answered.add(waiting.id)
+        scope.ledger.update(lambda record: record.without(RECENT).marked(APPROVED | PAUSED))
+
+
+def _adopt_inside(live: Live, past: PastTask) -> None:
+    scope, ledger = live.scope, live.scope.ledger
+    ran = {
+        inner.name: inner.result.note.side_effects if inner.result else False
+        for inner in past.within()
+        if inner is not past and (inner.result or inner.step.child is None)
+    }
+    outside = scope.keeper.shown_prefix
+    for path in ledger.current.prints.nodes:
+        if (side_effects := ran.get(outside + shown(path))) is not None:
+            ledger.finished(path, scope.keeper.watcher.step, side_effects)
+    checkpoints = {outer.ns: outer.watcher.checkpoint_id for outer in scope.lineage()}
+    heir = Heir(live.task.ns, live.path, scope.ns, checkpoints)
+    scope.session.journal.commit(lambda batch: clone_inside(batch, past, heir))
+    for name in ran:  # They are read from the store, where the copies are now the latest.
+        scope.session.outputs.pop(name, None)
+
+
+def wait(live: Live, past: PastTask | None) -> None:
+    """Leave the task unfinished, with the question and the answers of `past`."""
+    questions = past.standing(names.INTERRUPT) if past and past.asks else []
+    answers = past.standing(names.RESUME) if past else []
+    loop = live.scope.watcher.loop
+    if answers:
+        _note_answer(live)
+    if answers and not questions:
+        loop.put_writes(live.task.id, [(names.RESUME, answers)])
+    steering.keep_waiting(loop, live.task, questions, answers)
+
+
+def carry_progress(live: Live, past: PastTask) -> None:
+    if past.progress:
+        label, value = past.progress
+        saved = live.scope.store.codec.loads(value.tag, value.data)
+        Progress(live.scope, live.task).save(saved, label.done, label.total)

@@ -1,0 +1,118 @@
+"""What a thread's check says of each of its nodes, in the terms that a repair needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from langgraph.constants import START
+
+from ..errors import UsageError
+from ..validation.checker import Check
+from ..validation.record import FINISHED, INVALID, SIDE_EFFECTS
+from ..validation.report import Change, printable
+from ..validation.snapshots import is_under, shown
+from .past import PastTask
+
+_NAMED_CHANGES = 3
+# A result's own fingerprint does not cover these.
+_UNSTAMPED = ("context", "configurable", "invalidated")
+
+
+def is_entry(name: str) -> bool:
+    return name.rpartition("/")[2] == START
+
+
+class Verdict:
+    """Everything here goes by the paths that users write."""
+
+    def __init__(self, check: Check, allow: Collection[str] = ()) -> None:
+        self.current, self.report, self.record = check.current, check.report(), check.record
+        self.nodes = {shown(path): node for path, node in self.current.prints.nodes.items()}
+        self.changed: dict[str, list[Change]] = defaultdict(list)
+        self.rerouted: set[str] = set()
+        # The step at which each node first finished, and those that did so with side effects.
+        self.ran: dict[str, int] = {}
+        self.acted: set[str] = set()
+        for (path, source), use in (self.record.uses if self.record else {}).items():
+            name = shown(path)
+            if use.flags & FINISHED:
+                self.ran[name] = min(use.step, self.ran.get(name, use.step))
+                if self.has_side_effects(name, bool(use.flags & SIDE_EFFECTS)):
+                    self.acted.add(name)
+            if self.current.declared(path, "on_stale") == "ignore":
+                continue
+            own = list(check.differences(path, source, with_routes=False))
+            if len(own) != len(list(check.differences(path, source, with_routes=True))):
+                self.rerouted.add(name)
+            if use.flags & INVALID:
+                own.append(Change(name, "invalidated", "result", None, "was invalidated"))
+            if own:
+                self.changed[name] += own
+        self.changed = dict(self.changed)
+        before = check.snapshot(self.record.source.graph) if self.record else None
+        self.added = self.nodes.keys() - map(shown, before.bodies) if before else set()
+        self._allow = tuple(allow)
+
+    def check_allowed_names(self, recorded: Collection[str]) -> None:
+        known = {*self.nodes, *self.ran, *recorded}
+        for name in self._allow:
+            if not any(is_under(path, name) for path in known):
+                listed = ", ".join(sorted(path for path in known if not is_entry(path))[:50])
+                raise UsageError(
+                    f"allow= names {name!r}, which is no node of this graph or this run. "
+                    f"The nodes are: {printable(listed)}."
+                )
+
+    def new_reducers(self) -> set[str]:
+        changes = (change for change in self.report.changes if change.kind == "reducer")
+        return {change.name.removeprefix("reducer of ") for change in changes}
+
+    def allows(self, name: str) -> bool:
+        return any(is_under(name, allowed) for allowed in self._allow)
+
+    def has_side_effects(self, name: str, recorded: bool) -> bool:
+        """Today's declaration overrides what was assumed when the node ran."""
+        declared = self.current.declared(name, "side_effects")
+        is_graph = f"{name}/" in self.current.prints.levels and not recorded
+        if is_entry(name) or (is_graph and self._is_bare_subgraph(name)):
+            return False
+        return recorded if declared is None else bool(declared)
+
+    def _is_bare_subgraph(self, name: str) -> bool:
+        """A compiled graph that is added as a node has no code of its own to repeat."""
+        prefix, _, node = name.rpartition("/")
+        levels = self.current.prints.levels
+        outer = levels.get(f"{prefix}/" if prefix else "")
+        own = outer.graph.nodes.get(node) if outer else None
+        return own is not None and own.bound is levels[f"{name}/"].graph
+
+    def acted_in(self, task: PastTask) -> bool:
+        return bool(task.result and self.has_side_effects(task.name, task.result.note.side_effects))
+
+    def is_stamped_current(self, task: PastTask) -> bool:
+        node = self.nodes.get(task.name)
+        stamp = task.result.note.fingerprint.hex() if task.result else ""
+        return bool(node and stamp and node.body.digest.startswith(stamp))
+
+    def why_changed(self, task: PastTask) -> str | None:
+        """Why the task's own code would not give its result, whatever its inputs."""
+        changes = self.changed.get(task.name, ())
+        if self.is_stamped_current(task) and not any(c.kind in _UNSTAMPED for c in changes):
+            return None
+        return reason(changes) if changes else None
+
+
+def reason(changes: Collection[Change]) -> str:
+    kinds = {change.kind for change in changes}
+    if "removed" in kinds:
+        return "it is gone from the graph"
+    if "invalidated" in kinds:
+        return "it was invalidated"
+    return f"{listing(change.name for change in changes)} changed"
+
+
+def listing(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMED_CHANGES
+    return ", ".join(distinct[:_NAMED_CHANGES]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,168 @@
+"""Comparing what a task saw then with what it would see now."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from .._langgraph import names, steering
+from .._langgraph.flow import Flow
+from .._langgraph.loop import Task
+from ..fingerprint.model import NodePrint
+from ..runs.sameness import Essence, essence
+from ..runs.scope import Scope
+from ..storage.store import Cache
+from .past import PastTask, Step
+
+_REBUILT_STEPS = 16
+Keys = frozenset[str] | None
+
+
+class OldStates:
+    """Stored checkpoints, rebuilt by the channels of the graph at hand."""
+
+    def __init__(self, saver: Any) -> None:
+        self._saver = saver
+        self._values: Cache[dict[str, Any]] = Cache(_REBUILT_STEPS)
+
+    def at(self, step: Step, specs: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None if this graph cannot make sense of it."""
+        if (values := self._values.get(step)) is None:
+            try:
+                values = steering.values_at(specs, self._saver, step.stored.to_tuple())
+            except Exception:  # A reducer may raise anything on values of an older shape.
+                return None
+            self._values.put(step, values)
+        return values
+
+
+class Moment:
+    """A running graph between two steps, with the means to compare it to a stored one."""
+
+    def __init__(self, scope: Scope, old: OldStates) -> None:
+        self.scope, self._old = scope, old
+        self._specs = scope.watcher.loop.specs
+        self._values = steering.values_in(scope.watcher.loop.channels)
+        self._essences: dict[tuple[Step | None, Keys], Essence] = {}
+
+    def values(self, step: Step | None) -> Mapping[str, Any] | None:
+        """Those of a stored step, or with None the present ones."""
+        return self._old.at(step, self._specs) if step else self._values
+
+    def essence(self, step: Step | None, keys: Keys) -> Essence:
+        if (step, keys) not in self._essences:
+            values = self.values(step)
+            found = Essence(None) if values is None else self.of(_state(values, keys))
+            self._essences[step, keys] = found
+        return self._essences[step, keys]
+
+    def of(self, value: Any) -> Essence:
+        return essence(self.scope.store.codec, value)
+
+    def equals(self, step: Step, keys: Keys = None) -> bool:
+        return self.essence(None, keys).equals(self.essence(step, keys))
+
+    def differing(self, step: Step, keys: Keys) -> list[str]:
+        held = {*_state(self._values, keys), *_state(self.values(step) or {}, keys)}
+        return [key for key in sorted(held) if not self.equals(step, frozenset([key]))]
+
+    def ids_since(self, step: Step) -> dict[str, str]:
+        return renamed_ids(self.essence(step, None), self.essence(None, None))
+
+
+def _state(values: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
+    if keys is not None:
+        return {key: values[key] for key in keys if key in values}
+    return {key: value for key, value in values.items() if names.is_content(key)}
+
+
+def renamed_ids(old: Essence, new: Essence) -> dict[str, str]:
+    return {a: b for a, b in zip(old.ids, new.ids, strict=False) if a != b}
+
+
+@dataclass(eq=False)
+class Live:
+    """A task of the repair."""
+
+    moment: Moment
+    task: Task
+    outer: Live | None
+    flow: Flow
+    # The unfinished task whose place it takes.
+    follows: PastTask | None = None
+    # Whether anything that it called has run again, which its own code may have seen.
+    diverged: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        return self.moment.scope
+
+    @property
+    def name(self) -> str:
+        return self.scope.shown_prefix + self.task.name
+
+    @property
+    def is_call(self) -> bool:
+        return self.task.caller_id is not None
+
+    @cached_property
+    def path(self) -> str:
+        return steering.path_of(self.task)
+
+    @property
+    def is_sent(self) -> bool:
+        return names.send_index(self.path) is not None
+
+    @cached_property
+    def print(self) -> NodePrint | None:
+        return self.scope.ledger.current.prints.nodes.get(self.scope.prefix + self.task.name)
+
+    @cached_property
+    def reads(self) -> Keys:
+        """The channels that its input comes from."""
+        named = self.print.reads if self.print else None
+        return steering.channels_read(self.scope.watcher.loop, self.task.name, named)
+
+    def inputs(self, past: PastTask | None = None) -> Essence:
+        """What the task's result depends on: now, or as `past` saw it."""
+        step = past.step if past else None
+        if self.is_call:
+            stored = past.result.note.arguments if past and past.result else None
+            return Essence(stored if past else self.scope.arguments.get(self.task.id))
+        index = names.send_index(past.path if past else self.path)
+        if (index is not None) != self.is_sent:
+            return Essence(None)
+        if index is None:
+            return self.moment.essence(step, self.reads)
+        if (values := self.moment.values(step)) is None:
+            return Essence(None)
+        sent = values[names.SENDS][index].arg
+        if self.print and self.print.reads is not None and isinstance(sent, Mapping):
+            sent = _state(sent, self.print.reads)
+        # A ToolNode reads the state for its tools, beside what is sent to it.
+        reads_state = self.print is not None and self.print.runs_tools
+        return self.moment.of([sent, _state(values, None) if reads_state else None])
+
+    def saw_the_same(self, past: PastTask) -> bool:
+        """Whether an answer to `past` was given in view of all that it would now approve."""
+        if not self.is_call and not self.moment.equals(past.step, self._approved_keys()):
+            return False
+        if self.outer is None or past.outer is None:
+            return self.outer is None and past.outer is None
+        return not self.outer.diverged and self.outer.saw_the_same(past.outer)
+
+    def _approved_keys(self) -> Keys:
+        """What the node shows, and what the nodes after it act on. In doubt, the whole state."""
+        own, after = self.print.reads if self.print else None, self.flow.after(self.task.name)
+        if self.outer or not own or not after:
+            return None
+        prints = [self.scope.ledger.current.prints.nodes.get(name) for name in after]
+        reads: Collection[Keys] = [
+            keys for node in prints for keys in ((node.reads, node.route_reads) if node else [None])
+        ]
+        routed = self.print.route_reads if self.print else None
+        if routed is None or None in reads:
+            return None
+        return own.union(routed, *(keys or () for keys in reads))
