@@ -34,10 +34,7 @@ def tune(saver: ValidatedSaver, state: TunerState) -> str:
     thread_id = f"{state['strategy']}-{state['budget']}-{state['seed']}"
     config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
     is_new = graph.get_state(config).created_at is None
-    # With the default durability, a kill just after the start could lose the search's checkpoint.
-    events = graph.stream(
-        state if is_new else None, config, stream_mode="custom", durability="sync"
-    )
+    events = graph.stream(state if is_new else None, config, stream_mode="custom")
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as display:
         bar = display.add_task(state["strategy"], total=None, visible=False)
         announced = False

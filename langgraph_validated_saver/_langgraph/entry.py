@@ -14,5 +14,7 @@ def without_entry_edges(graph: Pregel[Any, Any, Any, Any], node: str) -> Pregel[
     A node's first writer applies an update and a `goto`; the others follow its edges. The one of
     `START` itself will not do, as it drops the keys that are not in the input schema.
     """
-    start = graph.nodes[START].copy({"writers": graph.nodes[node].writers[:1]})
+    start = graph.nodes[START].copy({})
+    # An edit runs `flat_writers`. Fingerprints read `writers`, and so still see the real graph.
+    start.flat_writers = graph.nodes[node].writers[:1]
     return graph.copy({"nodes": {**graph.nodes, START: start}})

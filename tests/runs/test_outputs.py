@@ -274,6 +274,10 @@ class TestMissing:
         graph.invoke({"value": 4}, T)
         assert saver.output("t", node) == {"log": [4]}
 
+    def test_a_config_is_not_a_thread_id(self):
+        with pytest.raises(UsageError, match="not the config"):
+            ValidatedSaver().output(T, "a", default=None)
+
     @pytest.mark.parametrize("node", [None, 3, ["a"], echo])
     def test_a_node_goes_by_its_name(self, node):
         with pytest.raises(UsageError, match="name"):

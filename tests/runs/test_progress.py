@@ -9,6 +9,9 @@ from contextlib import suppress
 from fractions import Fraction
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.errors import NodeTimeoutError
@@ -190,6 +193,38 @@ def test_parallel_tasks_each_have_their_own(saver, database, via):
     assert stored(database) == 3
 
     assert graph.invoke(None, T)["log"] == [None, 10, 20, 30]
+
+
+@pytest.mark.parametrize("memory", [None, True])
+def test_in_the_second_subgraph_that_a_node_calls(saver, memory):
+    begun = []
+    first, second = chain(None, a=says("a")), chain(memory, inner=working(begun))
+    graph = chain(saver, work=lambda state: second.invoke(first.invoke({})))
+    fails(graph, {})
+
+    assert graph.invoke(None, T)["value"] == TEN
+    assert begun == CUT_AT_THE_EIGHTH
+
+
+def test_each_tool_call_of_an_agent_has_its_own(saver):
+    class Model(FakeMessagesListChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    def fetch(page: int) -> str:
+        """Fetch a page."""
+        if (earlier := progress().load()) is None:
+            progress().save(f"half of {page}")
+            interrupt("Go on?")
+        return earlier
+
+    calls = [{"name": "fetch", "args": {"page": n}, "id": str(n)} for n in (1, 2)]
+    model = Model(responses=[AIMessage("", tool_calls=calls), AIMessage("Done.")])
+    agent = create_agent(model, [fetch], checkpointer=saver)
+    agent.invoke({"messages": ["Fetch both."]}, T)
+
+    results = agent.invoke(None, T)["messages"][2:4]
+    assert [message.text for message in results] == ["half of 1", "half of 2"]
 
 
 def test_in_a_task_of_the_functional_api(saver):

@@ -4,8 +4,9 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from langgraph.errors import GraphRecursionError
+from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph import START, StateGraph
+from langgraph.runtime import RunControl
 from langgraph.types import Command, Send
 
 from langgraph_validated_saver import StaleCheckpointError, UsageError, ValidatedSaver
@@ -72,6 +73,18 @@ def test_running_out_of_steps_is_a_failure(saver, via):
         via(builder.compile(saver)).invoke({}, {**T, "recursion_limit": 3})
 
     assert where(saver) == ("failed", ("a",))
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["node", "subgraph"])
+def test_a_run_drained_for_shutdown_is_left_for_another_worker(saver, via, nested):
+    control = RunControl()
+    nodes = {"a": lambda state: control.request_drain(), "b": says("b")}
+    graph = via(chain(saver, **{"outer": chain(None, **nodes)} if nested else nodes))
+    with pytest.raises(GraphDrained):
+        graph.invoke({}, T, control=control)
+
+    assert ids(saver.threads("abandoned", "outer/b" if nested else "b")) == ["t"]
+    assert graph.invoke(None, T)["log"] == ["b"]
 
 
 async def test_a_cancelled_run_is_not_running(saver):

@@ -33,4 +33,4 @@ class LoggedBowl:
 
 
 def run_tuner(database, config, state, objective):
-    build_graph(ValidatedSaver(database), objective).invoke(state, config, durability="sync")
+    build_graph(ValidatedSaver(database), objective).invoke(state, config)
