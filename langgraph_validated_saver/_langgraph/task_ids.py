@@ -1,4 +1,4 @@
-"""Telling from a stored task id which node it was. A saver's listing names neither node nor path."""
+"""Telling from a stored task id which node it was. A saver's listing does not say."""
 
 from __future__ import annotations
 

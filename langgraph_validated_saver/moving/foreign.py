@@ -120,7 +120,7 @@ class Foreign:
         self._either(listing, async_listing)
 
     def _either(self, plain: Callable[[], Any], awaited: Callable[[], Any]) -> Any:
-        ways = [plain, lambda: self._await(awaited())]
+        ways: list[Callable[[], Any]] = [plain, lambda: self._await(awaited())]
         with suppress(NotImplementedError):
             return ways[self._prefers_async]()
         result = ways[not self._prefers_async]()

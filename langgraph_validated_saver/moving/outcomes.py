@@ -33,6 +33,10 @@ class Transfer:
         )
 
 
+class IncompleteTransfer(StorageError):
+    """Some threads could not be copied. The others were."""
+
+
 class Skip(Exception):
     """Leave this thread alone, for the reason given."""
 
@@ -67,9 +71,9 @@ def copy_each(
             f"{len(failed):,} of {len(thread_ids):,} threads could not be copied "
             f"({done}{f', {untried:,} not tried' if untried else ''}).",
             *(f"  {quoted(name)}: {why}" for name, why in list(failed.items())[:10]),
-            "The source is unchanged. Remove the cause, or leave these threads out, and copy again.",
+            "The source is unchanged. Remove the cause or leave these out, and copy again.",
         ]
-        raise StorageError("\n".join(lines)) from first
+        raise IncompleteTransfer("\n".join(lines)) from first
     return done
 
 

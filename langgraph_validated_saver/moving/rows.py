@@ -35,7 +35,8 @@ def at_rest(tx: Transaction, thread_id: str) -> ThreadRow | None:
 
 def dump(store: Store, thread_id: str) -> Dump | None:
     settle(store, thread_id)
-    return store.read(lambda tx: at_rest(tx, thread_id) and copying.dump(tx, thread_key(thread_id)))
+    tk = thread_key(thread_id)
+    return store.read(lambda tx: copying.dump(tx, tk) if at_rest(tx, thread_id) else None)
 
 
 def publish(store: Store, thread_id: str, rows: Dump, seen: Dump | None) -> None:

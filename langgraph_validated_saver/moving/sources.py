@@ -36,7 +36,7 @@ class Call(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A checkpoint with its writes. A transcript is spelled out as a list, which any saver holds."""
+    """A checkpoint with its writes. A transcript becomes a list, which any saver can hold."""
 
     ns: str
     saved: CheckpointTuple
@@ -130,7 +130,7 @@ def _by_elimination(
 def _calls(
     by_task: Mapping[str, list[names.Write]], tasks: Mapping[str, KnownTask]
 ) -> Iterator[Call]:
-    """Writes are replayed in the order of their paths, so the paths must keep the source's order."""
+    """Writes are replayed in the order of their paths, so these must keep the source's order."""
     last, in_order = ("", ""), ""
     for number, (task_id, writes) in enumerate(by_task.items()):
         path = tasks[task_id].path if task_id in tasks else ""

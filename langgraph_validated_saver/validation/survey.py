@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._langgraph.names import is_state_key, waiting_nodes
 from ..errors import CorruptCheckpointError, ThreadNotFoundError, UsageError
-from ..storage import reading, threads
-from ..storage.backend import Transaction
+from ..storage import prints, reading, threads
+from ..storage.backend import Row, Transaction
 from ..storage.integrity import reporting_damage
-from ..storage.keys import from_column
+from ..storage.keys import from_column, thread_key
 from ..storage.store import Store
-from ..storage.threads import Status
+from ..storage.threads import Status, ThreadRow
 from .checker import Check, Checker
+from .kinship import graph_name, is_same_graph
 from .record import HELD, PENDING, record_in
-from .report import Changes, Report, describe, printable
-from .snapshots import Current, Snapshot
+from .report import Report, describe, printable, quoted
+from .snapshots import Current
 
 _PAGE = 5000
-_DEFAULT_NAME = "LangGraph"
+_CAUSES_SHOWN = 20
 
 
 def check_of(
@@ -57,10 +57,12 @@ class Cause:
 
 @dataclass
 class Survey:
+    """The verdict on many threads. The causes with the most threads come first."""
+
     causes: list[Cause] = field(default_factory=list)
     fresh: int = 0
-    # Threads of other graphs in the same database. They are not judged.
-    other: int = 0
+    # Threads of other graphs in the same database, counted by graph. They are not judged.
+    other_graphs: dict[str, int] = field(default_factory=dict)
     # Those among the fresh whose structure alone could be checked.
     unfingerprinted: int = 0
     damaged: list[str] = field(default_factory=list)
@@ -68,6 +70,10 @@ class Survey:
     @property
     def stale(self) -> int:
         return sum(len(cause.thread_ids) for cause in self.causes)
+
+    @property
+    def other(self) -> int:
+        return sum(self.other_graphs.values())
 
     def to_dict(self) -> dict[str, Any]:
         causes = [
@@ -78,29 +84,50 @@ class Survey:
             }
             for cause in self.causes
         ]
-        return {**vars(self), "stale": self.stale, "causes": causes}
+        return {"stale": self.stale, "other": self.other, **vars(self), "causes": causes}
 
     def __str__(self) -> str:
-        lines = [f"{self.stale} stale, {self.fresh} fresh, {self.other} of other graphs."]
-        told: set[tuple[Any, ...]] = set()
-        for cause in self.causes:
-            some = ", ".join(printable(name[:60]) for name in cause.thread_ids[:5])
+        lines, told = [], set[tuple[Any, ...]]()
+        for cause in self.causes[:_CAUSES_SHOWN]:
             lines.append(
-                f"{len(cause.thread_ids)} stale: {some}{', …' if cause.thread_ids[5:] else ''}"
+                f"{counted(len(cause.thread_ids), 'stale thread')}: {some(cause.thread_ids)}"
             )
             keys = {_identity(change): change for change in cause.report.changes}
             lines += describe([c for key, c in keys.items() if key not in told], with_steps=False)
-            repeated = Changes(change for key, change in keys.items() if key in told)
-            lines += [
-                f"  {printable(node)}, as above" for node in repeated.nodes or ["state"] if repeated
-            ]
+            repeated = dict.fromkeys(change.node for key, change in keys.items() if key in told)
+            lines += [*(f"  {printable(node) or 'state'}, as above" for node in repeated), ""]
             told.update(keys)
-        lines += [f"Damaged: {printable(name[:200])}" for name in self.damaged]
-        return "\n".join(lines)
+        if rest := self.causes[_CAUSES_SHOWN:]:
+            threads = counted(sum(len(cause.thread_ids) for cause in rest), "stale thread")
+            lines += [f"… and {threads} with {counted(len(rest), 'other cause')}.", ""]
+        if self.damaged:
+            lines.append(f"{counted(len(self.damaged), 'damaged thread')}: {some(self.damaged)}")
+        for name, count in list(self.other_graphs.items())[:_CAUSES_SHOWN]:
+            lines.append(
+                f"Left out: {counted(count, 'thread')} of another graph ({printable(name)})."
+            )
+        if self.unfingerprinted:
+            threads = counted(self.unfingerprinted, "thread")
+            lines.append(f"Checked by structure alone: {threads} without fingerprints.")
+        return "\n".join([*lines, f"{self.stale:,} stale, {self.fresh:,} fresh."])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(thread_ids: list[str]) -> str:
+    return ", ".join(map(quoted, thread_ids[:5])) + (", …" if thread_ids[5:] else "")
 
 
 def _identity(change: Any) -> tuple[Any, ...]:
     return change.node, change.kind, change.name, change.before, change.after
+
+
+class _Verdict(NamedTuple):
+    # The report, or else what the thread's own graph is called.
+    report: Report | str
+    stands_for_others: bool
 
 
 def survey(
@@ -108,91 +135,79 @@ def survey(
     checker: Checker,
     current: Current,
     statuses: Collection[Status],
+    is_held: Callable[[ThreadRow, int], bool],
     on_progress: Callable[[int], object] | None,
 ) -> Survey:
-    """One thread of each summary is checked, and stands for the rest."""
+    """One thread of each kind is checked, and stands for the rest."""
     result, causes = Survey(), dict[frozenset[Any], Cause]()
-    verdicts: dict[int, tuple[Report | None, Cause | None]] = {}
+    verdicts: dict[Any, tuple[Report | str, Cause | None]] = {}
+    # Context that is left out counts as unchanged, so threads differ by theirs only if it is given.
+    by_context = bool(current.source.ambient)
 
-    def judge(tx: Transaction, thread_id: str) -> tuple[Report | None, bool]:
-        try:
-            check = check_of(tx, store, checker, current, thread_id)
-        except ThreadNotFoundError:
-            return None, False
-        return (check.report() if _is_same_graph(check) else None), not check.read_values
+    def judge(tx: Transaction, thread_id: str) -> _Verdict:
+        check = check_of(tx, store, checker, current, thread_id)
+        if not is_same_graph(check):
+            return _Verdict(graph_name(check), True)
+        report = check.report()
+        used = prints.used_by(tx, thread_key(thread_id)) if by_context else ()
+        contexts = sum(not (snapshot and snapshot.keys) for snapshot in map(check.snapshot, used))
+        return _Verdict(report, not check.read_values and contexts <= 1)
 
-    for thread_id, summary in _threads(store, statuses, on_progress):
-        if not (verdict := verdicts.get(summary)):
-            try:
-                with reporting_damage(store, thread_id):
-                    report, holds_for_all = store.read(partial(judge, thread_id=thread_id))
-            except CorruptCheckpointError:
-                result.damaged.append(thread_id)
-                continue
-            key = frozenset(map(_identity, report.changes if report else ()))
-            verdict = report, causes.setdefault(key, Cause(report)) if report and key else None
-            if holds_for_all and summary is not None:
-                verdicts[summary] = verdict
-        report, cause = verdict
-        if cause:
-            cause.thread_ids.append(thread_id)
-        elif report:
-            result.fresh += 1
-            result.unfingerprinted += not report.fingerprinted
-        else:
-            result.other += 1
-    return replace(result, causes=sorted(causes.values(), key=lambda c: -len(c.thread_ids)))
+    for page in _pages(store, statuses, is_held):
+        keys = [row[1] for row in page]
+        used = store.read(partial(prints.used_by_each, keys=keys)) if by_context else {}
+        for _, tk, name, summary in page:
+            thread_id, kind = from_column(name), (summary, used.get(tk))
+            if not (verdict := verdicts.get(kind)):
+                try:
+                    with reporting_damage(store, thread_id):
+                        report, stands_for_others = store.read(partial(judge, thread_id=thread_id))
+                except CorruptCheckpointError:
+                    result.damaged.append(thread_id)
+                    continue
+                except ThreadNotFoundError:  # It has no checkpoint yet, or was deleted meanwhile.
+                    continue
+                verdict = report, None
+                if isinstance(report, Report) and report.stale:
+                    changes = frozenset(map(_identity, report.changes))
+                    verdict = report, causes.setdefault(changes, Cause(report))
+                if stands_for_others and summary is not None:
+                    verdicts[kind] = verdict
+            _count(result, thread_id, *verdict)
+        if on_progress:
+            on_progress(len(page))
+    result.causes = sorted(causes.values(), key=lambda cause: -len(cause.thread_ids))
+    return result
 
 
-def _threads(
-    store: Store, statuses: Collection[Status], on_progress: Callable[[int], object] | None
-) -> Iterator[tuple[str, Any]]:
+def _count(result: Survey, thread_id: str, report: Report | str, cause: Cause | None) -> None:
+    if cause:
+        cause.thread_ids.append(thread_id)
+    elif isinstance(report, str):
+        result.other_graphs[report] = result.other_graphs.get(report, 0) + 1
+    else:
+        result.fresh += 1
+        result.unfingerprinted += not report.fingerprinted
+
+
+def _pages(
+    store: Store, statuses: Collection[Status], is_held: Callable[[ThreadRow, int], bool]
+) -> Iterator[list[Row]]:
+    def is_wanted(tx: Transaction, tk: bytes) -> bool:
+        thread = threads.find(tx, tk)
+        return ("running" if thread and is_held(thread, tx.now()) else "abandoned") in statuses
+
     seen: set[bytes] = set()  # A thread that a run updates meanwhile comes round again.
-    for status in statuses:
+    # A thread whose worker has died is still stored as running.
+    stored: list[Status] = [*statuses, "running"] if "abandoned" in statuses else [*statuses]
+    for status in dict.fromkeys(stored):
         after = None
         while rows := store.read(
             partial(threads.summaries, status=status, after=after, limit=_PAGE)
         ):
-            yield from (
-                (from_column(name), summary) for _, tk, name, summary in rows if tk not in seen
-            )
-            seen.update(row[1] for row in rows)
+            page = [row for row in rows if row[1] not in seen]
+            if status == "running":
+                page = [row for row in page if store.read(partial(is_wanted, tk=row[1]))]
+            seen.update(row[1] for row in page)
+            yield page
             after = rows[-1][:2]
-            if on_progress:
-                on_progress(len(rows))
-
-
-def _is_same_graph(check: Check) -> bool:
-    """Graphs carry no identity but an optional name, so this goes by what two have in common."""
-    now, head = check.current.snapshot, check.head
-    old = check.snapshot(check.record.source.graph) if check.record else None
-    nodes, keys = _root_nodes(now), set(now.keys[""])
-    if old is None:
-        waiting = waiting_nodes(dict.fromkeys(head.row.slots))
-        known = {
-            n for n in (*head.skeleton[0]["versions_seen"], *waiting) if not n.startswith("__")
-        }
-        held = set(filter(is_state_key, head.row.slots))
-        return (
-            _share(len(known & nodes.keys()), len(known)) + _share(len(held & keys), len(held)) > 1
-        )
-    old_nodes, old_keys = _root_nodes(old), set(old.keys[""])
-    if _DEFAULT_NAME not in (old.name, now.name) and (old.name == now.name or old_nodes != nodes):
-        return old.name == now.name
-    bodies = set(nodes.values())
-    kept = sum(name in nodes or body in bodies for name, body in old_nodes.items())
-    same_nodes = _share(kept, len(old_nodes))
-    return (
-        (same_nodes >= 0.5
-        and same_nodes + _share(len(old_keys & keys), len(old_keys)) > 1)
-        or same_nodes == 1
-    )
-
-
-def _root_nodes(snapshot: Snapshot) -> Mapping[str, str]:
-    own = (path for path in snapshot.bodies if "/" not in path and not path.startswith("__"))
-    return {path: snapshot.bodies[path].digest for path in own}
-
-
-def _share(part: int, whole: int) -> float:
-    return part / whole if whole else 1

@@ -1,0 +1,143 @@
+"""`check` and `fingerprint`: what a release would do to the threads that are waiting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import UsageError
+from ..fingerprint.model import NodePrint, Part
+from ..fingerprint.parts import REPEAT, SKIPPED, USE
+from ..storage import threads
+from ..storage.threads import Status
+from ..validation.snapshots import is_under, shown
+from ..validation.survey import Survey, counted
+from . import options
+from .loading import users_code
+from .options import UNFINISHED, Configurable, Context, Db, Graph, Json, Schema, Statuses
+from .problems import ATTENTION
+from .terminal import brief, note, progress_bar, say, say_json, say_report
+from .workspace import Workspace
+
+_CODE = ("code", "router", "reducer")
+_PARTS_SHOWN = 40
+
+
+def check(
+    call: typer.Context,
+    graph: Graph,
+    db: Db = None,
+    schema: Schema = None,
+    status: Statuses = None,
+    context: Context = None,
+    configurable: Configurable = None,
+    json: Json = False,
+) -> None:
+    """Say which unfinished threads this graph would refuse, and why. Changes nothing."""
+    space = Workspace(call, graph, db, schema)
+    survey = surveyed(
+        space,
+        options.statuses(status, UNFINISHED),
+        options.json_object("--context", context),
+        options.json_object("--configurable", configurable),
+    )
+    if json:
+        say_json(survey.to_dict())
+    else:
+        say_report(str(survey))
+        if survey.stale:
+            accept = space.command("accept", graph, "--all", "--reason", "WHY")
+            note(f"\nSee what redoing them takes:  {space.command('plan', graph, '--all')}")
+            note(f"Or keep their results:        {accept}")
+    if survey.stale or survey.damaged:
+        raise typer.Exit(ATTENTION)
+
+
+def surveyed(
+    space: Workspace, statuses: tuple[Status, ...], context: Any, configurable: Any
+) -> Survey:
+    saver, graph = space.saver, space.graph
+    total = saver._store.read(partial(threads.count, statuses=statuses))
+    with progress_bar("Checking", total) as (advance, _), users_code(f"Checking {space.spec}"):
+        return saver.check_all(
+            graph, context=context, configurable=configurable, status=statuses, on_progress=advance
+        )
+
+
+def fingerprint(
+    call: typer.Context,
+    graph: Graph,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NODE]...", help="Only these, and in full.", show_default=False),
+    ] = None,
+    context: Context = None,
+    json: Json = False,
+) -> None:
+    """List what counts for each node, and what is unchecked. Reads no database."""
+    space, given = Workspace(call, graph, None, None), options.json_object("--context", context)
+    with users_code(f"Fingerprinting {graph}"):
+        found = space.model.fingerprint(space.bare_graph, context=given).nodes
+    for name in nodes or ():
+        if not any(is_under(path, name) for path in found):
+            known = ", ".join(shown(path) for path in found if not _is_start(path))
+            raise UsageError(f"{graph} has no node {name!r}. It has: {known}.")
+    chosen = {
+        path: node
+        for path, node in found.items()
+        if not nodes or any(is_under(path, name) for name in nodes)
+    }
+    if json:
+        say_json({"nodes": [_as_data(path, node) for path, node in chosen.items()]})
+        return
+    for path, node in chosen.items():
+        say(f"{shown(path)}  {node.body.digest[:16]}", "bold")
+        parts = _parts(node)
+        for part in parts if nodes else parts[:_PARTS_SHOWN]:
+            say("\n".join(_lines(part, in_full=bool(nodes))))
+        if not nodes and parts[_PARTS_SHOWN:]:
+            say(f"  … {len(parts) - _PARTS_SHOWN:,} more; name the node to see them all")
+        for what in _unchecked(node):
+            say(f"  {'unchecked':<12} {what}", "yellow")
+    unchecked = sum(len(_unchecked(node)) for node in chosen.values())
+    total = counted(sum(not _is_start(path) for path in chosen), "node")
+    say(f"\n{total}, {counted(unchecked, 'thing') if unchecked else 'nothing'} unchecked.")
+
+
+def _is_start(path: str) -> bool:
+    return path.rpartition("/")[2] == "__start__"
+
+
+def _parts(node: NodePrint) -> list[Part]:
+    """Without those that only tie other parts together, and each once."""
+    every = (*node.body.parts, *node.routes.parts, *node.ambient.parts)
+    named = {(p.kind, p.name, p.text): p for p in every if p.kind not in (SKIPPED, USE, REPEAT)}
+    return list(named.values())
+
+
+def _unchecked(node: NodePrint) -> list[str]:
+    return list(dict.fromkeys(node.body.unchecked + node.routes.unchecked + node.ambient.unchecked))
+
+
+def _lines(part: Part, in_full: bool) -> Iterator[str]:
+    label, lines = f"  {part.kind:<12} {part.name}", part.text.split("\n")
+    if in_full and lines[1:]:
+        yield label
+        yield from (f"      {line}" for line in lines)
+    elif part.kind in _CODE or not part.text or part.text == part.name:
+        yield label
+    else:
+        yield f"{label} = {part.text if in_full else brief(' '.join(part.text.split()), 60)}"
+
+
+def _as_data(path: str, node: NodePrint) -> dict[str, Any]:
+    return {
+        "node": shown(path),
+        "fingerprint": node.body.digest[:16],
+        "parts": [{"kind": p.kind, "name": p.name, "text": p.text} for p in _parts(node)],
+        "reads": None if node.reads is None else sorted(node.reads),
+        "unchecked": _unchecked(node),
+    }

@@ -1,0 +1,109 @@
+"""`import` and `export`."""
+
+from __future__ import annotations
+
+import os
+import re
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+from langgraph.pregel import Pregel
+
+from ..errors import UsageError
+from ..moving.move import Move
+from ..moving.outcomes import BUSY
+from ..validation.report import quoted
+from .databases import Database
+from .loading import find
+from .options import Db, Json, SaverOf, Schema, Threads
+from .problems import ATTENTION
+from .selecting import require_threads
+from .terminal import progress_bar, say, say_json
+from .workspace import Workspace
+
+_OBJECT = re.compile(r"(?!file:)(\w[\w.-]+|.+\.py):[A-Za-z_][\w.]*")
+_PLACES = "A SQLite file, a postgresql:// URL, or module:name of any checkpointer."
+_SKIPS_SHOWN = 20
+
+
+class Tables(StrEnum):
+    stock = "stock"
+    validated = "validated"
+
+
+Format = Annotated[
+    Tables | None,
+    typer.Option(
+        "--format", help="Whose tables to use there. Default: those that it has, or stock."
+    ),
+]
+
+
+def import_(
+    call: typer.Context,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=_PLACES, show_default=False)],
+    threads: Threads = None,
+    db: Db = None,
+    schema: Schema = None,
+    tables: Format = None,
+    graph: SaverOf = None,
+    json: Json = False,
+) -> None:
+    """Copy threads into the database, which may be new. The source is not changed."""
+    space = Workspace(call, graph, db, schema)
+    saver = space.open_saver(may_be_new=True)
+    _copy(_other_saver(space, source, tables, writes=False), saver, threads, json)
+
+
+def export(
+    call: typer.Context,
+    target: Annotated[str, typer.Argument(metavar="TARGET", help=_PLACES, show_default=False)],
+    threads: Threads = None,
+    db: Db = None,
+    schema: Schema = None,
+    tables: Format = None,
+    graph: SaverOf = None,
+    json: Json = False,
+) -> None:
+    """Copy threads to a stock saver's database, or to another of ours. It may be new."""
+    space = Workspace(call, graph, db, schema)
+    require_threads(space, threads or ())  # Before the target is created.
+    _copy(space.saver, _other_saver(space, target, tables, writes=True), threads, json)
+
+
+def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bool) -> Any:
+    if _OBJECT.fullmatch(place) and not os.path.exists(place):
+        made = space.loader.made(place, find(place)[1])
+        return made.checkpointer if isinstance(made, Pregel) else made
+    database = Database(place)
+    holds = database.contents(may_be_new=writes)
+    # Both kinds of table can live in one database, and threads can move between them there.
+    ours = holds.ours and database.backend.location != space.location
+    if tables is None and ours and holds.stock:
+        raise UsageError(
+            f"{database.name} has the tables of a stock saver and of a ValidatedSaver. "
+            "Choose with --format stock or --format validated."
+        )
+    if tables == Tables.validated or (tables is None and ours):
+        if not writes:
+            database.require_ours()
+        return space.stack.enter_context(database.saver_like(space.model))
+    if not writes and not holds.stock:
+        raise UsageError(f"{database.name} has no tables of a stock saver. Check the source.")
+    return space.stack.enter_context(database.stock_saver(space.model.serde, writes))
+
+
+def _copy(source: Any, target: Any, threads: list[str] | None, json: bool) -> None:
+    with progress_bar("Copying") as (advance, set_total):
+        done = Move(source, target, threads or None, advance, set_total).run()
+    if json:
+        say_json(done)
+    else:
+        for name, why in list(done.skipped.items())[:_SKIPS_SHOWN]:
+            say(f"Skipped {quoted(name)}: {why}.", "yellow")
+        if len(done.skipped) > _SKIPS_SHOWN:
+            say(f"… {len(done.skipped) - _SKIPS_SHOWN:,} more; --json lists them all.")
+        say(f"Threads: {done}.")
+    if BUSY in done.skipped.values():
+        raise typer.Exit(ATTENTION)

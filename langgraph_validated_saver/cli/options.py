@@ -1,0 +1,91 @@
+"""The arguments and options that several commands share, and how their text is read."""
+
+from __future__ import annotations
+
+import json
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..errors import UsageError
+from ..runs import upkeep
+from ..storage.threads import STATUSES, Status
+
+UNFINISHED: tuple[Status, ...] = ("paused", "failed", "abandoned", "running")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_GRAPH = "module:name or file.py:name of a compiled graph, a builder or a factory."
+
+Db = Annotated[
+    str | None,
+    Option("--db", envvar="VALIDATED_SAVER_DB", metavar="PATH|URL", help="The saver's database."),
+]
+Schema = Annotated[
+    str | None, Option("--schema", metavar="NAME", help="The PostgreSQL schema of its tables.")
+]
+Graph = Annotated[str, Argument(metavar="GRAPH", help=_GRAPH, show_default=False)]
+SaverOf = Annotated[
+    str | None,
+    Option("--graph", metavar="GRAPH", help="Use this graph's saver, with its key and options."),
+]
+Thread = Annotated[str, Argument(metavar="THREAD", help="The thread id.", show_default=False)]
+Threads = Annotated[
+    list[str] | None, Argument(metavar="[THREAD]...", help="Thread ids.", show_default=False)
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+Statuses = Annotated[
+    list[str] | None,
+    Option("--status", metavar="STATUS", help=f"Only these: {', '.join(STATUSES)}. Repeatable."),
+]
+WaitingAt = Annotated[
+    str | None, Option("--waiting-at", metavar="NODE", help="Only threads that wait at this node.")
+]
+IdleFor = Annotated[
+    str | None,
+    Option("--idle-for", metavar="AGE", help="Only threads untouched for this long, such as 2d."),
+]
+Context = Annotated[
+    str | None,
+    Option("--context", metavar="JSON", help="The run's context, as an object or @file."),
+]
+Configurable = Annotated[
+    str | None,
+    Option("--configurable", metavar="JSON", help="Its configurable keys, as an object or @file."),
+]
+
+
+def statuses(given: list[str] | None, default: tuple[Status, ...]) -> tuple[Status, ...]:
+    words = [word.strip() for text in given or () for word in text.split(",")]
+    return upkeep.statuses(words) if words else default
+
+
+def age(option: str, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(s|min|m|h|d|w)|0", text.strip().lower())
+    if not found:
+        raise UsageError(
+            f"{option} cannot be {text!r}. Give a number and a unit: 90s, 15m, 12h, 30d or 2w."
+        )
+    return timedelta(seconds=min(float(found[1]) * _SECONDS[found[2]], 1e11) if found[1] else 0)
+
+
+def json_value(option: str, text: str) -> Any:
+    try:
+        return json.loads(Path(text[1:]).read_bytes() if text.startswith("@") else text)
+    except OSError as error:
+        raise UsageError(f"{option}: {text[1:]} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"""{option} is not JSON ({error}). Write it as '{{"key": "value"}}', or as @file."""
+        ) from None
+
+
+def json_object(option: str, text: str | None) -> dict[str, Any] | None:
+    value = None if text is None else json_value(option, text)
+    if value is not None and not isinstance(value, dict):
+        raise UsageError(f"""{option} takes a JSON object, such as '{{"key": "value"}}'.""")
+    return value
