@@ -91,6 +91,7 @@ class Watcher:
         transcripts = any(isinstance(spec, TranscriptChannel) for spec in loop.specs.values())
         self._direct_put, self._direct_writes = direct[0] and not transcripts, direct[1]
         self._submit: Any = None
+        self._unwinding: asyncio.Future[Any] | None = None
         self._wrapped: tuple[object, Any] = None, None
         self._running: dict[str, Any] = {}
         self._reported: set[str] = set()
@@ -105,6 +106,7 @@ class Watcher:
         loop.config[keys.CONF][RUN_KEY] = loop.checkpoint_config[keys.CONF][RUN_KEY] = name
         if self.is_async:
             loop.stack.push_async_callback(self._aend)
+            loop.stack.__aexit__ = self._unwind
         else:
             loop.stack.callback(self._end)
         self._queue = start.queue
@@ -301,6 +303,25 @@ class Watcher:
             wait([stored], _CLOSING_SECONDS)
         elif stored:
             stored.result()
+
+    def _unwind(self, *details: Any) -> Any:
+        """LangGraph unwinds in a task that a cancellation can stop before it has begun.
+
+        A web server's cancel scope does so every time, and the lease would be held for ever.
+        """
+        stack, self.error = self.loop.stack, details[1]
+        unwinding = self._unwinding = asyncio.ensure_future(type(stack).__aexit__(stack, *details))
+
+        def ended(task: asyncio.Future[Any]) -> None:
+            self._unwinding = None
+            if task.cancelled() or task.exception():
+                self.finish("failed")
+
+        async def unwound() -> Any:
+            return await unwinding
+
+        unwinding.add_done_callback(ended)
+        return unwound()
 
     async def _aend(self) -> None:
         failing = self._raises_own_error()

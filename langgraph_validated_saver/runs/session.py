@@ -203,6 +203,8 @@ class Contender:
         other = session_on(self.session.store, thread.thread_id)
         if other and other.lease.token == thread.token and waited < TAKEOVER_SECONDS:
             watcher = other.watcher
+            if watcher and watcher.was_left:  # Its nodes are being cancelled.
+                return 0.002
             if other.ending and (self.counter is not None or not self.resumes or other.was_left):
                 return 0.002
             if watcher and (rested := watcher.resting_for()):

@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
@@ -78,6 +80,52 @@ async def test_of_many_tasks_that_resume_at_once_one_runs(saver):
             await click
 
     assert calls == ["pay"]
+
+
+@pytest.mark.parametrize("method", ["ainvoke", "astream"])
+async def test_a_run_cancelled_as_a_web_server_does_frees_its_thread(saver, method):
+    """A cancel scope cancels again at every await, those of the run's clean-up included."""
+    attempts = []
+
+    async def hang_once(state):
+        attempts.append("began")
+        if len(attempts) == 1:
+            request.cancel()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                attempts.append("stopped")
+
+    graph = chain(saver, a=says("a"), hang_once=hang_once, b=says("b"))
+    with anyio.CancelScope() as request:
+        if method == "ainvoke":
+            await graph.ainvoke({}, T)
+        else:
+            await anext(chunk async for chunk in graph.astream({}, T) if "b" in chunk)
+
+    assert (await graph.ainvoke(None, T))["log"] == ["a", "b"]
+    assert attempts == ["began", "stopped", "began"]
+    assert statuses(saver) == {"t": "done"}
+
+
+async def test_two_cancellations_at_any_moment_never_leave_a_thread_busy(validated_saver):
+    async def work(state):
+        await asyncio.sleep(0)
+        return {"log": ["work"]}
+
+    graph = chain(validated_saver, a=work, outer=chain(None, b=work))
+    chance = random.Random(5)
+    for number in range(100):
+        config = thread(number)
+        run = asyncio.create_task(graph.ainvoke({}, config))
+        for ticks in (chance.randrange(150), chance.randrange(4)):
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+            run.cancel()
+        await asyncio.wait([run])
+
+        given = None if await validated_saver.aget_tuple(config) else {}
+        assert (await graph.ainvoke(given, config))["log"] == ["work"] * 3
 
 
 def test_runs_that_follow_each_other_are_never_busy(saver, via):
