@@ -12,6 +12,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _constants as keys
 from langgraph.constants import END
 from langgraph.pregel import Pregel
+from langgraph.pregel._checkpoint import acheckpoint_superseded, checkpoint_superseded
 from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 from langgraph.types import Command
 
@@ -36,6 +37,7 @@ _EDIT = {
     id(_inner_code(Pregel.bulk_update_state, "perform_superstep")),
     id(_inner_code(Pregel.abulk_update_state, "aperform_superstep")),
 }
+_SUPERSEDED = {id(checkpoint_superseded.__code__), id(acheckpoint_superseded.__code__)}
 _READ = {
     id(getattr(Pregel, prefix + name).__code__)
     for name in ("get_state", "get_state_history", "bulk_update_state")
@@ -152,6 +154,11 @@ def find_start(config: Mapping[str, Any], required: bool) -> Start | None:
             'on_stale="ignore" to run without validation.'
         )
     return None
+
+
+def wants_only_the_id() -> bool:
+    """Whether LangGraph reads the latest checkpoint just to see that a run starts from another."""
+    return any(id(frame.f_code) in _SUPERSEDED for frame in _callers())
 
 
 @dataclass

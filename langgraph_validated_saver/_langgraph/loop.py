@@ -20,7 +20,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph._internal import _constants as keys
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.constants import START
-from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, ParentCommand
 from langgraph.graph._branch import BranchSpec
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import AsyncPregelLoop
@@ -198,6 +198,11 @@ class Watcher:
     def was_left(self) -> bool:
         return isinstance(self.error, GeneratorExit | asyncio.CancelledError)
 
+    @property
+    def handed_over(self) -> bool:
+        """Whether the loop ends because a task returned a Command for a graph around it."""
+        return isinstance(self.error, ParentCommand)
+
     def stop(self) -> NoReturn:
         """Pause the run here, as a breakpoint does."""
         raise GraphInterrupt()
@@ -226,6 +231,7 @@ class Watcher:
             errand = self.listener.errand(None)
             if self._direct_put and self._direct_writes:
                 return self._awaitable(errand.queue_checkpoint(*args[2:]))
+            _detach(args[3]["channel_values"])
             return self._send(work, errand, args, 2)
         future = self._submit(work, *args, **kwargs)
         if self._queue is not None and args and isinstance(args[0], PregelExecutableTask):
@@ -429,6 +435,17 @@ def _watched(base: Any) -> type:
             return super()._suppress_interrupt(kind, error, traceback)
 
     return Watched
+
+
+def _detach(values: dict[str, Any]) -> None:
+    """A join's set is filled in place. Stored late, it would show arrivals from a later step."""
+
+    def copied(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(copied, value))
+        return value.copy() if type(value) in (set, list, dict) else value
+
+    values.update({channel: copied(value) for channel, value in values.items()})
 
 
 def _mark_removed_channels_seen(checkpoint: Any, channels: Mapping[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from ..errors import RepairError
 from ..storage import reading
 from ..storage.backend import Transaction
 from ..storage.codec import Codec
+from ..storage.keys import thread_key
 from ..storage.reading import Stored
 from ..storage.rows import Kind
 from ..validation.checker import Check
@@ -154,13 +155,30 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
         leaps = any(step.stored.row.origin == "leap" for step in steps)
         raise _missing_history(head.thread_id, leaps)
     if reader.persistent:
-        kept = {stored.row.id for stored in history}
-        kept |= set() if new_input is SAME_INPUT else {base_id or ""}
-        for ns, listed in reader.persistent.items():
-            own = (s.row.id for s in listed if s.skeleton[1].get("parents", {}).get("") in kept)
-            case.subgraph_starts[ns] = next(own, "")
+        case.subgraph_starts = _subgraph_starts(check, reader.persistent, base_id)
     verdict.check_allowed_names([task.name for task in case.recorded])
     return case
+
+
+def _subgraph_starts(
+    check: Check, persistent: Mapping[str, list[Stored]], base_id: str | None
+) -> dict[str, str]:
+    """Each one's latest checkpoint from before the base that is not of an abandoned branch."""
+    tx, store, thread_id = check.tx, check.store, check.head.thread_id
+    line = list(reading.line_of(tx, store, thread_id, "", base_id)) if base_id else []
+    went_on = {s.row.parent for s in line if s.row.origin in ("step", "leap", "input")}
+
+    def is_on_branch(stored: Stored) -> bool:
+        root_id = stored.skeleton[1].get("parents", {}).get("", "")
+        if root_id in went_on or root_id >= (base_id or ""):
+            return root_id in went_on
+        # It was pruned, or never stored.
+        return reading.find_row(tx, store, thread_key(thread_id), "", root_id) is None
+
+    return {
+        ns: next((stored.row.id for stored in listed if is_on_branch(stored)), "")
+        for ns, listed in persistent.items()
+    }
 
 
 def _go_back_to_first_change(

@@ -32,7 +32,9 @@ class Doubt:
     sends: bool = False
 
     def reaches(self, reads: frozenset[str] | None) -> list[str]:
-        return sorted(self.keys if reads is None or _ANY_KEY in self.keys else self.keys & reads)
+        if reads is None:
+            return sorted(self.keys)
+        return sorted(reads if _ANY_KEY in self.keys else self.keys & reads)
 
 
 def unaffected(case: Case) -> Iterator[Entry]:

@@ -42,8 +42,8 @@ class Guard:
         """`step` holds the tasks that are scheduled with it."""
         if live.name in self._finished and not self._verdict.allows(live.name):
             raise refusal(self._case, [live.name], f"it would run again, as {why}", self.acted)
-        path = live.scope.prefix + live.task.name
-        if not is_entry(path) and live.scope.ledger.has_side_effects(path, follows_approval=True):
+        scope, path = live.scope, live.scope.prefix + live.task.name
+        if not is_entry(path) and scope.ledger.has_side_effects(path, scope.follows_approval):
             if step and not live.outer:
                 self._check_still_on_path(live, step)
             self.acted.append(live.name)

@@ -18,13 +18,14 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
+    empty_checkpoint,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._langgraph import names
-from .._langgraph.discovery import Start, find_edit, find_start
+from .._langgraph.discovery import Start, find_edit, find_start, wants_only_the_id
 from .._langgraph.loop import ERRAND_KEY
-from ..errors import UsageError
+from ..errors import CorruptCheckpointError, UsageError
 from ..storage import reading
 from ..storage.backend import T, Transaction
 from ..storage.codec import Codec
@@ -36,6 +37,9 @@ from ..storage.writing import ThreadWriter
 from . import direct
 from .opening import Address, NeedsRepair, Opening, Settings, Wait, address_of
 from .session import settle
+
+# Stands in for a damaged latest checkpoint, so that a thread can go on from an earlier one.
+_DAMAGED_HEAD = CheckpointTuple({}, empty_checkpoint(), {})
 
 
 class Checkpointer(BaseCheckpointSaver[int]):
@@ -62,12 +66,26 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         at = address_of(config)
         start = self._find_start(config)
-        return self._open(start, at) if start else self._get(at)
+        if start:
+            return self._open(start, at)
+        try:
+            return self._get(at)
+        except CorruptCheckpointError:
+            if not wants_only_the_id():
+                raise
+            return _DAMAGED_HEAD
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         at = address_of(config)
         start = self._find_start(config)
-        return await (self._aopen(start, at) if start else self._store.reading.call(self._get, at))
+        if start:
+            return await self._aopen(start, at)
+        try:
+            return await self._store.reading.call(self._get, at)
+        except CorruptCheckpointError:
+            if not wants_only_the_id():
+                raise
+            return _DAMAGED_HEAD
 
     def list(
         self,

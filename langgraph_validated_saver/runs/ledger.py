@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..storage.codec import Packed, class_shape
-from ..validation.record import APPROVED, HELD, PAUSED, PENDING, RECENT, SIDE_EFFECTS, Record
+from ..validation.record import HELD, PAUSED, PENDING, RECENT, SIDE_EFFECTS, Record
 from ..validation.snapshots import Current
 
 
@@ -81,6 +81,4 @@ class Ledger:
         if declared is not None:
             return bool(declared)
         node = self.current.prints.nodes.get(path)
-        return bool(node and node.runs_tools) or (
-            follows_approval and bool(self.record.marks & APPROVED)
-        )
+        return bool(node and node.runs_tools) or follows_approval

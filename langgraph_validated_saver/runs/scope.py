@@ -17,7 +17,7 @@ from .._langgraph.loop import Ending, Task, Watcher, is_subgraph_node
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
-from ..validation.record import BEGINS_RUN, FIRST_RUN, HAS_PROGRESS, MIGRATED, PAUSED, Record
+from ..validation.record import APPROVED, BEGINS_RUN, FIRST_RUN, HAS_PROGRESS, MIGRATED, PAUSED, Record
 from ..validation.snapshots import shown
 from .errands import Errand, Result
 from .ledger import Cell, Ledger
@@ -117,6 +117,10 @@ class Scope:
         """The scope whose checkpoints carry the ledger's record."""
         return self.parent.keeper if self.parent and not self.owns_ledger else self
 
+    @property
+    def follows_approval(self) -> bool:
+        return any(scope.ledger.record.marks & APPROVED for scope in self.lineage())
+
     def callers(self, task: Task) -> Iterator[tuple[Scope, Task]]:
         """The task, and each task that is waiting for it, out to the root graph."""
         yield self, task
@@ -192,12 +196,18 @@ class Scope:
             self._finished(task, name, len(writes), cached)
         return True
 
-    def _finished(self, task: Task, name: str, count: int, cached: bool) -> None:
+    def _count_as_finished(self, task: Task) -> bool:
+        """Returns whether the task is taken to have had side effects."""
         ledger, path, step = self.ledger, self.prefix + task.name, self.keeper.watcher.step
         # The node that took the answer asks again before it could repeat anything.
         acts = task.id not in self.answered and task.name != START and not is_subgraph_node(task)
-        side_effects = ledger.has_side_effects(path, follows_approval=acts)
+        side_effects = ledger.has_side_effects(path, acts and self.follows_approval)
         ledger.finished(path, step, side_effects)
+        return side_effects
+
+    def _finished(self, task: Task, name: str, count: int, cached: bool) -> None:
+        ledger, path, step = self.ledger, self.prefix + task.name, self.keeper.watcher.step
+        side_effects = self._count_as_finished(task)
         if cached:  # Which of its subgraph's nodes made the cached result is not known.
             for inner in ledger.current.prints.nodes:
                 if shown(inner).startswith(f"{shown(path + '/')}"):
@@ -286,6 +296,9 @@ class Scope:
         watcher, session = self.watcher, self.session
         if breakpoints := watcher.stopped_at():
             self.pause_at(breakpoints)
+        if watcher.handed_over:  # The task's result is stored as that of the node around it.
+            for task in watcher.unfinished():
+                self._count_as_finished(task)
         waiting = {
             name
             for task in watcher.unfinished()

@@ -1,0 +1,255 @@
+"""No approval carries over to something unseen, and no side effect is repeated unasked."""
+
+import pytest
+from langgraph.types import Command
+
+from langgraph_validated_saver import SideEffectError, StaleCheckpointWarning, UsageError
+from tests.support.releases import CONFIG
+
+MAIL = """
+class State(TypedDict):
+    topic: str
+    draft: str
+    stats: int
+    answer: str
+    sent: str
+def measure(state):
+    ran("measure")
+    return {"stats": 1}
+def write(state):
+    ran("write")
+    return {"draft": "Dear " + state["topic"]}
+def review(state):
+    ran("review")
+    return {"answer": interrupt(state["draft"])}
+def send(state):
+    ran("send")
+    return {"sent": state["draft"]}
+builder = chain(State, measure, write, review, send)
+"""
+GATED = MAIL.replace("review, send", "send")
+NEW_DRAFT = '"Dear "', '"Hello "'
+SAME_DRAFT = '"Dear " +', '"Dear".title() + " " +'
+YES = Command(resume="yes")
+
+
+def questions(app):
+    return [question.value for question in app.state().interrupts]
+
+
+def test_a_waiting_question_is_asked_about_the_new_draft(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.edit(*NEW_DRAFT)
+    (asked,) = rerun()["__interrupt__"]
+    assert (asked.value, app.calls()) == ("Hello all", ["write", "review"])
+    assert [(row.status, row.waiting_at) for row in app.saver.threads()] == [
+        ("paused", ("review",))
+    ]
+    assert app.graph.invoke(Command(resume={asked.id: "yes"}), CONFIG)["sent"] == "Hello all"
+
+
+def test_a_waiting_question_that_nothing_reaches_is_kept_without_running(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.edit(*SAME_DRAFT)
+    (asked,) = rerun()["__interrupt__"]
+    assert (questions(app), app.calls()) == (["Dear all"], ["write"])
+    assert rerun()["__interrupt__"] == [asked]
+    assert app.graph.invoke(Command(resume={asked.id: "yes"}), CONFIG)["answer"] == "yes"
+
+
+def test_a_reworded_question_drops_the_answers_so_far(app, rerun):
+    app.release(MAIL.replace('state["draft"])}', '"who?") + interrupt("sure?")}'))
+    app.graph.invoke({"topic": "all"}, CONFIG)
+    app.graph.invoke(Command(resume="me"), CONFIG)
+    app.edit('{"stats": 1}', '{"stats": 2 - 1}')
+    rerun()
+    assert (questions(app), app.calls()) == (["sure?"], ["measure"])
+    app.edit('"who?"', '"which?"')
+    rerun()
+    assert questions(app) == ["which?"]
+
+
+def approved(app, source=MAIL):
+    app.release(source).invoke({"topic": "all"}, CONFIG)
+    app.graph.invoke(YES, CONFIG)
+    return app.everything_stored()
+
+
+def test_a_sent_mail_is_not_orphaned_unasked(app, rerun):
+    stored = approved(app)
+    app.edit(*NEW_DRAFT)
+    assert app.saver.plan(app.graph, CONFIG).blocked == ("send",)
+    with pytest.raises(SideEffectError, match=r'allow=\["send"\]') as refusal:
+        rerun()
+    assert refusal.value.nodes == ("send",)
+    assert "send" not in app.calls()
+    assert app.everything_stored() == stored
+
+    assert "answer" not in rerun(allow=["send"])
+    assert (questions(app), "send" in app.calls()) == (["Hello all"], False)
+
+
+def test_an_answer_stands_where_the_draft_is_the_same(app, rerun):
+    approved(app)
+    app.edit(*SAME_DRAFT, '{"stats": 1}', '{"stats": 2}')
+    result = rerun()
+    assert (result["answer"], result["stats"], app.calls()) == ("yes", 2, ["measure", "write"])
+    app.edit('{"sent": state', '{"sent": "!" + state')
+    with pytest.raises(SideEffectError):  # It is still known to have run after an approval.
+        rerun()
+    assert app.calls() == []
+    assert rerun(allow="send")["sent"] == "!Dear all"
+
+
+@pytest.mark.parametrize("question", ['"Approve?"', 'state["topic"]'])
+def test_an_answer_covers_what_later_nodes_act_on_though_the_question_hides_it(
+    app, rerun, question
+):
+    approved(app, MAIL.replace('interrupt(state["draft"])', f"interrupt({question})"))
+    app.edit(*NEW_DRAFT)
+    assert "sent" not in rerun(allow=["send"])
+    assert app.state().next == ("review",)
+
+
+def test_a_node_may_be_declared_safe_to_repeat_or_unsafe(app, rerun):
+    approved(app)
+    app.edit("def send", "@declare(side_effects=False)\ndef send", '{"sent": s', '{"sent": "!" + s')
+    assert rerun()["sent"] == "!Dear all"
+    app.edit("def measure", "@declare(side_effects=True)\ndef measure", ": 1}", ": 2}")
+    with pytest.raises(SideEffectError, match="measure"):
+        rerun()
+
+
+def test_allow_names_real_nodes(app):
+    approved(app)
+    with pytest.raises(UsageError, match="'sned'.*measure, review, send, write"):
+        app.saver.rerun(app.graph, CONFIG, allow=["sned"])
+
+
+STOPS = {
+    "compiled": ({"interrupt_before": ["send"]}, {}),
+    "called": ({}, {"interrupt_before": ["send"]}),
+    "called after": ({}, {"interrupt_after": ["write"]}),
+}
+
+
+@pytest.mark.parametrize(("compiled", "called"), STOPS.values(), ids=STOPS)
+def test_a_thread_at_a_breakpoint_stays_there(app, rerun, compiled, called):
+    app.release(GATED, **compiled).invoke({"topic": "all"}, CONFIG, **called)
+    app.edit(*NEW_DRAFT)
+    assert rerun()["draft"] == "Hello all"
+    assert (app.state().next, app.calls()) == (("send",), ["write"])
+    assert app.graph.invoke(None, CONFIG)["sent"] == "Hello all"
+    assert app.saver.invalidate("t", "send") == 1
+    with pytest.raises(SideEffectError):
+        rerun()
+
+
+@pytest.mark.parametrize(("compiled", "called"), STOPS.values(), ids=STOPS)
+def test_an_earlier_breakpoint_is_passed_only_with_the_same_state(app, rerun, compiled, called):
+    app.release(GATED, **compiled).invoke({"topic": "all"}, CONFIG, **called)
+    app.graph.invoke(None, CONFIG)
+    app.edit(*SAME_DRAFT)
+    assert (rerun()["sent"], app.state().next) == ("Dear all", ())
+    app.edit('{"stats": 1}', '{"stats": 2}')
+    assert "sent" not in rerun(allow=["send"])
+    assert (app.state().next, app.calls()) == (("send",), ["measure"])
+
+
+def test_an_inserted_step_runs_before_the_pause_and_nothing_after_it(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.edit("write, review", 'write, ("screen", lambda s: {"draft": s["draft"] + "!"}), review')
+    rerun()
+    assert (questions(app), app.calls()) == (["Dear all!"], ["review"])
+
+
+def test_a_new_way_round_the_pause_is_not_taken(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.edit("write, review, send", "write, send")
+    assert "sent" not in rerun()
+    assert (app.state().next, app.calls()) == (("send",), [])
+
+
+def edited(app):
+    app.release(GATED, interrupt_before=["send"]).invoke({"topic": "all"}, CONFIG)
+    app.graph.update_state(CONFIG, {"draft": "By hand"})
+
+
+def test_an_edit_is_made_again_on_the_same_state(app, rerun):
+    edited(app)
+    app.edit(*SAME_DRAFT)
+    assert (rerun()["draft"], app.state().next) == ("By hand", ("send",))
+    app.graph.invoke(None, CONFIG)
+    app.edit('{"stats": 1}', '{"stats": 2 - 1}')
+    assert (rerun()["sent"], app.calls()) == ("By hand", ["measure"])
+
+
+def test_an_edit_to_another_state_is_reported(app, rerun):
+    edited(app)
+    app.edit(*NEW_DRAFT)
+    assert "The edit of draft" in str(app.saver.plan(app.graph, CONFIG))
+    with pytest.warns(StaleCheckpointWarning, match="The edit of draft after step 2 was not made"):
+        assert rerun()["draft"] == "Hello all"
+    assert app.state().next == ("send",)
+    assert "edit of draft" in app.saver.events("t")[0].details["warnings"][0]
+
+
+def test_an_update_that_came_with_the_answer_is_made_again(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.graph.invoke(Command(resume="yes", update={"draft": "By hand"}), CONFIG)
+    app.edit(*SAME_DRAFT)
+    assert (rerun()["sent"], app.calls()) == ("By hand", ["write"])
+
+
+AGENT = """
+from langchain.agents import create_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.outputs import ChatGeneration, ChatResult
+import uuid
+class Clerk(BaseChatModel):
+    amount: int
+    closing: str = "Paid."
+    _llm_type = property(lambda self: "clerk")
+    def bind_tools(self, tools, **options):
+        return self
+    def _generate(self, messages, *args, **options):
+        call = {"name": "pay", "args": {"amount": self.amount}, "id": uuid.uuid4().hex}
+        paid = messages[-1].type == "tool"
+        reply = AIMessage(self.closing) if paid else AIMessage("", tool_calls=[call])
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+def pay(amount: int) -> str:
+    "Pays."
+    ran(amount)
+    return "done"
+def build(saver):
+    return create_agent(Clerk(amount=5), [pay], checkpointer=saver)
+"""
+
+
+def test_a_tool_is_not_run_twice_unasked(app, rerun):
+    app.release(AGENT).invoke({"messages": ["pay"]}, CONFIG)
+    app.edit('"Paid."', '"Settled."')
+    _, call, result, closing = rerun()["messages"]
+    assert (closing.content, app.calls()) == ("Settled.", [])
+    assert result.tool_call_id == call.tool_calls[0]["id"]
+    app.edit("amount=5", "amount=7")
+    with pytest.raises(SideEffectError, match="tools"):
+        rerun()
+    assert app.calls() == []
+    rerun(allow=["tools"])
+    assert app.calls() == [7]
+
+
+def test_no_new_side_effect_comes_before_a_certain_refusal(app, rerun):
+    app.release("""
+        class State(TypedDict):
+            n: int
+        charge = declare(side_effects=True)(lambda state: ran("charge"))
+        refund = declare(side_effects=True)(lambda state: ran("refund"))
+        builder = StateGraph(State).add_node("charge", charge).add_node("refund", refund)
+        builder.add_conditional_edges(START, lambda s: "charge" if s["n"] > 0 else "refund")
+    """).invoke({"n": 1}, CONFIG)
+    app.edit("> 0", "> 5")
+    with pytest.raises(SideEffectError, match="charge.*another path"):
+        rerun()
+    assert app.calls() == []
