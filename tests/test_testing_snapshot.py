@@ -50,7 +50,9 @@ def test_a_project_records_a_snapshot_and_is_told_of_changes(tmp_path):
     assert run_pytest(PROJECT, "--update-fingerprints").returncode == 0
     recorded = snapshot.read_text()
 
-    harmless = run_pytest("# A comment.\n" + PROJECT.replace("reply", "answer"))
+    harmless = run_pytest(
+        "# A comment.\n" + PROJECT.replace("reply", "answer").replace("PROMPT", "RULE")
+    )
     meaningful = run_pytest(PROJECT.replace("brief", "kind"))
 
     assert harmless.returncode == 0, harmless.stdout
@@ -89,6 +91,14 @@ def test_an_inserted_node_and_the_edge_to_it_are_named(complaint_about):
     before, after = chain({"a": "1", "c": "3"}), chain({"a": "1", "b": "2", "c": "3"})
 
     assert complaint_about(before, after) == "Fingerprints changed: a, b."
+
+
+def test_two_values_that_trade_places_are_a_change(complaint_about):
+    def joining(first, second):
+        builder = StateGraph(State).add_node("a", lambda state: {"text": first + second})
+        return builder.add_edge(START, "a").compile()
+
+    assert complaint_about(joining("x", "y"), joining("y", "x")) == "Fingerprints changed: a."
 
 
 def test_a_subgraphs_node_is_named_by_path(complaint_about):

@@ -31,11 +31,12 @@ class Agent:
         return {"configurable": {"thread_id": self.thread}}
 
     def run(self, graph_input: Any) -> None:
-        for update in self.graph.stream(
+        updates = self.graph.stream(
             graph_input, self.config, stream_mode="updates", durability="sync"
-        ):
+        )
+        for update in updates:
             for node in update.keys() - {"__interrupt__", "__metadata__"}:
-                print(f"  ran {node}")
+                print(f"  ran {node}{_detail(node, update[node])}")
         self.report()
 
     def report(self) -> None:
@@ -49,6 +50,14 @@ class Agent:
             print(state.values["messages"][-1].text)
         if state.values["failed_renewals"]:
             raise typer.Exit(1)
+
+
+def _detail(node: str, update: dict[str, Any]) -> str:
+    if node == "pick_next_domain":
+        return f": {update['current_domain']}"
+    if node in ("order_initializer", "challenge_verifier", "order_finalizer"):
+        return f": {update.get('current_error') or 'order ' + update['current_order']['status']}"
+    return ""
 
 
 @contextmanager
@@ -129,7 +138,12 @@ def plan(context: typer.Context) -> None:
 def rerun(context: typer.Context) -> None:
     """Redo what an edit has made stale."""
     agent: Agent = context.obj
+    earlier = len(agent.saver.events(agent.thread))
     agent.saver.rerun(agent.graph, agent.config)
+    for event in agent.saver.events(agent.thread)[earlier:]:
+        for step in event.details["steps"]:
+            if verb := {"run": "ran", "reuse": "reused"}.get(step["action"]):
+                print(f"  {verb} {step['node']}")
     agent.report()
 
 

@@ -41,16 +41,17 @@ def main(folder: Annotated[Path, typer.Argument(help="Emptied first.")] = Path("
     heading("4. The repair redoes the planner alone, and pauses for review again")
     run_agent(folder, "rerun")
 
-    heading("5. A harmless edit to the same node does not get in the way")
+    heading("5. Someone rewords the planner's docstring and renames a local. The resume goes ahead")
     edit(folder, "Queue the urgent domains, then the routine ones.", "Decide what to renew.")
     edit(folder, "rules", "instructions")
     run_agent(folder, "resume")
 
     heading("6. The certificates on disk")
-    for domain in DAYS_LEFT:
+    for domain, before in DAYS_LEFT.items():
         store = DomainStore(folder / "certs", domain)
-        days_left = store.scan([domain])["days_left"]
-        console.print(f"{store.folder / 'cert.pem'}: {days_left} days left")
+        now = store.scan([domain])["days_left"]
+        note = "left alone" if now == before else f"renewed, from {before}"
+        console.print(f"{store.folder / 'cert.pem'}: {now} days left ({note})")
 
 
 def prepare(folder: Path) -> None:

@@ -14,12 +14,13 @@ from ..errors import UsageError
 from .threads import listed
 
 if TYPE_CHECKING:
-    from ..fingerprint.model import Fingerprint, GraphPrint
+    from ..fingerprint.model import GraphPrint, NodePrint
     from .threads import Graph
 
 UPDATE_FLAG = "--update-fingerprints"
 _SEPARATOR = " | "
 _STATE = "(state)"
+_WHOLE = "(all)"
 
 
 @dataclass
@@ -45,8 +46,8 @@ class FingerprintSnapshot:
             path.write_text("\n".join([*current, ""]), encoding="utf-8", newline="\n")
         elif not path.exists():
             raise AssertionError(f"There is no {path}. Make it with `pytest {UPDATE_FLAG}`.")
-        elif (recorded := path.read_text("utf-8", "replace").splitlines()) != current:
-            raise AssertionError(_explain(path, recorded, current))
+        elif complaint := _explain(path, path.read_text("utf-8", "replace").splitlines(), current):
+            raise AssertionError(complaint)
 
 
 def _fingerprint(graph: Graph, context: Any) -> GraphPrint:
@@ -63,30 +64,40 @@ def _render(graph: GraphPrint) -> list[str]:
     """Every line names its node, so that any hunk of a diff does."""
     from ..fingerprint.model import ALGORITHM
 
-    rows: list[tuple[str, ...]] = []
-    for path, node in graph.nodes.items():
-        for fingerprint in (node.body, node.routes, node.ambient):
-            rows.extend(_rows(path, fingerprint))
+    rows = {row for path, node in graph.nodes.items() for row in _rows(path, node)}
     for prefix, level in graph.levels.items():
         for name, key in level.keys.items():
             kind = "required key" if key.required else "key"
-            rows.append((prefix + _STATE, f"{kind} {name}", _digest(key.type + key.reducer.digest)))
+            rows.add((prefix + _STATE, f"{kind} {name}", _digest(key.type + key.reducer.digest)))
     header = f"# Fingerprints, algorithm {ALGORITHM}. Rewrite with `pytest {UPDATE_FLAG}`."
     return [header, *sorted(_SEPARATOR.join(map(_on_one_line, row)) for row in rows)]
 
 
-def _rows(path: str, fingerprint: Fingerprint) -> Iterator[tuple[str, ...]]:
-    for part in fingerprint.parts:
-        yield path, f"{part.kind} {part.name}", part.digest[:12]
+def _rows(path: str, node: NodePrint) -> Iterator[tuple[str, str, str]]:
+    from ..fingerprint.parts import REPEAT, SKIPPED, USE
+
+    fingerprints = node.body, node.routes, node.ambient
+    yield path, _WHOLE, _digest("".join(one.digest for one in fingerprints))
+    for part in (part for one in fingerprints for part in one.parts):
+        if part.kind not in (REPEAT, SKIPPED, USE):
+            yield path, f"{part.kind} {part.name}", part.digest[:12]
 
 
-def _explain(path: Path, recorded: list[str], current: list[str]) -> str:
+def _deciding(lines: list[str]) -> set[str]:
+    """The parts' lines only explain: renaming a helper changes them, and not its node."""
+    marks = f"{_SEPARATOR}{_WHOLE}{_SEPARATOR}", f"{_STATE}{_SEPARATOR}"
+    return {line for line in lines if any(mark in line for mark in marks)}
+
+
+def _explain(path: Path, recorded: list[str], current: list[str]) -> str | None:
     remedy = f"If that is meant, run `pytest {UPDATE_FLAG}` and commit {path}."
     if recorded[:1] != current[:1]:
         return f"The snapshot was not made by this version of the fingerprint algorithm. {remedy}"
-    changed = {line.partition(_SEPARATOR)[0] for line in set(recorded) ^ set(current)}
+    changed = {line.partition(_SEPARATOR)[0] for line in _deciding(recorded) ^ _deciding(current)}
+    if not changed:
+        return None
     diff = [f"  {line}" for line in difflib.unified_diff(recorded, current, n=0, lineterm="")][2:]
-    lines = [line for line in diff if not line.startswith("  @@")]
+    lines = [line for line in diff if line[3:].partition(_SEPARATOR)[0] in changed]
     return "\n".join([f"Fingerprints changed: {listed(changed)}.", *lines, remedy])
 
 

@@ -3,18 +3,18 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 from typer.testing import CliRunner
 
 from examples.acme.__main__ import app
 from examples.acme.demo import prepare
+from tests.docs.pages import ROOT, blocks_of, shows
 from tests.support.renewals import installed_certificate
 
 
 def run_demo(folder):
     command = [sys.executable, "-m", "examples.acme.demo", folder]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
 def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, ledger):
@@ -27,7 +27,12 @@ def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, l
     _, pause, refusal, plan, repair, resume, files = re.split(r"\n\d\. ", demo.stdout)
     assert "Paused for review. To renew: shop.example, mail.example, api.example" in pause
     assert re.search(r"(?s)StaleCheckpointError.*- urgent.*7 days.*\+ urgent.*14 days", refusal)
-    assert "renewal_planner" in plan
+    assert shows(refusal, next(b.text for b in blocks_of(ROOT / "README.md") if b.kind == "text"))
+    assert re.search(r"reuse +certificate_scanner.*\n +run +renewal_planner", plan)
+    assert re.findall(r"  (ran|reused) (\w+)", repair) == [
+        ("reused", "certificate_scanner"),
+        ("ran", "renewal_planner"),
+    ]
     assert "Paused for review. To renew: api.example, shop.example, mail.example" in repair
     assert "Renewed: api.example, shop.example, mail.example. Failed: none." in resume
     assert re.findall(r"(\d+) days left", files) == ["89", "89", "89", "80"]
