@@ -115,10 +115,10 @@ def _pages(
 def _page(tx: Transaction, store: Store, wanted: Selection, size: int) -> list[ThreadInfo]:
     rows = threads.page(tx, wanted, size, is_held)
     labels = progress.labels(tx, store.codec, [row.tk for row in rows if row.status != "done"])
-    return [_described(row, labels.get(row.tk, ())) for row in rows]
+    return [described(row, labels.get(row.tk, ())) for row in rows]
 
 
-def _described(row: ThreadRow, labels: Iterable[progress.Label]) -> ThreadInfo:
+def described(row: ThreadRow, labels: Iterable[progress.Label]) -> ThreadInfo:
     saved = sorted(
         (one for one in labels if one.root_id == row.head), key=lambda one: (one.node, one.saved_at)
     )

@@ -7,6 +7,7 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from .backend import Transaction, marks
+from .frames import Damaged
 from .keys import thread_key, to_column
 from .reading import WRITES, ancestry
 from .rows import Kind, WriteRow
@@ -108,7 +109,10 @@ def refresh_json(tx: Transaction, store: Store, thread_id: str) -> None:
     """Make the vs_outputs view show the current branch, after the thread has forked."""
     tk = thread_key(thread_id)
     if rows := tx.rows("SELECT seq, live FROM vs_json WHERE tk = ?", (tk,)):
-        live = {row.seq for row in on_branch(tx, store, thread_id)}
+        try:
+            live = {row.seq for row in on_branch(tx, store, thread_id)}
+        except Damaged:  # A fork is the way out of damage, and must not fail over the view.
+            return
         for seq, shown in rows:
             if bool(shown) != (seq in live):
                 tx.run("UPDATE vs_json SET live = ? WHERE tk = ? AND seq = ?", (1 - shown, tk, seq))

@@ -18,7 +18,10 @@ from tests.faults.graphs import (
     acomplete,
     balanced,
     complete,
+    ledger,
+    opening,
     put,
+    thread,
     values_of,
 )
 from tests.support.forked import PROCESSES, running
@@ -28,7 +31,21 @@ KILLS, KILLS_PER_THREAD, ROUNDS = 200, 5, 12
 
 
 def work_until_killed(database, name, durability, pipe):
-    """Reports each write that has returned, as its config and its task."""
+    """Reports each write that has returned, as its config and its task.
+
+    A run hands its writes straight to a saver whose `put` is not overridden. That path is taken
+    for no `durability`, and reports each checkpoint that the stream has left behind.
+    """
+    if not durability:
+        pipe.send(None)
+        graph = ledger(saver := ValidatedSaver(database))
+        for spare in itertools.chain([name], (f"{name}, then {n}" for n in itertools.count())):
+            given = None if saver.get_tuple(thread(spare)) else opening(ROUNDS)
+            stream = graph.stream(
+                given, thread(spare), stream_mode="checkpoints", durability="sync"
+            )
+            for (earlier, _), _ in itertools.pairwise(itertools.pairwise(stream)):
+                pipe.send((earlier["config"]["configurable"], None))
 
     class Reporting(ValidatedSaver):
         def put(self, *args, **kwargs):
@@ -51,7 +68,7 @@ def work_until_killed(database, name, durability, pipe):
 def kill_a_worker(database, name, chance):
     """Returns what the worker had reported. Some die while opening the database."""
     reader, writer = PROCESSES.Pipe(duplex=False)
-    durability = chance.choice(["sync", "async"])
+    durability = chance.choice(["sync", "async", None, None])
     with reader, running(work_until_killed, database, name, durability, writer) as worker:
         writer.close()
         reports = [reader.recv() for _ in range(chance.randint(1, 12))]
@@ -82,6 +99,20 @@ def test_200_kills_lose_nothing_and_every_thread_resumes(database):
         assert not saver.verify()
         for name in names:
             assert complete(saver, name, ROUNDS) == balanced(ROUNDS)
+
+
+def test_a_checkpoint_that_is_put_late_holds_the_state_of_its_own_step(database):
+    """LangGraph goes on filling a join's set after it has handed over the checkpoint."""
+
+    class Slow(ValidatedSaver):
+        def put(self, *args):
+            time.sleep(0.02)
+            return super().put(*args)
+
+    with Slow(database) as saver:
+        complete(saver, "t", 3)
+        for state in ledger(saver).get_state_history(thread()):
+            assert state.next in [("__start__",), ("advance",), ("debit", "credit"), ()]
 
 
 async def test_cancelled_runs_hold_no_lock_and_resume(saver, database):

@@ -1,16 +1,18 @@
 """Flipped bits in stored values, checkpoints and writes never come back as a wrong value."""
 
+import asyncio
 import random
 from contextlib import contextmanager
 
 import pytest
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
 from benchmarks.workloads import chat, delta_chat
 from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.errors import CorruptCheckpointError
 from tests.faults import raw
-from tests.faults.graphs import asking, complete, ledger, thread
+from tests.faults.graphs import Box, asking, complete, ledger, thread
 
 FLIPS = 1000
 CELLS = [
@@ -68,17 +70,14 @@ def test_1000_flipped_bits_give_no_wrong_value(saver, database):
     names = fill(saver)
     truth = {name: [read() for read in reads_of(saver, name)] for name in names}
     chance, noticed = random.Random(16), 0
-    with raw.connect(database) as connection:
+    with raw.connect(database) as connection, ValidatedSaver(database) as cold:
         owners = dict(connection.execute("SELECT tk, thread_id FROM vs_threads").fetchall())
         cells = {cell: cells_of(connection, *cell) for cell in CELLS}
         for flip in range(FLIPS):
             cell = CELLS[flip % len(CELLS)]
             key, stored = chance.choice(cells[cell])
             name, bit = owners[key[0]], chance.randrange(8 * len(stored))
-            with (
-                flipped(connection, mark_of(database), cell, key, stored, bit),
-                ValidatedSaver(database) as cold,
-            ):
+            with flipped(connection, mark_of(database), cell, key, stored, bit):
                 errors = []
                 for read, expected in zip(reads_of(cold, name), truth[name], strict=True):
                     try:
@@ -93,7 +92,8 @@ def test_1000_flipped_bits_give_no_wrong_value(saver, database):
     assert not saver.verify()
 
 
-def test_the_error_names_the_last_good_checkpoint_and_the_thread_goes_on_from_it(saver, database):
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_error_names_the_last_good_checkpoint_to_go_on_from(saver, database, is_async):
     expected = complete(saver, "t", 3)
     good = list(saver.list(thread()))[1].checkpoint["id"]
     with raw.connect(database) as connection, ValidatedSaver(database) as cold:
@@ -102,7 +102,11 @@ def test_the_error_names_the_last_good_checkpoint_and_the_thread_goes_on_from_it
             with pytest.raises(CorruptCheckpointError, match=f"(?s)['\"]t['\"].*{good}") as caught:
                 ledger(cold).invoke(None, thread())
             assert (caught.value.thread_id, caught.value.last_good) == ("t", good)
-            assert ledger(cold).invoke(None, thread(checkpoint_id=good)) == expected
+            graph, config = ledger(cold), thread(checkpoint_id=good)
+            ended = (
+                asyncio.run(graph.ainvoke(None, config)) if is_async else graph.invoke(None, config)
+            )
+            assert ended == expected
             assert ledger(cold).get_state(thread()).values == expected
             cold.delete_thread("t")
             assert not cold.verify()
@@ -114,4 +118,28 @@ def test_a_damaged_fingerprint_is_not_taken_for_an_edit(saver, database):
         connection.execute("UPDATE vs_prints SET body = substr(body, 2)")
         assert cold.verify()
         with pytest.raises(CorruptCheckpointError):
-            asking(cold).invoke(Command(resume="yes"), thread())
+            edited = StateGraph(Box).add_node("ask", lambda state: {}).add_edge(START, "ask")
+            edited.compile(checkpointer=cold).invoke(Command(resume="yes"), thread())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "vs_checkpoints SET tags = tags + 1",
+        "vs_checkpoints SET parent = NULL",
+        "vs_checkpoints SET origin = 'edit'",
+        "vs_writes SET node = 'other'",
+        "vs_writes SET kind = 4",
+        "vs_blobs SET base = NULL",
+        "vs_blobs SET seq = seq + 1000",
+        "vs_threads SET head = 'z'",
+    ],
+)
+def test_a_damaged_key_column_is_noticed_too(saver, database, change):
+    complete(saver, "t", 3)
+    with raw.connect(database) as connection:
+        connection.execute(f"UPDATE {change}")
+    with pytest.raises(CorruptCheckpointError):
+        saver.get_tuple(thread())
+        list(saver.list(thread()))
+    assert {damage.thread_id for damage in saver.verify()} == {"t"}

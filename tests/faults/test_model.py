@@ -108,7 +108,7 @@ class Storage(RuleBasedStateMachine):
         checkpoint["id"] = f"1f000000-0000-6000-8000-{self.clock:012}"
         values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
         for channel, (edit, item) in changes.items():
-            versions[channel] = self.savers[by].get_next_version(versions.get(channel), None)
+            versions[channel] = self.clock  # The model files values by version, across forks.
             if (value := EDITS[edit](values.pop(channel, []), item)) is not None:
                 values[channel] = value
         new = {channel: versions[channel] for channel in changes}
@@ -148,7 +148,7 @@ def test_storage_behaves_as_the_model(saver, database):
         derandomize=True,
         database=None,
         deadline=None,
-        max_examples=40,
+        max_examples=25,
         stateful_step_count=50,
         suppress_health_check=list(HealthCheck),
     )

@@ -6,7 +6,13 @@ from contextlib import contextmanager
 PROCESSES = multiprocessing.get_context("forkserver")
 # The server imports these once, for every later child.
 PROCESSES.set_forkserver_preload(
-    ["examples.acme.acme_ca", "langgraph_validated_saver.saver", "psycopg_pool", "pytest"]
+    [
+        "examples.acme.acme_ca",
+        "langgraph_validated_saver.saver",
+        "tests.faults.graphs",
+        "langgraph_validated_saver.storage.postgres",
+        "pytest",
+    ]
 )
 
 
