@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Annotated, Any
 
@@ -82,9 +82,7 @@ def fingerprint(
     with users_code(f"Fingerprinting {graph}"):
         found = space.model.fingerprint(space.bare_graph, context=given).nodes
     for name in nodes or ():
-        if not any(is_under(path, name) for path in found):
-            known = ", ".join(shown(path) for path in found if not _is_start(path))
-            raise UsageError(f"{graph} has no node {name!r}. It has: {known}.")
+        require_node(space, name)
     chosen = {
         path: node
         for path, node in found.items()
@@ -94,7 +92,7 @@ def fingerprint(
         say_json({"nodes": [_as_data(path, node) for path, node in chosen.items()]})
         return
     for path, node in chosen.items():
-        say(f"{shown(path)}  {node.body.digest[:16]}", "bold")
+        say(shown(path) if _is_start(path) else f"{shown(path)}  {node.body.digest[:16]}", "bold")
         parts = _parts(node)
         for part in parts if nodes else parts[:_PARTS_SHOWN]:
             say("\n".join(_lines(part, in_full=bool(nodes))))
@@ -105,6 +103,16 @@ def fingerprint(
     unchecked = sum(len(_unchecked(node)) for node in chosen.values())
     total = counted(sum(not _is_start(path) for path in chosen), "node")
     say(f"\n{total}, {counted(unchecked, 'thing') if unchecked else 'nothing'} unchecked.")
+
+
+def require_node(space: Workspace, name: str, former: Iterable[str] = ()) -> None:
+    paths = [
+        path for path in space.model.fingerprint(space.bare_graph).nodes if not _is_start(path)
+    ]
+    if not any(is_under(path, name) for path in (*paths, *former)):
+        raise UsageError(
+            f"{space.spec} has no node {name!r}. It has: {', '.join(map(shown, paths))}."
+        )
 
 
 def _is_start(path: str) -> bool:
@@ -127,7 +135,7 @@ def _lines(part: Part, in_full: bool) -> Iterator[str]:
     if in_full and lines[1:]:
         yield label
         yield from (f"      {line}" for line in lines)
-    elif part.kind in _CODE or not part.text or part.text == part.name:
+    elif part.kind in _CODE or part.name.endswith(part.text):
         yield label
     else:
         yield f"{label} = {part.text if in_full else brief(' '.join(part.text.split()), 60)}"

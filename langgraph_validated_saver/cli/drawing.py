@@ -14,7 +14,7 @@ from rich.cells import cell_len
 
 from ..validation.report import printable
 
-_HEIGHT, _ROW, _GAP, _MARGIN, _LANE = 40, 72, 24, 12, 16
+_HEIGHT, _ROW, _GAP, _MARGIN, _LANE = 40, 76, 24, 16, 14
 _LETTER, _LONGEST_LABEL = 7.9, 32
 
 Edge = tuple[str, str]
@@ -64,10 +64,10 @@ def draw(boxes: Mapping[str, Box], edges: Collection[Edge], choices: Collection[
             path += "" if isinstance(b, str) else f"V{y}"
         line(edge, path)
     for lane, (a, b) in enumerate(sorted(loops, key=lambda e: (rank[e[0]] - rank[e[1]], e)), 1):
-        out, back = x[a] + _width(a) / 2, x[b] + _width(b) / 2
-        line(
-            (a, b), f"M{out:.0f} {top(a) + 27}H{right + lane * _LANE:.0f}V{top(b) + 13}H{back:.0f}"
-        )
+        # Between the rows, so that it passes behind no other node.
+        out, back, side = x[a] + _width(a) / 3, x[b] + _width(b) / 3, right + lane * _LANE
+        bottom = top(a) + _HEIGHT
+        line((a, b), f"M{out:.0f} {bottom}v7H{side:.0f}V{top(b) - 14}H{back:.0f}v14")
     for name, box in boxes.items():
         svg.append(_box(name, box, x[name], top(name)))
     return svg

@@ -20,7 +20,13 @@ from .drawing import Box, Edge, draw
 from .story import Story
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_CAPTIONS = {"stale": "stale", "reused": "reused", "waiting": "waiting", "ahead": ""}
+_CAPTIONS = {
+    "stale": "stale",
+    "doubtful": "may run again",
+    "reused": "reused",
+    "waiting": "waiting",
+    "ahead": "",
+}
 _DIFF_TAGS = {"  - ": "del", "  + ": "ins"}
 
 
@@ -43,7 +49,7 @@ def page(story: Story, graph: Any, last: int | None) -> str:
     anchors = _changes(changes, story)
     key = SubElement(drawing, "p", {"class": "key"})
     for state, words in (_CAPTIONS | {"ahead": "not reached"}).items():
-        _add(key, "span", words, state)
+        _add(key, "span", words, state).tail = " "
     drawing.append(_graph(story, graph, anchors))
     _timeline(_section(body, "timeline", "Timeline"), story, last)
     return f"<!doctype html>\n{tostring(html, 'ascii', 'html').decode()}\n"

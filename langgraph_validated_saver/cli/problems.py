@@ -24,9 +24,10 @@ _WORDS = {
     r"allow=\[([^\]]*)\]": lambda found: " ".join(
         f"--allow {name.strip()}" for name in found[1].split(",")
     ),
+    r"the last row of the previous page, or its \.cursor": "the cursor of a row",
     r"force=True": "--force",
     r'renames=(\{"old": "new"\})?': "--rename OLD=NEW",
-    r"\b(input|migrate|allow|context|reason)=": r"--\1",
+    r"\b(input|migrate|allow|context|reason|after|by)=": r"--\1",
     r" Pass default= if that is expected\.": "",
     r"Pass the (original )?EncryptedSerializer (that wrote it )?as serde=": (
         "Add --graph with a graph whose saver has the key"

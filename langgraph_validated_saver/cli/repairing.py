@@ -32,7 +32,7 @@ from .options import (
     WaitingAt,
     Yes,
 )
-from .problems import ATTENTION
+from .problems import ATTENTION, in_command_words
 from .selecting import All, Changed, Choice, for_each, has_result
 from .terminal import confirm, note, say, say_report, table
 from .workspace import Workspace
@@ -139,7 +139,7 @@ def rerun(
     is_async = space.has_async_nodes() if awaited is None else awaited
     if chosen and not yes:
         first = saver.plan(compiled, run.config(chosen[0]), **request) if not chosen[1:] else None
-        note(str(first) if first else f"Chosen: {some(chosen)}")
+        note(in_command_words(str(first)) if first else f"Chosen: {some(chosen)}")
         confirm(f"Run the changed nodes of {counted(len(chosen), 'thread')} again?", yes)
 
     def one(thread_id: str) -> dict[str, Any]:
@@ -209,19 +209,18 @@ def accept(
     kept: dict[Any, None] = {}
 
     def one(thread_id: str) -> dict[str, Any]:
-        config, before = run.config(thread_id), len(saver.events(thread_id))
+        config = run.config(thread_id)
         changes = check(config).changes
         with redirect_stdout(sys.stderr):
             saver.accept(compiled, config, reason=reason, context=run.context, **how)
         kept.update(dict.fromkeys(replace(change, step=None) for change in changes))
-        accepted = len(saver.events(thread_id)) > before
-        return {"accepted": accepted, "changes": [change.to_dict() for change in changes]}
+        return {"accepted": True, "changes": [change.to_dict() for change in changes]}
 
     results, failed = for_each(chosen, "Accepting", one, json)
     if not json:
         if kept and (yes or chosen[1:]):
             say_report("\n".join(["Kept despite:", *describe(kept, with_steps=False), ""]))
-        _say_total("accepted", sum(r["accepted"] for r in results), len(results), len(chosen))
+        _say_total("accepted", len(results), len(results), len(chosen))
     raise typer.Exit(failed)
 
 

@@ -24,7 +24,7 @@ from ..validation.record import record_in
 from ..validation.report import quoted
 from ..validation.snapshots import is_under
 from . import options
-from .checking import surveyed
+from .checking import require_node, surveyed
 from .options import UNFINISHED
 from .problems import ATTENTION, exit_code, in_command_words, of_users_code
 from .terminal import complain, note, progress_bar, say_json
@@ -71,6 +71,9 @@ class Choice:
         if self.ids:
             return self.matching(space)
         survey = surveyed(space, options.statuses(self.status, UNFINISHED), context, configurable)
+        if self.changed is not None:
+            gone = [node for cause in survey.causes for node in cause.report.changes.nodes]
+            require_node(space, self.changed, gone)
         found = [
             thread_id
             for cause in survey.causes

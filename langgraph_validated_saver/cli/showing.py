@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from langchain_core.runnables import RunnableConfig
 
-from ..errors import UsageError
+from ..errors import RepairError, UsageError
 from ..runs.timeline import timeline
 from ..storage.keys import thread_name
 from ..validation.report import quoted
@@ -60,18 +61,28 @@ def show(
     given = options.json_object("--context", context)
     keys = options.json_object("--configurable", configurable) or {}
     space = Workspace(call, graph, db, schema)
-    told, report = timeline(space.saver._store, thread_name(thread)), None
+    story = Story(timeline(space.saver._store, thread_name(thread)), None)
     if graph:
         with users_code(f"Checking {graph}"):
-            config = {**keys, "thread_id": thread}
-            report = space.saver.check(space.graph, {"configurable": config}, context=given)
-    story, most = Story(told, report), (0 if json else _LINES_SHOWN) if last is None else last
+            story = _judged(story, space, {"configurable": {**keys, "thread_id": thread}}, given)
+    most = (0 if json else _LINES_SHOWN) if last is None else last
     if json:
         say_json(story.to_dict(most))
     elif html:
         _write(page(story, space.bare_graph, most), file)
     else:
         _tell(story, most)
+
+
+def _judged(story: Story, space: Workspace, config: RunnableConfig, context: Any) -> Story:
+    report = space.saver.check(space.graph, config, context=context)
+    if not report.stale:
+        return Story(story.timeline, report)
+    try:
+        plan = space.saver.plan(space.graph, config, context=context)
+    except RepairError:  # Its history is missing, so it can only be redone from the start.
+        return Story(story.timeline, report, None)
+    return Story(story.timeline, report, (*plan.will_run, *plan.may_run, *plan.blocked))
 
 
 def _is_page(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ class Story:
     timeline: Timeline
     # None where no graph was given to compare with.
     report: Report | None
+    # The nodes that a repair would or might run again. None where that cannot be told.
+    redone: Collection[str] | None = ()
 
     @cached_property
     def stale(self) -> frozenset[str]:
@@ -68,7 +70,10 @@ class Story:
         if any(is_under(path, node) for path in self.timeline.thread.waiting_at):
             return "waiting"
         ran = (e.in_run and e.kind == "ran" and e.node == node for e in self.timeline.entries)
-        return "reused" if any(ran) else "ahead"
+        if not any(ran):
+            return "ahead"
+        is_redone = self.redone is None or any(is_under(path, node) for path in self.redone)
+        return "doubtful" if is_redone else "reused"
 
     @property
     def standing(self) -> str:
@@ -104,10 +109,12 @@ def _detail(entry: Entry) -> str:
         return brief(f"wrote {', '.join(detail)}") if detail else ""
     if entry.kind == "progress":
         return amount(**detail)
-    if entry.kind in ("accept", "invalidate", "rerun"):
+    if entry.kind == "invalidate":
+        return f"by {detail['who']}: {brief(', '.join(detail['nodes']))}"
+    if entry.kind in ("accept", "rerun"):
         redone = [step["node"] for step in detail.get("steps", ()) if step["action"] == "run"]
         changed = [change["node"] or change["name"] for change in detail.get("changes", ())]
-        nodes = redone if entry.kind == "rerun" else changed or detail.get("nodes", ())
+        nodes = redone if entry.kind == "rerun" else changed
         about = f" ({brief(', '.join(dict.fromkeys(nodes)), 60)})" if nodes else ""
         reason = f": {brief(detail['reason'], 200)}" if detail["reason"] else ""
         return f"by {detail['who']}{reason}{about}"

@@ -140,8 +140,9 @@ def confirm(question: str, yes: bool) -> None:
     sys.stderr.write(f"{printable(question)} [y/N] ")
     sys.stderr.flush()
     answer = sys.stdin.readline() if sys.stdin else ""
-    if not answer:
+    if not answer or not sys.stdin.isatty():
         note("")
+    if not answer:
         raise UsageError("There is nobody to ask, so nothing was changed. Pass --yes to go ahead.")
     if answer.strip().lower() not in ("y", "yes"):
         note("Nothing was changed.")

@@ -48,10 +48,15 @@ class Foreign:
         }
         return bool(homes) and all(home.startswith(module) for home in homes)
 
-    def read_verbatim(self) -> None:
-        # A shallow copy with another serializer is what LangGraph makes for an allowlist, too.
+    def read_verbatim(self) -> bool:
+        """Go on with a shallow copy that has another serializer, as LangGraph's allowlists do."""
+        kind = type(self.saver)
+        # The copy must neither close what it shares, nor pass the serializer on to the original.
+        if hasattr(kind, "__del__") or isinstance(getattr(kind, "serde", None), property):
+            return False
         self.saver = copy.copy(self.saver)
         self.saver.serde = verbatim(self.saver.serde)
+        return True
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
         return self._either(

@@ -90,9 +90,7 @@ class Move:
 
     def _from_foreign(self, source: Foreign) -> Copy:
         # A wrapper that reads through another saver's serializer gives rebuilt objects.
-        carries = can_carry(self.source.serde, self.target.serde)
-        if carries:
-            source.read_verbatim()
+        carries = can_carry(self.source.serde, self.target.serde) and source.read_verbatim()
         source_of = partial(ForeignThread, source, exact=carries and source.is_stock("list"))
         return Importer(
             self.target._store, self._reader(self.target, carries).codec, source_of
@@ -101,9 +99,7 @@ class Move:
     def _to_foreign(self, target: Foreign) -> Copy:
         # Only LangGraph's own savers are known to hand values to the serializer untouched.
         exact = can_carry(self.source.serde, self.target.serde)
-        exact = exact and target.is_stock("put", "put_writes", "list")
-        if exact:
-            target.read_verbatim()
+        exact = exact and target.is_stock("put", "put_writes", "list") and target.read_verbatim()
         return Exporter(self._reader(self.source, exact), target, exact).copy
 
     def _between_ours(self) -> Copy:

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import gc
 import sqlite3
 import sys
 import uuid
@@ -386,3 +387,14 @@ def test_wrong_arguments(sqlite_path):
     unlisted.list = lambda config: config["configurable"]
     with pytest.raises(StorageError, match="pass thread_ids"):
         saver.import_from(unlisted)
+
+
+def test_a_source_that_closes_when_collected_stays_open():
+    class Closing(InMemorySaver):
+        def __del__(self):
+            self.storage.clear()
+
+    source = with_threads(Closing())
+    assert ValidatedSaver().import_from(source) == Transfer(copied=3)
+    gc.collect()
+    assert len(source.storage) == 3
