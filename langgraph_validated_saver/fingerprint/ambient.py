@@ -17,8 +17,8 @@ from .values.attributes import take
 from .values.classes import attribute_names
 from .values.constructors import attribute_origins
 from .values.dispatch import describe
+from .values.following import Route
 from .values.frames import record_write
-from .values.functions import Route
 from .values.schemas import fields_of
 from .values.walk import Trace, Walk
 

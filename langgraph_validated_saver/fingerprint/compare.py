@@ -9,7 +9,7 @@ from .ambient import DEFAULTS
 from .folding import align_folded
 from .ignore import is_ignored
 from .model import Difference, Fingerprint, Part
-from .parts import REPEAT, SKIPPED, STATIC_MARK, USE, USE_MARK, bytecode_of
+from .parts import CELL_MARK, REPEAT, SKIPPED, STATIC_MARK, USE, USE_MARK, bytecode_of
 
 _CODE = ("code", "router", "reducer")
 _AMBIENT = ("context", "configurable", DEFAULTS)
@@ -84,13 +84,22 @@ def _hidden(old: Places, new: Places, ignore: tuple[str, ...]) -> set[str]:
             if place.endswith(STATIC_MARK):
                 needed = place[:-1] in skipped[0] | skipped[1] and place in old and place in new
                 hidden |= set() if needed else {place, place + USE_MARK}
-    hidden |= set(_without_source(old, new))
+    hidden |= {*_without_source(old, new), *_of_another_version(old, new)}
     # A function is described where it is first reached, and that may be on one side only.
     for side, other in ((old, new), (new, old)):
         for place, part in side.items():
             if part.kind == REPEAT and _is_under(part.text, hidden):
                 hidden |= set() if _same(part, other.get(place)) else {place}
     return hidden
+
+
+def _of_another_version(old: Places, new: Places) -> Iterator[str]:
+    """The variables of a library's factory that only one side's version of it has."""
+    cells = [{place for place in side if place.endswith(CELL_MARK)} for side in (old, new)]
+    for place in cells[0] ^ cells[1]:
+        factory = place.rpartition("/")[0]
+        if any(shared.rpartition("/")[0] == factory for shared in cells[0] & cells[1]):
+            yield from (place, place.removesuffix(CELL_MARK))
 
 
 def _without_source(old: Places, new: Places) -> Iterator[str]:

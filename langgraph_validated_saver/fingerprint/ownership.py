@@ -46,6 +46,7 @@ def _is_library_folder(folder: str) -> bool:
     return os.path.join(os.path.realpath(folder), "").startswith(_STANDARD_LIBRARY)
 
 
+@lru_cache(maxsize=8192)
 def is_library_file(path: str) -> bool:
     return path.startswith("<frozen ") or _is_library_folder(os.path.dirname(path))
 

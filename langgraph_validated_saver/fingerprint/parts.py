@@ -22,6 +22,8 @@ REPEAT = "repeat"  # A function that has been described at another place, given 
 
 # Beside a place: what is done with the value there, and how an unloaded module defines it.
 USE_MARK, STATIC_MARK = "!", "="
+# Beside a place: a library's factory has a variable of that name, which another version may not.
+CELL_MARK = "^"
 
 _PLAIN_SEGMENT = re.compile(r"\w{1,40}", re.ASCII)
 
@@ -64,10 +66,12 @@ class Spot(NamedTuple):
         return self.child(f"_{label[1:-1]}" if plain else f" {label}", f"[{label}]")
 
 
-def make_part(kind: str, name: str, place: str, content: str, text: str) -> Part:
+def make_part(
+    kind: str, name: str, place: str, content: str, text: str, room: int = MAX_TEXT
+) -> Part:
     digest = sha256(content)
-    if len(text) > MAX_TEXT:
-        text = f"{text[:MAX_TEXT]}\n… {len(text) - MAX_TEXT} more characters ({digest[:12]})"
+    if len(text) > room and kind != REPEAT:
+        text = f"{text[:room]}\n… {len(text) - room} more characters ({digest[:12]})"
     return Part(kind, _storable(name[:300]), digest, _storable(text), place)
 
 

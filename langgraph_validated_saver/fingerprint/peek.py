@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from types import GetSetDescriptorType, MemberDescriptorType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 
@@ -52,9 +52,7 @@ def module_of(cls: type) -> str:
 
 def has_base(cls: type, package: str, *names: str) -> bool:
     """Whether it derives from a class known by name, so that its package need not be imported."""
-    return any(
-        _NAME(base) in names and module_of(base).startswith(package) for base in bases_of(cls)
-    )
+    return any(_NAME(base) in names and module_of(base).startswith(package) for base in _MRO(cls))
 
 
 def class_attribute(cls: type, name: str) -> Any:
@@ -75,6 +73,8 @@ def dict_descriptor(value: object) -> Any:
 
 
 def attributes_of(value: object) -> dict[str, Any]:
+    if type(value) is ModuleType or type(value) is FunctionType:
+        return value.__dict__
     descriptor = dict_descriptor(value)
     found = descriptor.__get__(value) if descriptor is not None else None
     return found if is_a(found, dict) else {}  # type: ignore[return-value]

@@ -9,6 +9,7 @@ from .words import word_set
 
 MASK = "<secret>"
 
+JSON_TYPES = word_set("array boolean integer number object string")
 WRAPPERS = word_set("BasicAuth Fernet HTTPBasicAuth HTTPDigestAuth SecretBytes SecretStr")
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -69,7 +70,8 @@ def is_secret_name(name: str) -> bool:
 def is_secret(name: str, value: object) -> bool:
     """Like `is_secret_name`, with the value's help: `MAPS_KEY` can be one, and `SORT_KEY` not."""
     if is_secret_name(name):
-        return type(value) is not bool and not (type(value) is str and is_prose(value))
+        is_text = type(value) is str and is_prose(value)
+        return type(value) is not bool and not is_text and not is_json_schema(value)
     if type(value) is not str or len(value) > 512 or not _KEY_NAME.fullmatch(name[-200:]):
         return False
     return _KEY_VALUE.fullmatch(value) is not None
@@ -80,6 +82,12 @@ def is_secret_variable(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name[-200:])]
     is_key = name.isupper() and words[-1:] == ["key"] and _DATA_KEYS.isdisjoint(words[-2:])
     return is_key or is_secret_name(name)
+
+
+def is_json_schema(value: object) -> bool:
+    """Whether it describes an argument, which may well be called `password` or `timeout`."""
+    kind = value.get("type") if type(value) is dict else None
+    return type(kind) is str and kind in JSON_TYPES
 
 
 def is_prose(text: str) -> bool:
@@ -118,6 +126,10 @@ def scrub(text: str) -> str:
     """Mask the credentials that can be recognised inside a text."""
     if len(text) < 6:
         return text
+    return _scrub_long(text) if 200 < len(text) < 1_000_000 else _scrub(text)
+
+
+def _scrub(text: str) -> str:
     if "://" in text:
         text = _URL_USER.sub(lambda match: f"{match[1] or match[2]}{MASK}@", text)
         text = _WEBHOOK.sub(rf"\1{MASK}", text)
@@ -127,3 +139,6 @@ def scrub(text: str) -> str:
         text = f"Bearer {MASK}" if _WHOLE_SCHEME.fullmatch(text) else text
         text = _SCHEME.sub(rf"\1 {MASK}", text)
     return _TOKEN.sub(MASK, text)
+
+
+_scrub_long = lru_cache(maxsize=512)(_scrub)

@@ -12,9 +12,10 @@ from typing import Any, cast
 
 from ..ownership import is_library, package_of
 from ..peek import MISSING, attributes_of, class_attribute, is_a, module_of, unwrapped
-from .bytecode import PYTHON, analyse_code, listing
+from .bytecode import analyse_code
 from .cleanup import clean
 from .inert import Lookup
+from .instructions import PYTHON, listing
 from .references import Analysis, quoted, sha256
 from .shape import analyse_tree
 from .source import Source, locate

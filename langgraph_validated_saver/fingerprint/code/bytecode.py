@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import dis
-import sys
 from types import CodeType
-from typing import Any
 
-from ..secrets import MASK, WRAPPERS, is_secret_name, scrub
-from ..words import word_set
-from .inert import LOG_METHODS, LOGGER_NAME
+from .instructions import VARIABLES, Instruction, instructions_of, listing, span_of
 from .references import (
     MUTATORS,
     Analysis,
@@ -20,101 +15,12 @@ from .references import (
     Step,
     Write,
     ambient_chain,
-    quoted,
     sha256,
 )
 from .source import codes_in
 from .syntax import INTROSPECTS
 
-PYTHON = "{}.{}".format(*sys.version_info)
-_PADDING = word_set("CACHE COPY_FREE_VARS EXTENDED_ARG NOP PRECALL PUSH_NULL RESUME")
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
-_CONSTANTS = frozenset(dis.hasconst)
-_VARIABLES = frozenset(dis.haslocal + dis.hasfree)
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-
-
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    """The instructions that mean something, with 3.13's pairs taken apart."""
-    found = []
-    for item in dis.get_instructions(code):
-        if item.opcode in _VARIABLES and type(item.argval) is tuple:
-            verbs = [word for word in item.opname.split("_") if word in ("LOAD", "STORE")]
-            for verb, name in zip(verbs, item.argval, strict=True):
-                opname = f"{verb}_FAST"
-                found.append(item._replace(opname=opname, opcode=dis.opmap[opname], argval=name))
-        elif item.opname not in _PADDING:
-            found.append(item)
-    return _without_logging(found)
-
-
-def _span(item: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-    line, last, column, last_column = (n or 0 for n in item.positions or (0, 0, 0, 0))
-    return (line, column), (last, last_column)
-
-
-def _without_logging(items: list[dis.Instruction]) -> list[dis.Instruction]:
-    """Drop each statement that is one call to `print` or to a logger."""
-    kept: list[dis.Instruction] = []
-    for item in items:
-        if item.opname == "POP_TOP" and kept and kept[-1].opname.startswith("CALL"):
-            start, end = _span(kept[-1])
-            first = len(kept) - 1
-            while first and start <= _span(kept[first - 1])[0] and _span(kept[first - 1])[1] <= end:
-                first -= 1
-            head = [str(i.argval) for i in kept[first : first + 2] if i.opcode not in _CONSTANTS]
-            logs = len(head) == 2 and LOGGER_NAME.fullmatch(head[0]) and head[1] in LOG_METHODS
-            if start < end and (logs or head[:1] == ["print"]):
-                del kept[first:]
-                continue
-        kept.append(item)
-    return kept
-
-
-def _constant(value: Any, cautious: bool) -> str:
-    if type(value) in (tuple, frozenset):
-        items = [_constant(item, cautious) for item in value]
-        return f"({', '.join(items if type(value) is tuple else sorted(items))})"
-    if type(value) is bytes:
-        return "b" + _constant(value.decode("latin-1"), cautious)
-    if type(value) is str:
-        is_word = len(value.split()) == 1 and not is_secret_name(value)
-        return quoted(MASK if cautious and is_word else scrub(value))
-    return "<code>" if type(value) is CodeType else quoted(value)
-
-
-def _mentions_secret(code: CodeType) -> bool:
-    """Without a tree, no literal can be tied to a name. So any single word may be the secret."""
-    constants = [
-        c for const in code.co_consts for c in (const if type(const) is tuple else [const])
-    ]
-    names = [c for c in constants if type(c) is str and len(c.split()) == 1]
-    named = any(map(is_secret_name, (*code.co_names, *code.co_varnames, *names)))
-    return named or "login" in code.co_names or not WRAPPERS.isdisjoint(code.co_names)
-
-
-def listing(code: CodeType) -> str:
-    """The instructions as text, free of line numbers and of the names of variables."""
-    lines = []
-    numbers: dict[str, int] = {}
-    for inner in codes_in(code):
-        cautious = _mentions_secret(inner)
-        items = _instructions(inner)
-        lines.append(f"CODE {inner.co_argcount}")
-        for name in inner.co_varnames[: inner.co_argcount + inner.co_kwonlyargcount]:
-            numbers.setdefault(name, len(numbers))
-        for item in items:
-            argument: Any = item.argrepr or ("" if item.arg is None else item.arg)
-            if item.opcode in _CONSTANTS:
-                argument = _constant(inner.co_consts[item.arg or 0], cautious)
-            elif item.opcode in _JUMPS:
-                argument = sum(other.offset < item.argval for other in items)
-            elif item.opcode in _VARIABLES or item.opname.endswith("_GLOBAL"):
-                argument = f"v{numbers.setdefault(item.argval, len(numbers))}"
-            elif item.opcode in dis.hasname:
-                argument = item.argval
-            lines.append(f"{item.opname.replace('LOAD_METHOD', 'LOAD_ATTR')} {argument}".rstrip())
-    return "\n".join(lines)
 
 
 def analyse_code(code: CodeType) -> Analysis:
@@ -123,7 +29,7 @@ def analyse_code(code: CodeType) -> Analysis:
     references: dict[Chain, Reference] = {}
     words: set[str] = set()
     for inner in codes_in(code):
-        items = _instructions(inner)
+        items = instructions_of(inner)
         words.update(inner.co_names, (c for c in inner.co_consts if type(c) is str))
         for index, item in enumerate(items):
             chain, end = _chain_at(items, index, code, inner is code)
@@ -149,7 +55,7 @@ def analyse_code(code: CodeType) -> Analysis:
 
 
 def _chain_at(
-    items: list[dis.Instruction], index: int, outer: CodeType, is_outer: bool
+    items: list[Instruction], index: int, outer: CodeType, is_outer: bool
 ) -> tuple[Chain | None, int]:
     item, end = items[index], index + 1
     name = item.argval
@@ -158,7 +64,7 @@ def _chain_at(
         return Chain("import", "." * level + (name if wanted else name.partition(".")[0])), end
     if item.opname.endswith("_GLOBAL"):
         chain = Chain("global", name)
-    elif item.opcode not in _VARIABLES or item.opname in ("MAKE_CELL", "LOAD_CLOSURE"):
+    elif item.opcode not in VARIABLES or item.opname in ("MAKE_CELL", "LOAD_CLOSURE"):
         return None, end
     elif name in outer.co_freevars:
         chain = Chain("free", name)
@@ -187,15 +93,15 @@ def _chain_at(
     return chain, end
 
 
-def _write_after(items: list[dis.Instruction], first: int, end: int, chain: Chain) -> Write | None:
+def _write_after(items: list[Instruction], first: int, end: int, chain: Chain) -> Write | None:
     """A store or a mutating call whose target, going by its place in the line, starts here."""
     if chain.scope == "local":
         return None
     if chain.steps and chain.steps[-1].kind == "attr" and chain.steps[-1].key in MUTATORS:
         return Write(chain._replace(steps=chain.steps[:-1]), "mutate")
-    start = _span(items[first])[0]
+    start = span_of(items[first])[0]
     for item in items[end : end + 60]:
-        if _span(item)[0] != start:
+        if span_of(item)[0] != start:
             continue
         if item.opname in ("STORE_ATTR", "DELETE_ATTR"):
             return Write(chain.then(Step("attr", item.argval)), "rebind")

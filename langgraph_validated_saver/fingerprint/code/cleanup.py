@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from functools import cache
 from typing import Any
 
 from ..ignore import is_ignored_by_default
@@ -13,7 +14,8 @@ from ..words import word_set
 from .inert import Lookup, is_inert, local_loggers
 from .leftovers import drop_leftovers
 from .masking import mask_secrets
-from .syntax import copy_tree, dotted, last_name, parameter_names, parameters_of, text_of
+from .syntax import dotted, introspects, last_name, parameter_names, parameters_of, text_of
+from .trees import Rewriter, copy_tree, nodes_in
 
 # What a LangChain object is told about tracing and transport, as opposed to its task.
 OPERATIONAL = re.compile(
@@ -21,8 +23,8 @@ OPERATIONAL = re.compile(
     r"|(.*_)?(client|headers|proxy|organization|api_base|api_url|base_url|endpoint|endpoint_url)"
     r"|default_query|http_.*|show_progress.*|retry_.*|output_version|include_response_headers"
 )
-_MODEL_MAKER = re.compile(r"(Azure)?Chat[A-Z]\w*|\w+Embeddings|init_chat_model|init_embeddings")
-_RUNS = word_set("invoke ainvoke stream astream batch abatch astream_events")
+MODEL_MAKER = re.compile(r"(Azure)?Chat[A-Z]\w*|\w+Embeddings|init_chat_model|init_embeddings")
+RUNS = word_set("invoke ainvoke stream astream batch abatch astream_events")
 # Calls whose arguments only say how long, how often, how many at once or from which seed.
 _TUNERS = word_set(
     """BoundedSemaphore ClientTimeout InMemoryRateLimiter Random RandomState RetryPolicy Semaphore
@@ -37,20 +39,22 @@ def clean(function: Any, outside: Lookup) -> tuple[Any, list[str]]:
     """A cleaned copy, and the secrets taken out of it. `outside` knows the names around it."""
     function = copy_tree(function)
     function.decorator_list = []
-    variables = {
-        node.arg if isinstance(node, ast.arg) else node.id
-        for node in ast.walk(function)
-        if isinstance(node, ast.arg)
-        or (isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load))
-    } - {"self", "cls"}
-    loggers = local_loggers(function)
+    nodes = nodes_in(function)
+    variables = {node.arg for node in nodes if type(node) is ast.arg} - {"self", "cls"}
+    variables |= {n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is not ast.Load}
+    loggers = local_loggers(nodes)
+
+    @cache
+    def find(*path: str) -> Any:
+        return loggers.get(".".join(path)) if path[0] in variables else outside(list(path))
 
     def lookup(path: list[str]) -> Any:
-        return loggers.get(".".join(path)) if path[0] in variables else outside(path)
+        return find(*path)
 
-    secrets = mask_secrets(function, lookup)
+    secrets = mask_secrets(nodes, lookup)
     _Cleaner(variables, lookup, _own_config(function)).visit(function)
-    drop_leftovers(function, lookup)
+    if not introspects(nodes):
+        drop_leftovers(function, lookup)
     return function, secrets
 
 
@@ -61,13 +65,13 @@ def _own_config(function: Any) -> str:
     changed = (
         isinstance(node, ast.Name | ast.Subscript)
         and not isinstance(node.ctx, ast.Load)
-        and any(last_name(inner) == "config" for inner in ast.walk(node))
-        for node in ast.walk(function)
+        and any(last_name(inner) == "config" for inner in nodes_in(node))
+        for node in nodes_in(function)
     )
     return "" if any(changed) else "config"
 
 
-class _Cleaner(ast.NodeTransformer):
+class _Cleaner(Rewriter):
     def __init__(self, variables: set[str], lookup: Lookup, own_config: str) -> None:
         self.variables, self.lookup, self.own_config = variables, lookup, own_config
         self.in_schema = False
@@ -137,7 +141,9 @@ class _Cleaner(ast.NodeTransformer):
         name = last_name(node.func)
         if name == "cast" and len(node.args) == 2 and dotted(node.func)[0] in ("cast", "typing"):
             return self.visit(node.args[1])
-        if name in _RUNS or name == "with_config":
+        if not node.args and not node.keywords and name not in ("with_config", "with_retry"):
+            return self.generic_visit(node)
+        if name in RUNS or name == "with_config":
             self._drop_tracing(node, 0 if name == "with_config" else 1)
         callee = self.lookup(dotted(node.func)) if _is_plain(node.func) else None
         names = parameter_names(callee, node)
@@ -165,7 +171,7 @@ class _Cleaner(ast.NodeTransformer):
                 call.args.pop()
 
     def _drop_idle_arguments(self, call: ast.Call, name: str) -> None:
-        configures = name in ("with_config", "RunnableConfig") or _MODEL_MAKER.fullmatch(name)
+        configures = name in ("with_config", "RunnableConfig") or MODEL_MAKER.fullmatch(name)
 
         def is_idle(label: str) -> bool:
             by_name = is_secret_name(label) or is_ignored_by_default(label)
@@ -178,7 +184,7 @@ class _Cleaner(ast.NodeTransformer):
     def _droppable(self, idle: bool, node: ast.AST) -> bool:
         """An argument that is computed from the node's input stays, whatever its name."""
         return idle and not any(
-            isinstance(inner, ast.Name) and inner.id in self.variables for inner in ast.walk(node)
+            isinstance(inner, ast.Name) and inner.id in self.variables for inner in nodes_in(node)
         )
 
     def _drop_tracing(self, call: ast.Call, position: int) -> None:
@@ -213,7 +219,7 @@ def _untuned(name: str, value: ast.expr) -> ast.expr:
     """`...` in place of a number that is a timeout, a limit on retries or a seed."""
     if not _TUNING.fullmatch(name) or not is_ignored_by_default(name):
         return value
-    leaves = [n for n in ast.walk(value) if isinstance(n, ast.Constant | ast.Name)]
+    leaves = [n for n in nodes_in(value) if isinstance(n, ast.Constant | ast.Name)]
     numeric = leaves and all(type(getattr(n, "value", None)) in (int, float) for n in leaves)
     return ast.Constant(...) if numeric else value
 

@@ -14,6 +14,7 @@ from ..words import word_set
 from .references import MUTATORS
 from .source import locate
 from .syntax import dotted, last_name, text_of
+from .trees import nodes_in
 
 # Gives the object that a dotted name stands for, if it is known.
 Lookup = Callable[[list[str]], Any]
@@ -47,7 +48,7 @@ _MAX_HELPER_DEPTH = 2
 
 def is_pure(node: ast.AST, lookup: Lookup | None = None, depth: int = 0) -> bool:
     """Whether evaluating the expression and dropping its value changes nothing."""
-    for inner in ast.walk(node):
+    for inner in nodes_in(node):
         if isinstance(inner, _SUSPENDS):
             return False
         if isinstance(inner, ast.Call) and not _is_pure_call(inner):
@@ -85,7 +86,7 @@ def is_inert(node: ast.expr, lookup: Lookup, depth: int = 0) -> bool:
         isinstance(inner, _SUSPENDS)
         or (isinstance(inner, ast.Call) and last_name(inner.func) in _EFFECTS)
         for argument in (*call.args, *call.keywords)
-        for inner in ast.walk(argument)
+        for inner in nodes_in(argument)
     )
 
 
@@ -98,11 +99,11 @@ def _is_logger(value: object) -> bool:
     )
 
 
-def local_loggers(function: ast.AST) -> dict[str, logging.Logger]:
+def local_loggers(nodes: list[Any]) -> dict[str, logging.Logger]:
     """A stand-in for each variable that is assigned a logger."""
     found = {}
-    for node in ast.walk(function):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Call):
+    for node in nodes:
+        if type(node) in (ast.Assign, ast.AnnAssign) and type(node.value) is ast.Call:
             *owners, name = dotted(node.value.func)
             derived = name in ("bind", "getChild") and any(map(LOGGER_NAME.fullmatch, owners))
             if derived or name in ("getLogger", "get_logger"):

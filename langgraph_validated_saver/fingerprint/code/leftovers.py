@@ -7,20 +7,19 @@ from collections import Counter
 from typing import Any
 
 from .inert import Lookup, is_pure
-from .syntax import blocks_of, introspects, last_name
+from .syntax import blocks_of, last_name, statements_in
+from .trees import nodes_in
 
 _INJECTED = frozenset({"config", "runtime", "writer", "store"})
 
 
 def drop_leftovers(function: Any, lookup: Lookup) -> None:
-    if introspects(function):
-        return
     dropped = True
     while dropped:
-        nodes = list(ast.walk(function))
-        used, dropped = _uses(nodes), False
-        for node in nodes:
-            if isinstance(node, ast.ExceptHandler) and not used[node.name or ""]:
+        statements = [function, *statements_in(function, nested=True)]
+        used, dropped = _uses(function, statements), False
+        for node in statements:
+            if type(node) is ast.ExceptHandler and not used[node.name or ""]:
                 node.name = None
             for block in blocks_of(node):
                 kept = [left for s in block for left in _what_is_left(s, used, lookup)]
@@ -37,9 +36,10 @@ def _is_unused_injection(parameter: ast.arg, used: Counter[str]) -> bool:
     return parameter.arg in _INJECTED and not used[parameter.arg]
 
 
-def _uses(nodes: list[ast.AST]) -> Counter[str]:
-    used = Counter(n.id for n in nodes if isinstance(n, ast.Name) and type(n.ctx) is not ast.Store)
-    for node in nodes:
+def _uses(function: ast.AST, statements: list[ast.AST]) -> Counter[str]:
+    nodes = nodes_in(function)
+    used = Counter(n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is not ast.Store)
+    for node in statements:
         if isinstance(node, ast.Global | ast.Nonlocal):
             used.update(node.names)
         elif isinstance(node, ast.AugAssign):
@@ -70,7 +70,7 @@ def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> li
 
 
 def _without_empty_loop(loop: ast.For, used: Counter[str], lookup: Lookup) -> list[ast.stmt]:
-    is_read = any(used[last_name(name)] for name in ast.walk(loop.target))
+    is_read = any(used[last_name(name)] for name in nodes_in(loop.target))
     return [loop] if is_read or not is_pure(loop.iter, lookup) else []
 
 

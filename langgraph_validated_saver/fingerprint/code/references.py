@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import enum
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
 from ..words import word_set
@@ -31,7 +31,7 @@ def sha256(text: str) -> str:
 def quoted(value: Any) -> str:
     """Like `repr` for a literal, but the same under every version of the Unicode tables."""
     if type(value) is str:
-        return json.dumps(value, ensure_ascii=False)
+        return encode_basestring(value)
     return hex(value) if type(value) is int and value.bit_length() > 256 else repr(value)
 
 
@@ -58,7 +58,7 @@ class Chain(NamedTuple):
     steps: tuple[Step, ...] = ()
 
     def then(self, *steps: Step) -> Chain:
-        return Chain(self.scope, self.root, self.steps + steps)
+        return Chain(self.scope, self.root, self.steps + steps) if steps else self
 
 
 class Role(enum.Flag):
@@ -71,6 +71,7 @@ class Role(enum.Flag):
     ITERATE = enum.auto()
     SPREAD = enum.auto()  # Turns all of it into text or arguments.
     SECRET = enum.auto()  # Uses it as a credential.
+    CONFIGURE = enum.auto()  # Sets up a model or a call with it, so its tags do not count.
     INDEX = enum.auto()  # Takes one entry, whose key is in a variable.
 
 
@@ -125,6 +126,8 @@ class Analysis:
     tokens: list[str | Chain] = field(default_factory=list)
     # The closure variable that it hands its arguments to, if it does nothing else.
     forwards_to: str = ""
+    # Whether it is a middleware's `return handler(request)`, and nothing else.
+    passes_on: bool = False
     source: Source | None = None
     definition: ast.AST | None = None
     enclosing: ast.AST | None = None

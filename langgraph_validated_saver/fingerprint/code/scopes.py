@@ -18,6 +18,7 @@ from .syntax import (
     parameters_of,
     text_of,
 )
+from .trees import nodes_in
 
 _MAX_ALIAS_DEPTH = 6
 
@@ -31,6 +32,7 @@ class Scope:
             [p.arg for p in parameters_of(node)] if isinstance(node, FUNCTIONS) else []
         )
         self.bindings = Counter(self.parameters)
+        self._chains: dict[str, Chain] = {}
         self.globals: set[str] = set()
         self.imports: dict[str, Chain] = {}
         self.values: dict[str, list[ast.expr]] = defaultdict(list)
@@ -38,11 +40,14 @@ class Scope:
         if isinstance(node, COMPREHENSIONS):
             for generator in node.generators:
                 self._loop(generator.target, generator.iter)
-                self.bindings.update(n for t in ast.walk(generator.target) for n in names_bound(t))
+                self.bindings.update(n for t in nodes_in(generator.target) for n in names_bound(t))
             return
         outer: set[str] = set()
         for inner in in_scope(node):
-            self.bindings.update(names_bound(inner))
+            for name in names_bound(inner):
+                self.bindings[name] += 1
+            if not isinstance(inner, ast.stmt):
+                continue
             if isinstance(inner, ast.Global | ast.Nonlocal):
                 outer.update(inner.names)
                 self.globals.update(inner.names if isinstance(inner, ast.Global) else ())
@@ -59,7 +64,7 @@ class Scope:
             del self.bindings[name]
 
     def _loop(self, target: ast.expr, iterable: ast.expr) -> None:
-        for name in ast.walk(target):
+        for name in nodes_in(target):
             if isinstance(name, ast.Name):
                 self.iterables[name.id].append(iterable)
 
@@ -88,6 +93,13 @@ class Scope:
 
     def chain(self, root: ast.expr, depth: int = 0) -> Chain:
         """Where the root of a chain comes from, with aliases looked through."""
+        if type(root) is not ast.Name or depth:
+            return self._chain(root, depth)
+        if root.id not in self._chains:
+            self._chains[root.id] = self._chain(root, depth)
+        return self._chains[root.id]
+
+    def _chain(self, root: ast.expr, depth: int) -> Chain:
         if not isinstance(root, ast.Name):
             called = last_name(root.func) if isinstance(root, ast.Call) else ""
             return Chain("super" if called == "super" else "local", called)
@@ -147,6 +159,8 @@ def _literal(node: ast.AST) -> Any:
 
 def split(node: ast.expr) -> tuple[ast.expr, tuple[Step, ...], list[ast.expr]]:
     """An expression as a root, its plain steps, and the defaults given along the way."""
+    if type(node) is ast.Name:
+        return node, (), []
     steps: list[Step] = []
     defaults: list[ast.expr] = []
     while True:

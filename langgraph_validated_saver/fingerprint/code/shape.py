@@ -28,15 +28,16 @@ from .source import FUNCTIONS
 from .spelling import respell
 from .syntax import (
     COMPREHENSIONS,
-    copy_tree,
     defaults_of,
     imports_of,
     introspects,
     last_name,
     parameters_of,
+    statements_in,
     text_of,
 )
-from .usage import ARGUMENT_ROLES, deeds_of, forwards_to, given
+from .trees import nodes_in
+from .usage import ARGUMENT_ROLES, deeds_of, forwards_to, given, passes_on, role_of_argument
 
 _UNWRITTEN = frozenset({"ctx", "kind", "type_comment", "type_params", "simple"})
 _Passed = tuple[Chain, int | str] | None
@@ -44,9 +45,10 @@ _Passed = tuple[Chain, int | str] | None
 
 def analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> Analysis:
     """Analyse a cleaned function whose closure holds the names `free`."""
-    text = _unparse(copy_tree(function))
-    respell(function)
-    writer = _Writer(function, free, class_name)
+    nodes = nodes_in(function)
+    text = _unparse(function)
+    respell(function, introspects(nodes))
+    writer = _Writer(function, free, class_name, nodes)
     writer.function(function, outermost=True)
     return Analysis(
         shape=digest_of(writer.out, {}),
@@ -59,6 +61,7 @@ def analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> A
         introspects=writer.introspects,
         tokens=writer.out,
         forwards_to=forwards_to(function, free),
+        passes_on=passes_on(function),
     )
 
 
@@ -66,7 +69,7 @@ def _unparse(function: Any) -> str:
     # Defaults are values, and are shown as such.
     function.args.defaults = []
     function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
-    for node in ast.walk(function):
+    for node in (function, *statements_in(function, nested=True)):
         if getattr(node, "body", None) == []:
             vars(node)["body"] = [ast.Pass()]
         vars(node).setdefault("lineno", 0)
@@ -77,13 +80,16 @@ def _unparse(function: Any) -> str:
 
 
 def _is_chain(node: ast.expr) -> bool:
-    return isinstance(node, ast.Name) or split(node)[0] is not node
+    return type(node) in (ast.Name, ast.Attribute) or split(node)[0] is not node
 
 
 class _Writer:
-    def __init__(self, function: Any, free: frozenset[str], class_name: str) -> None:
+    def __init__(
+        self, function: Any, free: frozenset[str], class_name: str, nodes: list[Any]
+    ) -> None:
         self.scope = self.top = Scope(function, None, free)
         self.private_prefix = "_" + class_name.lstrip("_") if class_name else ""
+        self.has_private_names = any(type(n) is ast.Attribute and n.attr[:2] == "__" for n in nodes)
         self.out: list[str | Chain] = []
         self.numbers: dict[Any, int] = {}
         self.references: dict[tuple[Chain, bool], Reference] = {}
@@ -91,18 +97,15 @@ class _Writer:
         self.writes: list[Write] = []
         self.returns: list[Chain] = []
         self.words: set[str] = set()
-        self.introspects = introspects(function)
-        self.offered: set[str] = set()
-        uses: dict[str, int] = {}
-        for node in ast.walk(function):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-                uses[node.id] = uses.get(node.id, 0) + 1
-            elif (
-                isinstance(node, ast.Call)
-                and ARGUMENT_ROLES.get(last_name(node.func)) is Role.OFFER
-            ):
-                self.offered.update(map(last_name, node.args))
-        self.offered_only = {name for name in self.offered if uses.get(name) == 1}
+        self.introspects = introspects(nodes)
+        self.offered = {
+            last_name(argument)
+            for node in nodes
+            if type(node) is ast.Call and ARGUMENT_ROLES.get(last_name(node.func)) is Role.OFFER
+            for argument in node.args
+        }
+        read = [n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Load]
+        self.offered_only = {name for name in self.offered if read.count(name) == 1}
 
     def variable(self, name: str) -> None:
         owner = self.scope.owner(name)
@@ -131,13 +134,17 @@ class _Writer:
         self.scope = self.scope.parent or self.scope
 
     def write(self, node: Any, role: Role = Role.READ, passed: _Passed = None) -> None:
-        if type(node) is list:
+        if type(node) is ast.Name or type(node) is ast.Attribute:
+            self.chain(node, role, passed)
+        elif type(node) is list:
             self.out.append("[")
             for item in node:
                 self.write(item, role)
             self.out.append("]")
         elif not isinstance(node, ast.AST):
             self.out.append(quoted(node))
+        elif not node._fields:
+            self.out.append(type(node).__name__)
         elif isinstance(node, ast.Constant):
             self.out.append(quoted(node.value))
             if type(node.value) is str and len(node.value) < 80:
@@ -148,11 +155,11 @@ class _Writer:
             self.function(node)
         elif isinstance(node, ast.Call):
             self.call(node)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
+        elif isinstance(node, (ast.Import, ast.ImportFrom)):
             self.imports(node)
-        elif isinstance(node, ast.Subscript | ast.Compare) and self.entry(node):
+        elif isinstance(node, (ast.Subscript, ast.Compare)) and self.entry(node):
             return
-        elif not isinstance(node, ast.Global | ast.Nonlocal):
+        elif not isinstance(node, (ast.Global, ast.Nonlocal)):
             self.other(node, role)
 
     def entry(self, node: ast.Subscript | ast.Compare) -> bool:
@@ -180,7 +187,8 @@ class _Writer:
             self.variable(node.name)
         if isinstance(node, (*COMPREHENSIONS, ast.ClassDef)):
             self.scope = Scope(node, outer, outer.free)
-        self.note_effects(node)
+        if type(node) in (ast.Subscript, ast.AugAssign, ast.Return):
+            self.note_effects(node)
         self.out.append(f"({type(node).__name__}")
         for field in node._fields:
             value = getattr(node, field, None)
@@ -195,8 +203,8 @@ class _Writer:
         self.scope = outer
 
     def role_in(self, node: ast.AST, field: str, role: Role) -> Role:
-        if isinstance(node, ast.List | ast.Tuple | ast.Starred | ast.BinOp):
-            return role if role & (Role.OFFER | Role.CALL) else Role.READ
+        if type(node) in (ast.List, ast.Tuple, ast.Starred, ast.BinOp):
+            return role if role is not Role.READ and role & (Role.OFFER | Role.CALL) else Role.READ
         if isinstance(node, ast.Assign) and field == "value":
             target = node.targets[0]
             if len(node.targets) == 1 and isinstance(target, ast.Name):
@@ -207,7 +215,7 @@ class _Writer:
         if field == "iter":
             return Role.READ | Role.ITERATE
         if isinstance(node, ast.FormattedValue):
-            return Role.READ | Role.SPREAD
+            return Role.READ | Role.SPREAD | Role.ITERATE
         return Role.CALL if field in ("type", "exc", "cls") else Role.READ
 
     def note_effects(self, node: ast.AST) -> None:
@@ -230,6 +238,9 @@ class _Writer:
                 self.writes.append(Write(chain, how))
 
     def mangled(self, chain: Chain) -> Chain:
+        if not self.has_private_names:
+            return chain
+
         def mangle(step: Step) -> Step:
             private = step.kind == "attr" and step.key[:2] == "__" and step.key[-2:] != "__"
             return Step("attr", self.private_prefix + step.key) if private else step
@@ -256,20 +267,19 @@ class _Writer:
         if name in MUTATING_FUNCTIONS and node.args:
             self.changes(node.args[0], "setattr" if name.endswith("attr") else "mutate")
         self.words.update(deeds_of(node, self.scope))
-        role = ARGUMENT_ROLES.get(name, Role.READ)
-        target = callee.chain if callee and role is Role.READ else None
         starred = any(isinstance(argument, ast.Starred) for argument in node.args)
-        for index, argument in enumerate(node.args):
-            self.out.append(f"{index}=")
-            self.write(argument, role, (target, index) if target and not starred else None)
-        for keyword in node.keywords:
-            self.out.append(f"{getattr(keyword, 'position', keyword.arg)}=")
-            if keyword.arg is None:
-                self.write(keyword.value, Role.READ | Role.SPREAD)
-            elif keyword.arg in ("response_format", "response_model", "text_format"):
-                self.write(keyword.value, Role.OFFER)
-            else:
-                self.write(keyword.value, role, (target, keyword.arg) if target else None)
+        arguments: list[tuple[int | str | None, Any, ast.expr]] = [
+            *((index, index, argument) for index, argument in enumerate(node.args)),
+            *((k.arg, getattr(k, "position", k.arg), k.value) for k in node.keywords),
+        ]
+        for position, label, argument in arguments:
+            self.out.append(f"{label}=")
+            role = role_of_argument(node, name, position)
+            is_plain = role is Role.READ and not (starred and type(position) is int)
+            passed = (
+                (callee.chain, position) if callee and is_plain and position is not None else None
+            )
+            self.write(argument, role, passed)
         self.out.append(")")
 
     def arguments(self, call: ast.Call) -> dict[int | str, Given]:
@@ -296,8 +306,10 @@ class _Writer:
             self.write(defaults)
         if isinstance(node, ast.Attribute):
             self.words.update(deeds_of(node, self.scope))
-        self.words.update(step.key for step in steps if type(step.key) is str)
-        if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+        for step in steps:
+            if type(step.key) is str:
+                self.words.add(step.key)
+        if type(getattr(node, "ctx", None)) in (ast.Store, ast.Del):
             role = Role.NONE
             if steps or owner is None:
                 self.changes(node, "rebind")
@@ -310,13 +322,14 @@ class _Writer:
         return self.note(chain, is_slot, role, passed)
 
     def note(self, chain: Chain, is_slot: bool, role: Role, passed: _Passed = None) -> Reference:
-        if (ambient := ambient_chain(chain)) is not None and role:
+        if chain.steps and (ambient := ambient_chain(chain)) is not None and role:
             self.ambient.setdefault(ambient, Reference(ambient, False)).role |= (
                 Role.READ if role is Role.INDEX else role
             )
         if chain.scope == "local":
             return Reference(chain, False)
-        reference = self.references.setdefault((chain, is_slot), Reference(chain, is_slot))
+        if (reference := self.references.get((chain, is_slot))) is None:
+            reference = self.references[chain, is_slot] = Reference(chain, is_slot)
         if passed is None:
             reference.role |= role
         elif passed not in reference.passed:

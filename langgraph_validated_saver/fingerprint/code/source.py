@@ -17,6 +17,7 @@ from typing import Any
 
 from ..ownership import is_library
 from ..peek import attributes_of
+from .trees import children
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -41,18 +42,18 @@ class Source:
                 return ast.parse(self.text)
         return ast.Module([], [])
 
-    @cached_property
-    def _definitions(self) -> dict[tuple[str, int], list[tuple[Function, ast.AST | None]]]:
-        """Functions by name and first line, each with the function that encloses it."""
-        found = defaultdict(list)
+    def _definitions(self, code: CodeType) -> list[tuple[Function, ast.AST | None]]:
+        """The functions of that name and first line, each with the function that encloses it."""
+        found, line, is_lambda = [], code.co_firstlineno, code.co_name == "<lambda>"
         stack: list[tuple[ast.AST, ast.AST | None]] = [(self.tree, None)]
         while stack:
             node, outer = stack.pop()
             if isinstance(node, FUNCTIONS):
-                first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
-                found[getattr(node, "name", "<lambda>"), first].append((node, outer))
+                if (getattr(node, "name", "<lambda>"), _first_line(node)) == (code.co_name, line):
+                    found.append((node, outer))
                 outer = node
-            stack.extend((child, outer) for child in ast.iter_child_nodes(node))
+            inside = children(node) if is_lambda else _clauses(node)
+            stack += [(child, outer) for child in inside if _may_hold(child, line)]
         return found
 
     def find(self, code: CodeType) -> tuple[Function, ast.AST | None] | None:
@@ -61,8 +62,8 @@ class Source:
         for style in ("pytest",) if rewritten else ("module", "cell"):
             named = self._compile(style, code.co_flags & _LAZY_ANNOTATIONS).get(code.co_name, [])
             for twin in sorted(named, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno)):
-                if _behaviour(twin) == _behaviour(code):
-                    options = self._definitions.get((twin.co_name, twin.co_firstlineno), [])
+                if twin == code or _behaviour(twin) == _behaviour(code):
+                    options = self._definitions(twin)
                     return max(options, key=lambda o: _overlap(o[0], twin), default=None)
         return None
 
@@ -77,14 +78,27 @@ class Source:
             self._compiled[style, flags] = found
         return self._compiled[style, flags]
 
-    def _units(self, style: str) -> list[ast.Module]:
+    def _units(self, style: str) -> list[ast.Module | str]:
         if style == "cell":  # A notebook compiles each statement alone, to other instructions.
             return [ast.Module([statement], []) for statement in self.tree.body]
         if style == "pytest" and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
             tree = ast.parse(self.text)
             rewriter.rewrite_asserts(tree, self.text.encode())
             return [tree]
-        return [self.tree]
+        return [self.text] if self.tree.body else []
+
+
+def _first_line(node: Any) -> int:
+    first: int = (getattr(node, "decorator_list", None) or [node])[0].lineno
+    return first
+
+
+def _clauses(node: ast.AST) -> list[ast.AST]:
+    return [child for child in children(node) if not isinstance(child, ast.expr | ast.arguments)]
+
+
+def _may_hold(node: Any, line: int) -> bool:
+    return not isinstance(node, ast.stmt) or _first_line(node) <= line <= (node.end_lineno or line)
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:

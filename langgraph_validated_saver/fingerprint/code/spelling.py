@@ -6,21 +6,22 @@ import ast
 from typing import Any
 
 from .inert import is_pure
-from .syntax import blocks_of, introspects, last_name, text_of
+from .syntax import blocks_of, last_name, statements_in, text_of
 from .temporaries import inline_temporaries
+from .trees import Rewriter
 
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _OPPOSITES = {ast.In: ast.NotIn, ast.NotIn: ast.In, ast.Is: ast.IsNot, ast.IsNot: ast.Is}
 
 
-def respell(function: Any) -> None:
+def respell(function: Any, keeps_variables: bool) -> None:
     """Rewrite a cleaned function in place."""
-    for node in reversed(list(ast.walk(function))):
+    for node in reversed([function, *statements_in(function, nested=True)]):
         for block in blocks_of(node):
             block[:] = [flat for statement in block for flat in _without_else(statement)]
     while function.body and isinstance(last := function.body[-1], ast.Return) and not last.value:
         function.body.pop()
-    if not introspects(function):
+    if not keeps_variables:
         inline_temporaries(function)
     speller = _Speller()
     speller.visit(function)
@@ -28,6 +29,8 @@ def respell(function: Any) -> None:
 
 
 def _without_else(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.Pass):
+        return []
     if not isinstance(statement, ast.If) or not statement.orelse:
         return [statement]
     otherwise = statement.orelse
@@ -42,12 +45,9 @@ def _is_not(node: ast.AST) -> bool:
     return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
 
 
-class _Speller(ast.NodeTransformer):
+class _Speller(Rewriter):
     def __init__(self) -> None:
         self.imported: list[str] = []
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        return node
 
     def visit_If(self, node: Any) -> Any:
         while _is_not(node.test) and _is_not(node.test.operand):
@@ -113,7 +113,7 @@ class _Speller(ast.NodeTransformer):
         if module and last_name(node.func) == "import_module" and not node.keywords:
             self.imported.append(module)
             return ast.Name(f"<{module}>", ast.Load())
-        movable = sum(not is_pure(keyword.value) for keyword in node.keywords) <= 1
+        movable = node.keywords[1:] and sum(not is_pure(k.value) for k in node.keywords) <= 1
         if movable and last_name(node.func) not in ("dict", "OrderedDict"):
             node.keywords.sort(key=lambda k: (getattr(k, "position", 1000), k.arg or "~"))
         return self.generic_visit(node)

@@ -5,35 +5,34 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 from ..peek import class_attribute, is_a, unwrapped
 from .source import FUNCTIONS, Function
+from .trees import children
 
-Node = TypeVar("Node", bound=ast.AST)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
+_NAMED = _DEFINITIONS | {ast.ExceptHandler, ast.MatchAs, ast.MatchStar}
+_COMPOUND = _DEFINITIONS | {
+    *(ast.Module, ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith),
+    *(ast.Try, ast.TryStar, ast.ExceptHandler, ast.Match, ast.match_case),
+}
+_CLAUSES = ("body", "handlers", "cases", "orelse", "finalbody")
 INTROSPECTS = frozenset({"locals", "eval", "exec", "_getframe", "currentframe"})
-
-
-def copy_tree(node: Node) -> Node:
-    """Several times faster than `copy.deepcopy`."""
-    twin = type(node).__new__(type(node))
-    for name, value in vars(node).items():
-        if isinstance(value, ast.AST):
-            value = copy_tree(value)
-        elif type(value) is list:
-            value = [copy_tree(item) if isinstance(item, ast.AST) else item for item in value]
-        setattr(twin, name, value)
-    return twin
 
 
 def dotted(node: ast.AST | None) -> list[str]:
     """`a.b.c` as a list. A call on the way is looked through; any other root is ""."""
     names: list[str] = []
-    while isinstance(node, ast.Attribute | ast.Call):
-        if isinstance(node, ast.Attribute):
+    while True:
+        if type(node) is ast.Attribute:
             names.append(node.attr)
-        node = node.value if isinstance(node, ast.Attribute) else node.func
+            node = node.value
+        elif type(node) is ast.Call:
+            node = node.func
+        else:
+            break
     return [node.id if isinstance(node, ast.Name) else "", *reversed(names)]
 
 
@@ -69,24 +68,24 @@ def in_scope(scope: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a module, class or function, without the insides of nested definitions."""
     body: Any = getattr(scope, "body", [])
     stack: list[Any] = body[::-1] if type(body) is list else [body]
+    definitions = (*FUNCTIONS, ast.ClassDef)
     while stack:
         yield (node := stack.pop())
-        if isinstance(node, ast.comprehension):  # Its target is not a variable of this scope.
+        if type(node) is ast.comprehension:  # Its target is not a variable of this scope.
             stack += [node.iter, *node.ifs]
-        elif not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-            stack += reversed(list(ast.iter_child_nodes(node)))
+        elif type(node) not in definitions:
+            stack += reversed(children(node))
 
 
-def names_bound(node: ast.AST) -> list[str]:
+def names_bound(node: Any) -> list[str]:
     """The variables that this one node binds."""
-    if isinstance(node, ast.Name):
-        return [] if isinstance(node.ctx, ast.Load) else [node.id]
-    if isinstance(node, ast.Import | ast.ImportFrom):
+    cls = type(node)
+    if cls is ast.Name:
+        return [] if type(node.ctx) is ast.Load else [node.id]
+    if cls is ast.Import or cls is ast.ImportFrom:
         return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
-    if isinstance(node, ast.alias):
-        return []
-    name = node.rest if isinstance(node, ast.MatchMapping) else getattr(node, "name", None)
-    return [name] if type(name) is str else []
+    name = node.rest if cls is ast.MatchMapping else node.name if cls in _NAMED else None
+    return [name] if name else []
 
 
 def imports_of(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str, tuple[str, ...]]]:
@@ -99,24 +98,37 @@ def imports_of(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str, tu
             yield alias.asname or top, alias.name if alias.asname else top, ()
 
 
+def statements_in(scope: ast.AST, *, nested: bool = False) -> list[Any]:
+    """Statements and clauses in the order of the source. Inner definitions only if `nested`."""
+    found, stack = [], [s for block in blocks_of(scope) for s in block][::-1]
+    while stack:
+        found.append(node := stack.pop())
+        if type(node) in _COMPOUND and (nested or type(node) not in _DEFINITIONS):
+            clauses = (getattr(node, name, ()) for name in _CLAUSES)
+            stack += reversed([inner for clause in clauses for inner in clause])
+    return found
+
+
 def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
     """The lists of statements directly inside a node."""
-    if not isinstance(node, ast.stmt | ast.ExceptHandler | ast.match_case):
+    if type(node) not in _COMPOUND:
         return []
     return [b for name in ("body", "orelse", "finalbody") if (b := getattr(node, name, None))]
 
 
-def introspects(function: ast.AST) -> bool:
-    """Whether it can reach its variables without naming them, as with `locals()`."""
+def introspects(nodes: list[Any]) -> bool:
+    """Whether code can reach its variables without naming them, as with `locals()`."""
     return any(
         last_name(node.func) in INTROSPECTS or (last_name(node.func) == "vars" and not node.args)
-        for node in ast.walk(function)
-        if isinstance(node, ast.Call)
+        for node in nodes
+        if type(node) is ast.Call
     )
 
 
 def parameter_names(callee: Any, call: ast.Call) -> tuple[str, ...]:
     """The parameters that a call's arguments go to, if the callee is a function or a class."""
+    if type(callee) is not FunctionType and not callable(callee):
+        return ()
     is_bound = is_a(callee, type) or dotted(call.func)[:-1] in (["self"], ["cls"])
     function = unwrapped(class_attribute(callee, "__init__") if is_a(callee, type) else callee)
     if type(function) is not FunctionType or any(isinstance(a, ast.Starred) for a in call.args):

@@ -13,7 +13,8 @@ from typing import Any
 from .inert import is_pure
 from .references import MUTATORS
 from .source import FUNCTIONS
-from .syntax import COMPREHENSIONS, blocks_of, copy_tree, last_name, names_bound, text_of
+from .syntax import COMPREHENSIONS, blocks_of, last_name, names_bound, statements_in, text_of
+from .trees import Rewriter, children, copy_tree, nodes_in
 
 # The part of each statement that is evaluated first, and exactly once.
 _FIRST = {
@@ -26,20 +27,35 @@ _FIRST = {
     ast.Raise: "exc",
     ast.Match: "subject",
 }
+_MAY_ACT = (
+    ast.Call,
+    ast.Await,
+    ast.Yield,
+    ast.YieldFrom,
+    ast.NamedExpr,
+    ast.BoolOp,
+    ast.IfExp,
+    *COMPREHENSIONS,
+)
 # A long pipeline of single uses would otherwise become one tree too deep to walk.
 _MAX_NODES = 300
 
 
 def inline_temporaries(function: Any) -> None:
-    nodes = list(ast.walk(function))
-    reads = Counter(n.id for n in nodes if isinstance(n, ast.Name) and type(n.ctx) is ast.Load)
+    statements = [function, *statements_in(function, nested=True)]
+    if not any(map(_assigned, statements)):
+        return
+    nodes = nodes_in(function)
+    reads = Counter(n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Load)
     bindings = Counter(name for node in nodes for name in names_bound(node))
-    bindings.update(node.arg for node in nodes if isinstance(node, ast.arg))
-    shared = {name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
-    _spread_fixed_values(function, nodes, bindings, shared)
+    bindings.update(node.arg for node in nodes if type(node) is ast.arg)
+    shared = {n for s in statements if type(s) in (ast.Global, ast.Nonlocal) for n in s.names}
+    _spread_fixed_values(function, nodes, reads, bindings, shared)
     # After a `return`, only a `finally` block or an inner function can still read a variable.
-    outlives = any(isinstance(n, FUNCTIONS) or getattr(n, "finalbody", None) for n in nodes[1:])
-    for node in nodes:
+    outlives = any(type(node) in FUNCTIONS for node in nodes[1:]) or any(
+        getattr(statement, "finalbody", None) for statement in statements
+    )
+    for node in statements:
         for block in blocks_of(node) if not isinstance(node, ast.ClassDef) else ():
             for index in reversed(range(len(block) - 1)):
                 name, following = _assigned(block[index]), block[index + 1]
@@ -60,12 +76,15 @@ def _assigned(statement: ast.stmt) -> str:
 
 
 def _spread_fixed_values(
-    function: Any, nodes: list[ast.AST], bindings: Counter[str], shared: set[str]
+    function: Any,
+    nodes: list[ast.AST],
+    reads: Counter[str],
+    bindings: Counter[str],
+    shared: set[str],
 ) -> None:
     """Literals, and entries of a parameter that is only ever read, are the same at every use."""
-    lookups = Counter(filter(None, map(_looked_up, nodes)))
-    mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
-    only_read = {p.arg for p in function.args.args if mentions[p.arg] == lookups[p.arg]}
+    lookups = Counter(_looked_up(n) for n in nodes if type(n) in (ast.Subscript, ast.Call))
+    only_read = {p.arg for p in function.args.args if reads[p.arg] == lookups[p.arg]}
     values = {}
     for statement in list(function.body):
         name = _assigned(statement)
@@ -90,7 +109,7 @@ def _looked_up(node: ast.AST) -> str:
     return holder.id if isinstance(holder, ast.Name) else ""
 
 
-class _Replacer(ast.NodeTransformer):
+class _Replacer(Rewriter):
     def __init__(self, values: dict[str, ast.expr]) -> None:
         self.values = values
 
@@ -104,8 +123,8 @@ def _move(name: str, assignment: Any, statement: ast.stmt) -> bool:
     field = _FIRST.get(type(statement), "")
     if (expression := getattr(statement, field, None)) is None:
         return False
-    inner = list(ast.walk(assignment.value))
-    uses = sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(expression))
+    inner = nodes_in(assignment.value)
+    uses = sum(isinstance(node, ast.Name) and node.id == name for node in nodes_in(expression))
     if uses != 1 or len(inner) > _MAX_NODES:
         return False
     changes = any(last_name(node) in MUTATORS or last_name(node) == "next" for node in inner)
@@ -121,16 +140,17 @@ def _move(name: str, assignment: Any, statement: ast.stmt) -> bool:
 
 def _in_order(node: Any) -> Iterator[ast.AST | None]:
     """Nodes as they are evaluated. None marks an effect, or the start of what may be skipped."""
-    children: list[Any] = list(ast.iter_child_nodes(node))
+    parts = children(node)
     if isinstance(node, ast.Dict):
-        children = [part for pair in zip(node.keys, node.values, strict=True) for part in pair]
+        parts = [part for pair in zip(node.keys, node.values, strict=True) for part in pair]
     elif isinstance(node, COMPREHENSIONS):
-        children = [node.generators[0].iter]
+        parts = [node.generators[0].iter]
     elif isinstance(node, ast.BoolOp | ast.IfExp):
-        children = [node.values[0] if isinstance(node, ast.BoolOp) else node.test]
+        parts = [node.values[0] if isinstance(node, ast.BoolOp) else node.test]
     elif isinstance(node, ast.Lambda):
-        children = []
-    for child in filter(None, children):
+        parts = []
+    for child in filter(None, parts):
         yield from _in_order(child)
-    is_plain = isinstance(node, ast.Name | ast.Constant | ast.Attribute) or is_pure(node)
+    # What is inside the others has been passed already.
+    is_plain = not isinstance(node, _MAY_ACT) or is_pure(node)
     yield node if is_plain else None

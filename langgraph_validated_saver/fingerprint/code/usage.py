@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..words import word_set
+from .cleanup import MODEL_MAKER, RUNS
 from .references import ANY_ATTRIBUTE, READS_FILES, RUNS_TOOLS, Given, Literal, Role
 from .scopes import Scope, split
 from .syntax import last_name
+from .trees import nodes_in
 
 ARGUMENT_ROLES = {
     name: role
@@ -26,9 +28,23 @@ ARGUMENT_ROLES = {
     }.items()
     for name in names.split()
 }
-_RUNS = word_set("invoke ainvoke batch abatch stream astream run arun _run func coroutine")
+_RUNS_A_TOOL = word_set("invoke ainvoke batch abatch stream astream run arun _run func coroutine")
 _EXECUTES = re.compile(r"(?i)create_\w*agent|\w*ToolNode|\w*Executor|create_supervisor")
 _MAKES_A_MODEL = ("bind_tools", "with_structured_output")
+
+
+def role_of_argument(call: ast.Call, name: str, position: int | str | None) -> Role:
+    """`position` is a number, a keyword, or None after `**`."""
+    if position is None:
+        configures = MODEL_MAKER.fullmatch(name) or name == "with_config"
+        return Role.READ | Role.SPREAD | (Role.CONFIGURE if configures else Role.NONE)
+    if position in ("response_format", "response_model", "text_format"):
+        return Role.OFFER
+    if (name in RUNS and position in (1, "config")) or name == "with_config":
+        return Role.READ | Role.CONFIGURE
+    if name in ("dumps", "str") and all(keyword.arg != "sort_keys" for keyword in call.keywords):
+        return ARGUMENT_ROLES[name] | Role.ITERATE
+    return ARGUMENT_ROLES.get(name, Role.READ)
 
 
 def deeds_of(node: ast.expr, scope: Scope) -> Iterator[str]:
@@ -41,7 +57,11 @@ def deeds_of(node: ast.expr, scope: Scope) -> Iterator[str]:
             yield READS_FILES
         elif _EXECUTES.fullmatch(name):
             yield RUNS_TOOLS
-    elif isinstance(node, ast.Attribute) and node.attr in _RUNS and _may_be_a_tool(node, scope):
+    elif (
+        isinstance(node, ast.Attribute)
+        and node.attr in _RUNS_A_TOOL
+        and _may_be_a_tool(node, scope)
+    ):
         yield RUNS_TOOLS
 
 
@@ -63,7 +83,7 @@ def _may_be_a_tool(method: ast.Attribute, scope: Scope) -> bool:
     owner = scope.owner(root.id) if isinstance(root, ast.Name) else None
     makers = owner.values.get(last_name(root), []) if owner else [root]
     return not makers or not all(
-        any(last_name(inner) in _MAKES_A_MODEL for inner in ast.walk(maker)) for maker in makers
+        any(last_name(inner) in _MAKES_A_MODEL for inner in nodes_in(maker)) for maker in makers
     )
 
 
@@ -79,17 +99,34 @@ def given(node: ast.expr, scope: Scope) -> Given:
     return chain.then(*steps) if is_fixed and chain.scope != "local" else None
 
 
-def forwards_to(function: Any, free: frozenset[str]) -> str:
-    """`f` in `def wrapper(*args): return f(*args)`: all that is left of a logging decorator."""
+def _only_call(function: Any) -> tuple[str, list[str]]:
+    """The callee and the arguments, if the function does nothing but return one call's result."""
     only = function.body[0] if len(function.body) == 1 else None
     call = only.value if isinstance(only, ast.Return) else None
     call = call.value if isinstance(call, ast.Await) else call
     if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
-        return ""
+        return "", []
+    passed = [
+        f"*{_variable(a.value)}" if type(a) is ast.Starred else _variable(a) for a in call.args
+    ]
+    return call.func.id, passed + [f"{k.arg or '**'}{_variable(k.value)}" for k in call.keywords]
+
+
+def _variable(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else "?"
+
+
+def passes_on(function: Any) -> bool:
+    callee, passed = _only_call(function)
+    return [*passed, callee] == [parameter.arg for parameter in function.args.args[-2:]]
+
+
+def forwards_to(function: Any, free: frozenset[str]) -> str:
+    """`f` in `def wrapper(*args): return f(*args)`: all that is left of a logging decorator."""
+    callee, passed = _only_call(function)
     own = function.args
     expected = [parameter.arg for parameter in own.posonlyargs + own.args]
     expected += [f"*{own.vararg.arg}"] if own.vararg else []
     expected += [f"**{own.kwarg.arg}"] if own.kwarg else []
-    passed = [ast.unparse(argument) for argument in (*call.args, *call.keywords)]
     is_plain = not own.defaults and not own.kwonlyargs and passed == expected
-    return call.func.id if is_plain and call.func.id in free else ""
+    return callee if is_plain and callee in free else ""

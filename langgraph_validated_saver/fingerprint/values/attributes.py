@@ -129,7 +129,9 @@ def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
         return None
     owner, member = inherited(walk, bases_of(cls), name)
     if type(value) is not Instance and not _is_property(member):
-        if walk.knows(id(value), name) or walk.knows(id(value)):
+        # A callback's handler is called by the nodes' models, and keeps what it sees.
+        is_handler = owner is None and has_base(cls, "langchain_core", "BaseCallbackHandler")
+        if is_handler or walk.knows(id(value), name) or walk.knows(id(value)):
             return WRITTEN
         if type(member) in _FIELD_DESCRIPTORS and type(value) is not FunctionType:
             return Found(walk.watch.slot(value, member))

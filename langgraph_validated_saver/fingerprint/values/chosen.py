@@ -13,10 +13,10 @@ from typing import Any
 from ..code.analysis import analyse
 from ..code.references import Chain, Given, Literal, Reference, Role, Step
 from ..parts import Spot
-from ..peek import MISSING, is_a, unwrapped
+from ..peek import MISSING, class_attribute, is_a, unwrapped
 from . import data
-from .attributes import proxied, take
-from .frames import Frame, is_rebound, start_of
+from .attributes import proxied
+from .frames import Frame, is_rebound, value_of
 from .walk import Walk
 
 _GET = (Step("attr", "get"),)
@@ -43,17 +43,11 @@ def _fixed_key(walk: Walk, frame: Frame, given: Given) -> Any:
     if isinstance(given, Chain) and not is_rebound(walk, frame, given):
         if given.scope == "param" and given.root not in frame.bound:
             return MISSING
-        value, steps = start_of(walk, frame, given)
-        for step in steps:
-            found = take(walk, value, step)
-            value = MISSING if found is None or found.computed else found.value
-    is_plain_member = is_a(value, enum.Enum) and not walk.owns_function(_hash_of(value))
-    return value if type(value) in (str, int) or is_plain_member else MISSING
-
-
-def _hash_of(member: Any) -> FunctionType:
-    found = type(member).__hash__
-    return found if type(found) is FunctionType else vars(enum.Enum)["__hash__"]  # type: ignore[no-any-return]
+        value = value_of(walk, frame, given)
+    hasher = class_attribute(type(value), "__hash__")
+    is_users = type(hasher) is FunctionType and walk.owns_function(hasher)
+    is_key = type(value) in (str, int) or (is_a(value, enum.Enum) and not is_users)
+    return value if is_key else MISSING
 
 
 def _describe_entries(walk: Walk, frame: Frame, table: Any, given: list[Given], spot: Spot) -> bool:

@@ -14,7 +14,8 @@ from . import data
 from .attributes import Instance, bound, inherited, is_settings, stores_of, take
 from .constructors import CONSTRUCTORS, attribute_origins
 from .environment import describe_setting_variables
-from .functions import Route, describe_by_expression
+from .expressions import describe_by_expression
+from .following import Route
 from .schemas import (
     Field,
     TypeText,

@@ -14,11 +14,12 @@ from collections import defaultdict, deque
 from pathlib import PurePath
 from typing import Any
 
+from ..code.cleanup import OPERATIONAL
 from ..code.references import Role, quoted
 from ..parts import MAX_TEXT, USE, Spot
 from ..peek import attributes_of, class_attribute, is_a, members_of
 from ..secrets import scrub
-from .stamps import is_clock_reading, without_stamps
+from .stamps import is_clock_reading, is_random_argument, without_stamps
 from .walk import MAX_DEPTH, TooLarge, Walk
 
 MAX_CHARACTERS = 20_000_000
@@ -105,6 +106,10 @@ def describe_scalar(walk: Walk, value: Any, canonical: str, spot: Spot) -> None:
             walk.words.add(text)
     elif type(value) is datetime.date and spot.kind in _MADE_AT_START_UP:
         steady = without_stamps(canonical, walk.installed_packages)
+    name = spot.name.rpartition(".")[2]
+    is_unmasked = spot.kind in _MADE_AT_START_UP and steady == canonical
+    if is_unmasked and is_random_argument(name, value, walk.installed_packages):
+        return walk.skip(spot, "is a random id")
     walk.add(spot, relative(steady, spot.home), shown)
     if type(value) in ATOMS:
         walk.literals[spot.place] = steady
@@ -234,7 +239,8 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
     walk.add(spot, "{…}", kind=USE)
     spot = spot._replace(role=spot.role & ~Role.ITERATE)
     for label, (key, item) in sorted(zip(labels, entries, strict=True), key=lambda pair: pair[0]):
-        walk.named(key, item, spot.labelled(label))
+        if Role.CONFIGURE not in spot.role or not OPERATIONAL.fullmatch(label.strip('"')):
+            walk.named(key, item, spot.labelled(label))
     if len(entries) < size_of(mapping):  # So that a side where they counted is not held to them.
         for key in walk.watch.keys(mapping):
             if type(key) in (str, int) and walk.knows(id(mapping), key):

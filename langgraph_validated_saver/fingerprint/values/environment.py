@@ -65,7 +65,7 @@ def _describe_mentioned(walk: Walk, spot: Spot) -> None:
 
 
 def describe_setting_variables(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> bool:
-    """The variables behind a field of a settings class. Returns whether one replaces its default."""
+    """The variables behind a field of a settings class. True if one replaces its default."""
     at = spot.child(f"env_{name}")
     if walk.excludes(name, "", spot.attribute(name)) or "Secret" in TypeText(prose=False).of(
         field.type
@@ -80,7 +80,7 @@ def describe_setting_variables(walk: Walk, cls: type, name: str, field: Field, s
     alias = field.info.validation_alias
     aliases = [a for a in getattr(alias, "choices", [alias]) if type(a) is str]
     wanted = [spelt.upper() for spelt in aliases or [config.get("env_prefix", "") + name]]
-    files = config.get("env_file") or ()
+    files: Any = config.get("env_file") or ()
     known: dict[str, str | None] = {}
     for file in files if type(files) in (list, tuple) else [files]:
         known |= _env_file(os.path.abspath(file))

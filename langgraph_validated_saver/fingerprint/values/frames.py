@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..code.references import ANY, CALL, CLASS, Analysis, Chain, Step, Write
 from ..ownership import import_root
 from ..peek import MISSING, attributes_of, bases_of, is_a
 from .attributes import Instance, bound, class_of, inherited, stores_of, take
+from .constructors import mutates_argument
 from .data import ATOMS, is_container, size_of
 from .walk import Walk
 
@@ -32,7 +34,7 @@ class Frame:
     # The arguments that are bound to it. The others are defaults, which a caller can replace.
     bound: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def home(self) -> str:
         return import_root(self.namespace)
 
@@ -68,6 +70,15 @@ def start_of(walk: Walk, frame: Frame, chain: Chain) -> tuple[Any, tuple[Step, .
     return MISSING, chain.steps
 
 
+def value_of(walk: Walk, frame: Frame, chain: Chain) -> Any:
+    """What a chain leads to, or MISSING where that takes running code."""
+    value, steps = start_of(walk, frame, chain)
+    for step in steps:
+        found = take(walk, value, step)
+        value = MISSING if found is None or found.computed else found.value
+    return value
+
+
 def _from_super(walk: Walk, frame: Frame, name: str) -> Any:
     here = walk.watch.cell(frame.cells["__class__"])
     instance = frame.arguments.get("self", frame.arguments.get("cls", here))
@@ -91,10 +102,10 @@ def callee_frame(
     walk: Walk, frame: Frame, callee: Chain, position: int | str, value: Any
 ) -> tuple[Frame, str] | None:
     """The frame of a user's function that is handed a value, and the parameter that gets it."""
-    target, steps = start_of(walk, frame, callee)
-    for step in steps:
-        found = take(walk, target, step)
-        target = MISSING if found is None or found.computed else found.value
+    target = value_of(walk, frame, callee)
+    if is_a(target, type) and is_container(value) and mutates_argument(walk, target, position):
+        walk.watch.keep(value)
+        walk.facts.add((id(value),))
     if (plain := users_function(walk, target)) is None:
         return None
     function, given = plain

@@ -1,40 +1,30 @@
-"""Describe the user's functions, and follow their references to values."""
+"""Describe the user's functions: their code, and a part for each thing that they name."""
 
 from __future__ import annotations
 
 import ast
 import builtins
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
-from ..._langgraph import structure
-from ..code.analysis import analyse_fragment
-from ..code.origins import Origin, absolute, assignments, index_of, narrow_through_calls, taints
-from ..code.references import READS_FILES, Analysis, Chain, Reference, Role, Step, digest_of, sha256
+from ..code.origins import Origin, absolute, assignments, imported_from, index_of
+from ..code.references import READS_FILES, Analysis, Chain, Reference, Role, digest_of, sha256
 from ..code.source import FUNCTIONS
 from ..code.syntax import defaults_of
-from ..parts import REPEAT, USE, Spot
-from ..peek import MISSING, attributes_of, is_a
+from ..parts import REPEAT, Spot
+from ..peek import MISSING
 from ..words import word_set
 from . import data
-from .attributes import Instance, class_of, is_settings, take
-from .chosen import describe_chosen
-from .constructors import attribute_origins
-from .environment import describe_environment, is_environment
-from .frames import Frame, callee_frame, frame_of, is_rebound, record_writes, start_of
-from .stamps import describe_dated_text
+from .attributes import Instance, class_of
+from .following import Route, describe_library_data
+from .frames import Frame, frame_of, is_rebound, record_writes, start_of
 from .unloaded import describe_statically
 from .walk import Walk
 
 _ABOUT_THE_MODULE = word_set("__file__ __name__ __package__ __spec__ __path__")
 _UNSEEN = word_set("__import__ eval exec globals")
-_READS_THE_GRAPH = word_set(
-    "get_state aget_state get_state_history aget_state_history get_graph checkpointer"
-)
 
 
 def describe_function(
@@ -53,10 +43,10 @@ def describe_function(
         walk.add(spot, first, kind=REPEAT)
     else:
         walk.described[key] = spot.place, (function, arguments)
-        walk.later(lambda: _describe_frame(walk, frame_of(walk, function, arguments), spot), spot)
+        walk.later(lambda: describe_frame(walk, frame_of(walk, function, arguments), spot), spot)
 
 
-def _describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None:
+def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None:
     analysis = frame.analysis
     record_writes(walk, frame)
     walk.words |= analysis.words
@@ -92,7 +82,8 @@ def _ordered(analysis: Analysis) -> list[Reference]:
 
 
 def _fills_a_hole(reference: Reference) -> bool:
-    return reference.is_slot or reference.chain.scope == "global"
+    scope = reference.chain.scope
+    return scope == "global" or (reference.is_slot and scope != "free")
 
 
 def _describe_reference(walk: Walk, frame: Frame, reference: Reference, spot: Spot) -> bool:
@@ -123,6 +114,9 @@ def _describe_reference(walk: Walk, frame: Frame, reference: Reference, spot: Sp
             walk.skip(spot, "has no value yet")
             return True
         return False
+    imported = imported_from(chain.root, frame.namespace) if chain.scope == "global" else None
+    if imported and describe_library_data(walk, *imported, value, steps, spot):
+        return True
     word = chain.root if chain.scope != "import" else None
     route = Route(walk, frame, reference)
     walk.guarded(partial(route.follow, word, value, steps, _origins(frame, reference), spot), spot)
@@ -142,162 +136,3 @@ def _origins(frame: Frame, reference: Reference) -> list[Origin]:
     elif scope == "param" and isinstance(analysis.definition, FUNCTIONS):
         values = [v for key, v in defaults_of(analysis.definition).items() if key == name]
     return [Origin(value, analysis.source, frame.namespace, analysis.enclosing) for value in values]
-
-
-class Route:
-    """Follows one reference from its root, as far as its steps are plain."""
-
-    def __init__(self, walk: Walk, frame: Frame | None, reference: Reference) -> None:
-        self.walk, self.frame, self.reference = walk, frame, reference
-
-    def follow(
-        self, word: object, value: Any, steps: tuple[Step, ...], origins: list[Origin], spot: Spot
-    ) -> None:
-        walk = self.walk
-        while True:
-            if is_environment(value):
-                return describe_environment(walk, steps, self.reference, spot)
-            if walk.excludes(word, value, spot):
-                walk.skip(spot)
-                return walk.add_use(spot, steps)
-            if describe_by_expression(walk, value, origins, steps, spot):
-                return walk.add_use(spot, steps)
-            if is_a(value, ModuleType) and steps and not self._enters(value, steps, spot):
-                return None
-            found = take(walk, value, steps[0]) if steps else None
-            if found is None:
-                return self._arrive(value, steps, spot)
-            holder, step, steps = value, steps[0], steps[1:]
-            word, value = step.key, found.value
-            shown = str(step._replace(kind="key") if step.kind == "get" else step)
-            spot = spot._replace(name=(spot.name + shown).removeprefix("."))
-            origins = _origins_in(walk, holder, step)
-            if found.written:
-                walk.skip(spot, data.WRITTEN)
-                return walk.add_use(spot, steps)
-            if value is MISSING:
-                unloaded = is_a(holder, ModuleType)
-                hidden = unloaded or walk.excludes(word, None, spot)
-                return walk.skip(spot) if hidden else walk.add(spot, "(not set)")
-            if found.computed:
-                walk.value(value, spot._replace(role=Role.CALL))
-                return walk.add_use(spot, steps)
-
-    def _enters(self, module: Any, steps: tuple[Step, ...], spot: Spot) -> bool:
-        """A library's modules load their contents lazily, so the written path is kept too."""
-        namespace = attributes_of(module)
-        name = str(namespace.get("__name__"))
-        if self.walk.owns(name, namespace):
-            return True
-        if module is sys or steps[0].key == "__version__":
-            self.walk.add(spot, name + "".join(map(str, steps)), kind=USE)
-            return False
-        if name.partition(".")[0] not in sys.stdlib_module_names or steps[0].key not in namespace:
-            describe_statically(self.walk, name, steps, spot)
-        return True
-
-    def _arrive(self, value: Any, steps: tuple[Step, ...], spot: Spot) -> None:
-        walk, reference = self.walk, self.reference
-        walk.add_use(spot, steps)
-        role = reference.role
-        if Role.SECRET in role and not callable(value):
-            return walk.skip(spot)
-        if type(value) is Instance and steps:
-            return None
-        if self.frame and describe_chosen(walk, self.frame, reference, value, steps, spot):
-            return None
-        if Role.INDEX in role:
-            role = role & ~Role.INDEX | Role.READ
-        if steps:
-            if structure.is_graph(value) and steps[0].key in _READS_THE_GRAPH:
-                return None
-            walk.words.update(str(step.key) for step in steps)
-            walk.words.update({"get"} if steps[0].kind == "get" else ())
-            is_listing = steps[0].key == "model_fields" and is_a(value, type)
-            role = (
-                Role.CALL
-                if is_listing and is_settings(walk, value)
-                else _role_after(steps[0], role)
-            )
-        else:
-            for index, (callee, position) in enumerate(reference.passed):
-                if not self._hand_over(value, callee, position, spot.child(f"to{index}")):
-                    role |= Role.READ
-        if role:
-            walk.value(value, spot._replace(role=role))
-            if spot.place in walk.literals:
-                walk.literals[spot.place] += "".join(f" {step}" for step in steps)
-
-    def _hand_over(self, value: Any, callee: Any, position: int | str, spot: Spot) -> bool:
-        """Count only what the user's function does with a value that is passed to it."""
-        walk = self.walk
-        if self.frame is None or type(value) in data.ATOMS or type(value) is FunctionType:
-            return False
-        if (handed := callee_frame(walk, self.frame, callee, position, value)) is None:
-            return False
-        frame, parameter = handed
-        key = id(frame.analysis), parameter, id(value)
-        if key in walk.active or spot.depth > 8:
-            return False
-        walk.active.add(key)
-        try:
-            record_writes(walk, frame, parameter)
-            uses = [r for r in frame.analysis.references if r.chain[:2] == ("param", parameter)]
-            for index, use in enumerate(uses):
-                at = spot.child(index)
-                route = Route(walk, frame, use)
-                walk.guarded(partial(route.follow, None, value, use.chain.steps, [], at), at)
-        finally:
-            walk.active.discard(key)
-        return True
-
-
-def _role_after(step: Step, role: Role) -> Role:
-    """How an object is used when a method that cannot be followed is called on it."""
-    if step.key in ("model_json_schema", "schema", "schema_json", "model_fields"):
-        return Role.OFFER
-    if step.key in ("invoke", "ainvoke", "run", "arun") or "validate" in str(step.key):
-        return Role.CALL
-    if step.key in ("model_dump", "model_dump_json", "dict", "json", "_asdict", "__dict__"):
-        return Role.READ | Role.SPREAD
-    ordered = step.key in ("items", "keys", "values")
-    return Role.READ | (Role.ITERATE if ordered else Role.NONE)
-
-
-def _origins_in(walk: Walk, holder: Any, step: Step) -> list[Origin]:
-    if step.kind != "attr":
-        return []
-    if is_a(holder, ModuleType):
-        namespace = attributes_of(holder)
-        owned = walk.owns(str(namespace.get("__name__")), namespace)
-        return assignments(step.key, namespace) if owned else []
-    return attribute_origins(walk, holder if is_a(holder, type) else class_of(holder), step.key)
-
-
-def describe_by_expression(
-    walk: Walk, value: Any, origins: list[Origin], steps: Sequence[Step], spot: Spot
-) -> bool:
-    """A value that differs in every process counts by the code that makes it."""
-    if not origins or type(value) is FunctionType or is_a(value, type) or structure.is_graph(value):
-        return False
-    origins = [part for origin in origins for part in narrow_through_calls(origin, steps)]
-    found = frozenset().union(*map(taints, origins))
-    text = data.as_text(value)
-    is_path = "location" in found and text is not None and os.path.isabs(text)
-    is_secret = "secret" in found and (type(value) in (str, bytes) or data.is_container(value))
-    if not (is_path or is_secret or "volatile" in found):
-        return False
-    for index, origin in enumerate(origins):
-        if origin.expression not in walk.active:
-            local = index_of(origin.source, origin.scope).variables if origin.scope else frozenset()
-            frame = Frame(
-                analyse_fragment(origin.source, origin.expression, local), origin.namespace
-            )
-            walk.active.add(origin.expression)
-            try:
-                _describe_frame(walk, frame, spot.child(index) if index else spot, spot.kind)
-            finally:
-                walk.active.discard(origin.expression)
-    if text is not None and found - {"location"} == {"volatile", "file"}:
-        describe_dated_text(walk, text, spot.child("text"))
-    return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from types import FunctionType
 from typing import Any
 
@@ -17,7 +18,16 @@ from ..._langgraph import structure
 from ..code.cleanup import OPERATIONAL
 from ..code.references import RUNS_TOOLS, Chain, Reference, Role, Step
 from ..parts import USE, Spot
-from ..peek import MISSING, bases_of, class_attribute, has_base, is_a, name_of
+from ..peek import (
+    MISSING,
+    attributes_of,
+    bases_of,
+    class_attribute,
+    has_base,
+    is_a,
+    module_of,
+    name_of,
+)
 from . import data
 from .classes import (
     attribute_names,
@@ -40,6 +50,8 @@ def describe_langchain(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
     if has_base(cls, "lang", *_STATEFUL):
         return walk.skip(spot, f"is a {name_of(cls)}, whose contents are not compared")
+    if only_retries(value):
+        return walk.skip(spot)
     if structure.is_tool_node(value):
         describe_tool_node(walk, value, spot)
     elif is_a(value, BaseTool):
@@ -57,6 +69,11 @@ def describe_langchain(walk: Walk, value: Any, spot: Spot) -> None:
         _describe_settings(walk, value, spot)
     if walk.owns_class(cls):
         describe_methods(walk, value, spot.child("methods"))
+
+
+def only_retries(value: object) -> bool:
+    cls = type(value)
+    return module_of(cls).startswith("langchain.") and name_of(cls).endswith("RetryMiddleware")
 
 
 def describe_steps(walk: Walk, steps: list[Any], spot: Spot) -> None:
@@ -92,7 +109,7 @@ def _describe_binding(walk: Walk, binding: Any, spot: Spot) -> None:
 
 def _describe_settings(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
-    library = next(base for base in bases_of(cls) if not walk.owns_class(base))
+    library = next(b for b in bases_of(cls) if not walk.owns_class(b) and not _is_made_up(b))
     spot = spot._replace(role=Role.READ)
     is_model = is_a(value, BaseLanguageModel) or has_base(cls, "langchain", "Embeddings")
     if is_model:
@@ -110,6 +127,12 @@ def _describe_settings(walk: Walk, value: Any, spot: Spot) -> None:
         describe_fields(walk, value, spot, idle)
     else:
         _describe_constructor_arguments(walk, value, spot)
+
+
+def _is_made_up(cls: type) -> bool:
+    """Whether a decorator built this middleware class, and named it after the user's function."""
+    home = attributes_of(sys.modules.get(module_of(cls)))
+    return name_of(cls) not in home and has_base(cls, "langchain", "AgentMiddleware")
 
 
 def _describe_constructor_arguments(walk: Walk, value: Any, spot: Spot) -> None:

@@ -11,13 +11,17 @@ import datetime
 import re
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..code.origins import Origin, taints
+from ..code.analysis import global_named
+from ..code.origins import Origin
 from ..code.source import FUNCTIONS, Source, module_source
-from ..code.syntax import text_of
+from ..code.syntax import dotted, parameter_names, text_of
+from ..code.taints import taints
+from ..code.trees import children
 from ..ownership import is_library, package_of
 from ..parts import Spot
 from ..peek import attributes_of
@@ -26,8 +30,13 @@ from .walk import Walk
 
 # The program's own imports may have read the clock a while before this module was imported.
 _EARLIEST = time.time() - 600
-_STAMP = re.compile(r"\d\d:\d\d|(?<!\d)2\d\d\d(?!\d)|\d{8}|\b(?=[a-f]{0,7}\d)[\da-f]{8}")
-_MAY_READ_A_CLOCK = re.compile(r"now\b|today\b|time\(|uuid|random")
+# Every branch starts with a digit, which lets the search skip quickly through prose.
+_STAMP = re.compile(
+    r"\d(?:\d:\d\d|(?<=2)\d{3}(?!\d)|[\da-f]{7}|(?<=[\da-f]{8})|(?<=[\da-f]{4})[\da-f]{4})"
+)
+_MAY_READ_A_CLOCK = re.compile(r"now\b|today\b|time\(|uuid|random|token_")
+_ADDRESS = re.compile(r" at 0x[\dA-Fa-f]{6,16}>")
+_RANDOM_ID = re.compile(r"[\da-f]{8}")
 _MIN_FIXED_TEXT = 4
 _DATE_FORMS = (
     "%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y",
@@ -53,11 +62,56 @@ def is_clock_reading(value: Any) -> bool:
     return any(_EARLIEST <= moment <= time.time() + 1 for moment in moments)
 
 
+def is_random_argument(name: str, value: Any, packages: Callable[[], frozenset[str]]) -> bool:
+    """Whether it looks like an id, and the program passes a random one under that name."""
+    is_id = type(value) is str and len(value) < 80 and " " not in value and _RANDOM_ID.search(value)
+    if not is_id and type(value) is not uuid.UUID:
+        return False
+    for source, namespace in _sources(len(sys.modules), packages()):
+        if "random arguments" not in source.notes:
+            source.notes["random arguments"] = set(_random_arguments(source, namespace))
+        if name.lstrip("_") in source.notes["random arguments"]:
+            return True
+    return False
+
+
+def _random_arguments(source: Source, namespace: Mapping[str, Any]) -> Iterator[str]:
+    if not _MAY_READ_A_CLOCK.search(source.text):
+        return
+    for scope, node in _with_scopes(source, lambda node: False):
+        if isinstance(node, ast.Call):
+            names = parameter_names(global_named(namespace, dotted(node.func)), node)
+            keywords = [(keyword.arg, keyword.value) for keyword in node.keywords]
+            for name, argument in (*zip(names, node.args, strict=False), *keywords):
+                if name and "random" in taints(Origin(argument, source, namespace, scope)):
+                    yield name
+
+
+def _with_scopes(
+    source: Source, is_leaf: Callable[[ast.AST], bool]
+) -> Iterator[tuple[ast.AST | None, Any]]:
+    """Each node of a module, after the function that it stands in."""
+    stack: list[tuple[ast.AST | None, ast.AST]] = [(None, source.tree)]
+    while stack:
+        scope, node = stack.pop()
+        yield scope, node
+        if not is_leaf(node):
+            inner = node if isinstance(node, FUNCTIONS) else scope
+            stack.extend((inner, child) for child in children(node))
+
+
+def _joins_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.JoinedStr | ast.BinOp)
+
+
 class _Template(NamedTuple):
     """Fixed texts, and between them the holes: a label for a volatile one, "" for any other."""
 
     fixed: list[str]
     holes: list[str]
+
+    def mirrored(self) -> _Template:
+        return _Template(*([piece[::-1] for piece in reversed(side)] for side in self))
 
     def mask(self, text: str) -> str | None:
         first, *middle, last = self.fixed
@@ -69,13 +123,15 @@ class _Template(NamedTuple):
             end = text.find(following, start + 1, stop) if index < len(middle) else stop
             if end < 0:
                 return None
-            pieces += [f"{{{hole}}}" if hole else text[start:end], following]
+            pieces += [hole or text[start:end], following]
             start = end + len(following)
         return "".join(pieces)
 
 
 def without_stamps(text: str, packages: Callable[[], frozenset[str]]) -> str:
     """The text with its times and random ids replaced by a label."""
+    if " at 0x" in text:
+        text = _ADDRESS.sub(">", text)
     if not _STAMP.search(text):
         return text
     for template in _templates(len(sys.modules), packages()):
@@ -100,7 +156,9 @@ def _without_today(text: str, sources: list[tuple[Source, Any]]) -> str:
         is_fixed = any(match[0] in source.text for source, _ in sources)
         return match[0] if is_fixed else "{time}"
 
-    return _today(datetime.date.today()).sub(masked, text)
+    today = datetime.date.today()
+    is_dated = any(str(today.year + shift) in text for shift in (-1, 0, 1))
+    return _today(today).sub(masked, text) if is_dated else text
 
 
 @lru_cache(maxsize=1)
@@ -138,27 +196,39 @@ def _templates(module_count: int, packages: frozenset[str]) -> list[_Template]:
 
 
 def _templates_in(source: Source, namespace: Mapping[str, Any]) -> Iterator[_Template]:
-    stack: list[tuple[ast.AST, ast.AST | None]] = [(source.tree, None)]
-    while stack:
-        node, scope = stack.pop()
-        if not isinstance(node, ast.JoinedStr | ast.BinOp):
-            inner = node if isinstance(node, FUNCTIONS) else scope
-            stack.extend((child, inner) for child in ast.iter_child_nodes(node))
+    for scope, node in _with_scopes(source, _joins_text):
+        if not _joins_text(node):
             continue
-        template = _Template([""], [])
-        for piece in _pieces(node):
-            if (text := text_of(piece)) is not None:
-                template.fixed[-1] += text
-                continue
-            is_volatile = "volatile" in taints(Origin(piece, source, namespace, scope))
-            hole = "time or id" if is_volatile else ""
-            if template.holes and not template.fixed[-1]:
-                template.holes[-1] = template.holes[-1] or hole
-            else:
-                template.holes.append(hole)
-                template.fixed.append("")
-        if any(template.holes) and sum(map(len, template.fixed)) >= _MIN_FIXED_TEXT:
+        template = _template_of(Origin(node, source, namespace, scope))
+        is_long = sum(map(len, template.fixed)) >= _MIN_FIXED_TEXT
+        if is_long and "volatile" in taints(Origin(node, source, namespace, scope)):
             yield template
+
+
+def _template_of(origin: Origin) -> _Template:
+    template = _Template([""], [])
+    for piece in _pieces(origin.expression):
+        if (text := text_of(piece)) is not None:
+            template.fixed[-1] += text
+            continue
+        is_unsteady = not taints(origin._replace(expression=piece)) <= {"file"}
+        hole = "{time or id}" if is_unsteady else ""
+        if template.holes and not template.fixed[-1]:
+            template.holes[-1] = template.holes[-1] or hole
+        else:
+            template.holes.append(hole)
+            template.fixed.append("")
+    return template
+
+
+def steady_text(origin: Origin, text: str) -> str | None:
+    """The text that this f-string made, without its unsteady holes. None if that is not clear."""
+    template = _template_of(origin)
+    if not template.holes:
+        return None
+    # A separator may occur inside a hole too. Then reading from the other end gives another result.
+    forwards, backwards = template.mask(text), template.mirrored().mask(text[::-1])
+    return forwards if backwards is not None and backwards[::-1] == forwards else None
 
 
 def _pieces(node: ast.expr) -> Iterator[ast.expr]:

@@ -18,7 +18,8 @@ from ..code.analysis import analyse_fragment
 from ..code.origins import Origin, absolute, index_of, narrow
 from ..code.references import Chain, Reference, Role, Step
 from ..code.source import Source, module_source, read_file, source_of_text
-from ..code.syntax import copy_tree, names_bound
+from ..code.syntax import names_bound
+from ..code.trees import copy_tree
 from ..ownership import is_library_file, search_path
 from ..parts import REPEAT, STATIC_MARK, USE, Spot
 from ..peek import attributes_of

@@ -14,15 +14,17 @@ from .. import ownership
 from ..code.references import Reference, Step, Write
 from ..ignore import is_ignored, is_ignored_by_default
 from ..model import Declaration, Fingerprint, Part
-from ..parts import SKIPPED, USE, USE_MARK, Spot, make_part
+from ..parts import MAX_TEXT, SKIPPED, USE, USE_MARK, Spot, make_part
 from ..peek import attributes_of, bases_of, dict_descriptor, has_base, is_a, module_of
-from ..secrets import is_secret, is_secret_name
+from ..secrets import is_json_schema, is_secret, is_secret_name
 from .watch import Watch
 
 MAX_DEPTH = 40
 MAX_ITEMS = 50_000
 MAX_PARTS = 5_000
 MAX_VISITS = 50_000
+# Text is kept only for diffs. Once a node has this much, each further part keeps a short head.
+MAX_NODE_TEXT, MAX_LATE_TEXT = 400_000, 2_000
 
 # Something true of the whole graph. `(id, key)`: a node assigns to that entry of that object.
 # `(id,)`: a node changes that container. `("package", name)`: that package is the user's.
@@ -90,11 +92,15 @@ class Walk:
         # Run again whenever more code has been seen, since what they pick depends on its words.
         self._pickers: list[tuple[Callable[[], None], Spot]] = []
         self._last: deque[tuple[Callable[[], None], Spot]] = deque()
-        self._visits = 0
+        self._libraries: dict[tuple[str, int], tuple[bool, object]] = {}
+        self._visits = self._characters = 0
 
     def add(self, spot: Spot, content: str, text: str | None = None, kind: str = "") -> None:
         text = content if text is None else text
-        self.parts[spot.place] = make_part(kind or spot.kind, spot.name, spot.place, content, text)
+        room = MAX_TEXT if self._characters < MAX_NODE_TEXT else MAX_LATE_TEXT
+        part = make_part(kind or spot.kind, spot.name, spot.place, content, text, room)
+        self._characters += len(part.text)
+        self.parts[spot.place] = part
 
     def add_use(self, spot: Spot, steps: tuple[Step, ...]) -> None:
         if steps:
@@ -117,7 +123,10 @@ class Walk:
 
     def owns(self, module: str, namespace: dict[str, Any] | None = None) -> bool:
         """Whether a module is the user's."""
-        if not ownership.is_library(module, namespace):
+        key = module, id(namespace)
+        if key not in self._libraries:
+            self._libraries[key] = ownership.is_library(module, namespace), namespace
+        if not self._libraries[key][0]:
             return True
         if any(module == name or module.startswith(name + ".") for name in self.packages):
             return True
@@ -243,4 +252,6 @@ def _is_substance(word: str, value: Any) -> bool:
     """Whether a value is plainly not what its name suggests, like `REPLIES["timeout"]`."""
     if not is_secret_name(word) and type(value) is str:
         return value.count(" ") >= 2
+    if is_json_schema(value):
+        return True
     return structure.is_graph(value) or has_base(type(value), "langchain_core", "Runnable")

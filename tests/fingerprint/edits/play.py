@@ -67,7 +67,7 @@ def answer_models_locally():
     from langchain_anthropic import ChatAnthropic
     from langchain_core.messages import AIMessage
     from langchain_core.outputs import ChatGeneration, ChatResult
-    from langchain_openai import ChatOpenAI
+    from langchain_openai import AzureChatOpenAI, ChatOpenAI
 
     def generate(self, messages, *args, tools=(), **kwargs):
         names = [tool.get("function", tool)["name"] for tool in tools]
@@ -75,7 +75,12 @@ def answer_models_locally():
         reply = AIMessage("fine", tool_calls=[] if messages[-1].type == "tool" else calls)
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
-    ChatOpenAI._generate = ChatAnthropic._generate = generate
+    ChatOpenAI._generate = AzureChatOpenAI._generate = ChatAnthropic._generate = generate
+
+
+def refuse_the_network(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise SystemExit("A program tried to use the network. Give its model a local answer.")
 
 
 def deploy(files, folder, database):
@@ -170,6 +175,7 @@ def warm_up():
 
 
 def play_half(half, root, only):
+    sys.addaudithook(refuse_the_network)
     answer_models_locally()
     warm_up()
     cases = load_cases(only)

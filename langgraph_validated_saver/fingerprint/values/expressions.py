@@ -1,0 +1,81 @@
+"""Describe a value that differs in every process by the expression that made it."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from ..._langgraph import structure
+from ..code.analysis import analyse_fragment
+from ..code.origins import Origin, index_of
+from ..code.references import Role, Step
+from ..code.taints import narrow_through_calls, taints
+from ..parts import Spot
+from ..peek import is_a
+from ..secrets import scrub
+from . import data
+from .frames import Frame
+from .stamps import describe_dated_text, steady_text
+from .walk import Walk
+
+
+def describe_by_expression(
+    walk: Walk, value: Any, origins: list[Origin], steps: Sequence[Step], spot: Spot
+) -> bool:
+    """Returns False if the value itself can count."""
+    if not origins or type(value) is FunctionType or is_a(value, type) or structure.is_graph(value):
+        return False
+    origins = [part for origin in origins for part in narrow_through_calls(origin, steps)]
+    # An empty tuple is what `narrow` makes of a dict without the key.
+    origins = [o for o in origins if not isinstance(o.expression, ast.Tuple) or o.expression.elts]
+    found = frozenset[str]().union(*map(taints, origins))
+    text = data.as_text(value)
+    is_path = "location" in found and text is not None and os.path.isabs(text)
+    is_secret = "secret" in found and (type(value) in (str, bytes) or data.is_container(value))
+    is_shuffled = "unordered" in found and type(value) in (str, list, tuple)
+    if not (is_path or is_secret or is_shuffled or "volatile" in found):
+        return False
+    takes_arguments = False
+    for index, origin in enumerate(origins):
+        takes_arguments |= _describe_origin(walk, origin, spot.child(index) if index else spot)
+    if text is None or "volatile" not in found or is_secret or is_path:
+        return True
+    # An expression does not show what a file or a caller put into it, but the text does.
+    at = spot.child("text")
+    if found - {"location"} == {"volatile", "file"}:
+        describe_dated_text(walk, text, at)
+    elif takes_arguments and (steady := steady_text(origins[-1], text)) is not None:
+        walk.add(at, scrub(steady))
+    elif takes_arguments:
+        walk.skip(at, "mixes an argument with the time or an id, so only its expression counts")
+    return True
+
+
+def _describe_origin(walk: Walk, origin: Origin, spot: Spot) -> bool:
+    """Also the variables of its function that it uses. Returns whether a parameter is among them."""
+    if origin.expression in walk.active:
+        return False
+    index = index_of(origin.source, origin.scope)
+    local = index.variables if origin.scope else frozenset()
+    analysis = analyse_fragment(origin.source, origin.expression, local)
+    walk.active.add(origin.expression)
+    try:
+        walk.value(Frame(analysis, origin.namespace), spot)
+        takes_arguments = False
+        used = [r for r in analysis.references if r.chain.scope == "free"]
+        for number, reference in enumerate(used):
+            name = reference.chain.root
+            at = spot.child(f"local{number}")._replace(name=name)
+            if Role.SECRET in reference.role or walk.excludes(name, "", at):
+                continue
+            takes_arguments |= not index.values.get(name)
+            for count, value in enumerate(index.values.get(name, ())):
+                takes_arguments |= _describe_origin(
+                    walk, origin._replace(expression=value), at.child(count)
+                )
+        return takes_arguments
+    finally:
+        walk.active.discard(origin.expression)
