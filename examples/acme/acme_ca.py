@@ -8,10 +8,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-import josepy
 import requests
 from acme import challenges, client, errors, messages
 from cryptography import x509
+from josepy.errors import Error as JoseError
+from josepy.interfaces import JSONDeSerializable
+from josepy.json_util import decode_b64jose, encode_b64jose
+from josepy.jwa import ES256
+from josepy.jwk import JWKEC
 
 from .authority import Account, AuthorityError, Challenge, Order
 from .files import load_key
@@ -41,10 +45,10 @@ class _Network(client.ClientNetwork):
     @property
     def nonce(self) -> str | None:
         unused: Any = next(iter(self._nonces), None)
-        return josepy.encode_b64jose(unused) if unused else None
+        return encode_b64jose(unused) if unused else None
 
     def offer_nonce(self, nonce: str) -> None:
-        decoded: Any = josepy.decode_b64jose(nonce)  # the library keeps bytes in a set[str]
+        decoded: Any = decode_b64jose(nonce)  # the library keeps bytes in a set[str]
         self._nonces.add(decoded)
 
     def post(self, *args: Any, **kwargs: Any) -> requests.Response:
@@ -62,16 +66,16 @@ class _Network(client.ClientNetwork):
 def _as_authority_error() -> Iterator[None]:
     try:
         yield
-    except (errors.Error, josepy.Error, requests.RequestException) as error:
+    except (errors.Error, JoseError, requests.RequestException) as error:
         raise AuthorityError(str(error) or type(error).__name__) from error
 
 
 class AcmeSession:
     def __init__(self, server: AcmeCA, account: Account) -> None:
         self._server = server
-        self._key = josepy.JWKEC(key=load_key(account.key_path))
+        self._key = JWKEC(key=load_key(account.key_path))
         verify: Any = server.ca_bundle or True  # handed on to requests, which takes a path
-        self._network = _Network(self._key, alg=josepy.ES256, verify_ssl=verify)
+        self._network = _Network(self._key, alg=ES256, verify_ssl=verify)
         if account.url:
             self._network.account = messages.RegistrationResource(uri=account.url)
         if account.nonce:
@@ -136,7 +140,7 @@ class AcmeSession:
         directory = client.ClientV2.get_directory(self._server.directory_url, self._network)
         return client.ClientV2(directory, self._network)
 
-    def _post(self, url: str, body: josepy.JSONDeSerializable | None = None) -> requests.Response:
+    def _post(self, url: str, body: JSONDeSerializable | None = None) -> requests.Response:
         """Without a body, this is the protocol's signed read."""
         return self._network.post(url, body, new_nonce_url=self._client.directory["newNonce"])
 

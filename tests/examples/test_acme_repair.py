@@ -105,7 +105,7 @@ def test_no_repair_of_the_plan_orders_a_certificate_twice(
     would_undo_an_order = edit is not REWORDING and bool(records)
 
     if would_undo_an_order:
-        with pytest.raises(SideEffectError, match="order_initializer|storage_manager"):
+        with pytest.raises(SideEffectError, match=r"order_initializer|storage_manager"):
             validated_saver.rerun(graph, thread_config)
         assert graph.get_state(thread_config) == head
         validated_saver.accept(graph, thread_config, reason="Orders are under way.")
