@@ -14,8 +14,9 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import ValidatedSaverError
+from ..storage.frames import Damaged
 from . import checking, copying, reading, repairing, showing, upkeep
-from .problems import exit_code, in_command_words
+from .problems import ATTENTION, OTHER_SERIALIZER, WRONG_CALL, exit_code, in_command_words
 from .terminal import complain, say
 
 app = typer.Typer(
@@ -56,6 +57,14 @@ def _explaining_errors(command: Callable[..., None]) -> Callable[..., None]:
         except ValidatedSaverError as error:
             complain(in_command_words(str(error)))
             raise typer.Exit(exit_code(error)) from None
+        except Damaged as damage:
+            complain(f"The database is damaged: {damage}. `validated-saver verify` lists it all.")
+            raise typer.Exit(ATTENTION) from None
+        except NotImplementedError as error:
+            if OTHER_SERIALIZER not in str(error):
+                raise
+            complain(in_command_words(f"{error}."))
+            raise typer.Exit(WRONG_CALL) from None
 
     return run
 

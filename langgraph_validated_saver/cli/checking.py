@@ -72,7 +72,7 @@ def fingerprint(
     graph: Graph,
     nodes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NODE]...", help="Only these, and in full.", show_default=False),
+        typer.Argument(metavar="NODE", help="Only these, and in full.", show_default=False),
     ] = None,
     context: Context = None,
     json: Json = False,

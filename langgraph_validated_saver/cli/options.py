@@ -32,7 +32,7 @@ SaverOf = Annotated[
 ]
 Thread = Annotated[str, Argument(metavar="THREAD", help="The thread id.", show_default=False)]
 Threads = Annotated[
-    list[str] | None, Argument(metavar="[THREAD]...", help="Thread ids.", show_default=False)
+    list[str] | None, Argument(metavar="THREAD", help="Thread ids.", show_default=False)
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]

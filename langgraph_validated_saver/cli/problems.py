@@ -16,7 +16,9 @@ from ..errors import (
 )
 from ..moving.outcomes import IncompleteTransfer
 
-OK, ATTENTION, WRONG_CALL = 0, 1, 2
+ATTENTION, WRONG_CALL = 1, 2
+# What LangGraph says of a value that was pickled, encrypted or written by a custom serializer.
+OTHER_SERIALIZER = "Unknown serialization type"
 
 # The library's remedies name its own arguments.
 _WORDS = {
@@ -42,6 +44,8 @@ def in_command_words(text: str) -> str:
             line = re.sub(pattern, words, line)  # type: ignore[call-overload]
         return line
 
+    if OTHER_SERIALIZER in text:
+        text += "\nAdd --graph with a graph whose saver has the serializer that wrote this."
     # An indented line is a diff, or other text of the user's.
     return "\n".join(line if line.startswith(" ") else reworded(line) for line in text.split("\n"))
 

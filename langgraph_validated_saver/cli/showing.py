@@ -30,7 +30,7 @@ def show(
     thread: Thread,
     file: Annotated[
         str | None,
-        typer.Argument(metavar="[FILE]", help="Where --html writes. Default: standard output."),
+        typer.Argument(metavar="FILE", help="Where --html writes. Default: standard output."),
     ] = None,
     db: Db = None,
     schema: Schema = None,

@@ -25,6 +25,8 @@ STATUS_STYLES = {"paused": "yellow", "failed": "red", "abandoned": "red", "runni
 _DIFF_STYLES = {"      - ": "red", "      + ": "green"}
 # A wider cell pushes the rest of its own row along, and not every row.
 _WIDEST_COLUMN = 48
+# A longer array gets a line for each item, which is several times faster to write.
+_INDENTED_ITEMS = 100
 
 Cell = str | tuple[str, str]
 
@@ -96,6 +98,8 @@ def plain(value: Any) -> Any:
         return value
     if type(value) is float:
         return value if math.isfinite(value) else str(value)
+    if type(value) is datetime:
+        return value.isoformat()
     if isinstance(value, Mapping):
         return {str(plain(key)): plain(item) for key, item in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
@@ -112,7 +116,11 @@ def plain(value: Any) -> Any:
 
 
 def say_json(value: Any) -> None:
-    sys.stdout.write(json.dumps(plain(value), indent=2) + "\n")
+    if isinstance(value, list) and len(value) > _INDENTED_ITEMS:
+        text = "[\n  " + ",\n  ".join(json.dumps(plain(item)) for item in value) + "\n]"
+    else:
+        text = json.dumps(plain(value), indent=2)
+    sys.stdout.write(text + "\n")
 
 
 def brief(value: Any, width: int = 80) -> str:

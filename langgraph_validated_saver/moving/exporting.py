@@ -69,7 +69,7 @@ class Exporter:
 
     def _put_writes(self, thread_id: str, step: Step) -> None:
         config = config_of(thread_id, step.ns, step.id)
-        for task_id, path, writes in step.calls:
+        for task_id, path, writes, _ in step.calls:
             control = [write for write in writes if write[0] in WRITES_IDX_MAP]
             # The stock savers replace a control write only in a call that holds nothing else.
             for some in [writes, control] if 0 < len(control) < len(writes) else [writes]:

@@ -52,7 +52,8 @@ class Footprint:
         return sorted(
             place
             for place, marks in other.marks.items()
-            if place[0] >= head and not (place in self.marks and marks <= self.marks[place])
+            # A live source may have stored a step's writes only after its next checkpoint.
+            if (not marks <= self.marks[place] if place in self.marks else place[0] >= head)
         )
 
     def _marks(self, writes: Iterable[PendingWrite]) -> Iterator[Mark]:

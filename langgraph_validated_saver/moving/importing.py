@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from langgraph.constants import START
@@ -23,7 +21,7 @@ from ..storage.writing import Batch, Change, ThreadWriter
 from . import rows
 from .footprint import Footprint, Place
 from .outcomes import AHEAD, Skip
-from .sources import Call, OwnThread, Source, Step
+from .sources import Call, OwnThread, Source, Step, stored_at
 
 _ORIGINS: dict[Any, Origin] = {"input": "input", "update": "edit", "fork": "fork"}
 _CHANGES_PER_BATCH = 100
@@ -60,17 +58,25 @@ class Importer:
     def _build(self, thread_id: str, source: Source, ours: Footprint, places: list[Place]) -> None:
         writer, changes = ThreadWriter(self._stage, thread_id), list[Change]()
         numbers: dict[str | None, int] = {}
+        # A step's writes wait for its subgraphs, since outputs are listed in the order written.
+        held: dict[str, list[Change]] = {}
         for place in places:
             step = source.step(place)
+            for ns in reversed([*held]):
+                if ns == step.ns or (ns and not names.is_within(step.ns, ns)):
+                    changes += held.pop(ns)
             if place not in ours.marks:
                 changes.append(self._checkpoint(step, numbers.get(step.parent)))
             numbers[step.id] = step.number
             known = ours.marks.get(place, frozenset())
             news = {mark[0] for mark in source.footprint.marks[place] - known}
-            changes += [self._writes(step, call) for call in step.calls if call.task_id in news]
+            held[step.ns] = [
+                self._writes(step, call) for call in step.calls if call.task_id in news
+            ]
             if len(changes) >= _CHANGES_PER_BATCH:
                 writer.commit(changes)
                 changes = []
+        changes += [change for writes in reversed(held.values()) for change in writes]
         writer.commit([*changes, _standing(source, moved=ours.head != source.footprint.head)])
 
     def _checkpoint(self, step: Step, parents_number: int | None) -> Change:
@@ -89,7 +95,7 @@ class Importer:
     def _writes(self, step: Step, call: Call) -> Change:
         packed = pack_writes(self._store.codec, call.writes)
         new = NewWrites(step.ns, step.id, call.task_id, call.task_path, packed)
-        new.note = TaskNote(step.number + 1)
+        new.note, new.created_at = TaskNote(step.number + 1), call.created_at
         new.root_id = (step.saved.metadata or {}).get("parents", {}).get("") if step.ns else None
         if call.task_id == names.INPUT_TASK:
             new.kind = Kind.ANSWER
@@ -122,9 +128,7 @@ def _standing(source: Source, moved: bool) -> Change:
     def change(batch: Batch) -> None:
         thread = batch.thread
         thread.status, thread.waiting = status, waiting
-        with suppress(ValueError, TypeError, KeyError):
-            at = datetime.fromisoformat(head.saved.checkpoint["ts"])
-            thread.updated_at = int(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1e6)
+        thread.updated_at = stored_at(head.saved) or thread.updated_at
         if moved:
             progress.clear(batch.tx, thread.tk)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
@@ -33,6 +34,7 @@ class Call(NamedTuple):
     task_id: str
     task_path: str
     writes: list[names.Write]
+    created_at: int
 
 
 class Step(NamedTuple):
@@ -52,19 +54,29 @@ class Step(NamedTuple):
 
     @property
     def parent(self) -> str | None:
-        parent: str | None = (
-            (self.saved.parent_config or {}).get("configurable", {}).get("checkpoint_id")
-        )
-        return parent
+        return _parent_of(self.saved)
 
     @property
     def number(self) -> int:
         return step_number(self.saved)
 
 
+def _parent_of(saved: CheckpointTuple) -> str | None:
+    return saved.parent_config["configurable"].get("checkpoint_id") if saved.parent_config else None
+
+
 def step_number(saved: CheckpointTuple) -> int:
     number = (saved.metadata or {}).get("step")
     return number if isinstance(number, int) else -1
+
+
+def stored_at(saved: CheckpointTuple) -> int | None:
+    """In microseconds since 1970."""
+    try:
+        at = datetime.fromisoformat(saved.checkpoint["ts"])
+    except (ValueError, TypeError, KeyError):
+        return None
+    return round(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1e6)
 
 
 class Source(Protocol):
@@ -80,6 +92,9 @@ class ForeignThread:
         self._remembered: dict[Place, CheckpointTuple] = {}
         self._joins: set[str] = set()
         self._nodes: set[str] = set()
+        # Writes carry no time, but were made just before their checkpoint's first child.
+        self._ended: dict[str | None, int] = {}
+        self._latest = 0
         saver.scan(thread_id, self._note)
 
     def _note(self, saved: CheckpointTuple) -> None:
@@ -87,6 +102,10 @@ class ForeignThread:
         place = checkpoint["id"], saved.config["configurable"].get("checkpoint_ns") or ""
         self.footprint.add(place, saved.pending_writes or ())
         self._joins.update(c for c in checkpoint["channel_versions"] if c.startswith(names.JOIN))
+        if at := stored_at(saved):
+            parent = _parent_of(saved)
+            self._ended[parent] = min(at - 1, self._ended.get(parent, at))
+            self._latest = max(at + 1, self._latest)
         self._nodes.update(checkpoint["versions_seen"])
         if len(self._remembered) < _REMEMBERED:
             self._remembered[place] = saved
@@ -111,7 +130,8 @@ class ForeignThread:
             saved.checkpoint, ns, step_number(saved) + 1, self._joins, self._nodes
         )
         tasks |= _by_elimination(by_task, tasks, names.waiting_nodes(values))
-        return Step(ns, saved, list(_calls(by_task, tasks)), tasks, {})
+        ended = self._ended.get(id_, self._latest)
+        return Step(ns, saved, list(_calls(by_task, tasks, ended)), tasks, {})
 
 
 def _by_elimination(
@@ -128,7 +148,7 @@ def _by_elimination(
 
 
 def _calls(
-    by_task: Mapping[str, list[names.Write]], tasks: Mapping[str, KnownTask]
+    by_task: Mapping[str, list[names.Write]], tasks: Mapping[str, KnownTask], at: int
 ) -> Iterator[Call]:
     """Writes are replayed in the order of their paths, so these must keep the source's order."""
     last, in_order = ("", ""), ""
@@ -139,7 +159,7 @@ def _calls(
         else:
             path = f"{in_order}, {number:010d}"
         last = path, task_id
-        yield Call(task_id, path, writes)
+        yield Call(task_id, path, writes, at)
 
 
 class OwnThread:
@@ -180,7 +200,12 @@ class OwnThread:
             (row for row in stored.writes if row.kind <= Kind.ANSWER), key=attrgetter("seq")
         )
         calls = [
-            Call(row.task_id, row.task_path, [(key, value(slot)) for key, slot in row.slots])
+            Call(
+                row.task_id,
+                row.task_path,
+                [(key, value(slot)) for key, slot in row.slots],
+                row.created_at,
+            )
             for row in rows
         ]
         tasks = {

@@ -72,6 +72,8 @@ class NewWrites:
     note: TaskNote = field(default_factory=TaskNote)
     # The output for the vs_outputs view.
     json: str | None = None
+    # When it was written, if that was elsewhere and earlier.
+    created_at: int | None = None
 
 
 def pack_writes(codec: Codec, writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Packed]]:

@@ -94,7 +94,7 @@ class Batch:
             root_id=new.root_id,
             task_id=new.task_id,
             task_path=new.task_path,
-            created_at=self.tx.now(),
+            created_at=new.created_at or self.tx.now(),
             slots=slots,
             note=new.note,
         )

@@ -27,7 +27,9 @@ def is_same_graph(check: Check) -> bool:
     kept = sum(name in nodes or body in bodies for name, body in old_nodes.items())
     same_nodes = _share(kept, len(old_nodes))
     same_keys = _share(len(old_keys & keys), len(old_keys))
-    return same_nodes == 1 or (same_nodes >= 0.5 and same_nodes + same_keys > 1)
+    # One review node that two small graphs share does not make them one.
+    is_akin = same_nodes > 0.5 or (same_nodes == 0.5 and 2 * kept >= len(nodes))
+    return same_nodes == 1 or (is_akin and same_nodes + same_keys > 1)
 
 
 def graph_name(check: Check) -> str:

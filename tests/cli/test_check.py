@@ -39,10 +39,12 @@ def test_other_graphs_threads_are_left_out(project):
     same_state.add_edge(START, "bill").compile(saver).invoke({}, project.config("bill"))
     one_shared_name = in_a_row(Log, sort=says(1), review=says(2), file=says(3))
     one_shared_name.compile(saver, interrupt_before=["file"]).invoke({}, project.config("log"))
+    small = in_a_row(state, quote=lambda state: {"draft": "9 euros"}, review=lambda s: interrupt(1))
+    small.compile(saver).invoke({}, project.config("quote"))
 
     data = project.json("check", "shop:graph")
 
-    assert (data["stale"], data["fresh"], data["other"]) == (0, 1, 2)
+    assert (data["stale"], data["fresh"], data["other"]) == (0, 1, 3)
     assert "1 thread of another graph (nodes bill)" in project.run("check", "shop:graph").stdout
 
 

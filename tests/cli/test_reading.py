@@ -150,3 +150,20 @@ def test_users_text_stays_text(project, monkeypatch, terminal):
         assert not any(code in text for code in ("\x1b[2J", "\x1b]", "\x07", "\x9b", "\u202e"))
     listing = project.run("threads", "--json").stdout
     assert listing.isascii() and json.loads(listing)[0]["thread_id"] == HOSTILE
+
+
+def test_a_long_listing_is_one_array(project):
+    saver = project.pause("0").checkpointer
+    for number in range(1, 120):
+        saver.copy_thread("0", number)
+    assert len(project.json("threads")) == 120
+    assert len(project.run("threads").stdout.splitlines()) == 101
+
+
+def test_a_pickled_value_asks_for_the_graphs_serializer(project):
+    project.edit("'runs.db')", "'runs.db', serde=JsonPlusSerializer(pickle_fallback=True))")
+    project.edit("import operator", "from langgraph.checkpoint.serde.jsonplus import *")
+    project.edit('return {"facts": f"', 'return {"facts": range(3), "topic": f"')
+    project.pause("t")
+    assert "--graph" in project.run("output", "t", "research", status=2).stderr
+    assert project.json("output", "t", "research", "--graph", "shop")["facts"] == "range(0, 3)"

@@ -93,7 +93,8 @@ def test_imported_outputs_are_those_of_a_native_run(flow, saver):
     saver.import_from(stock)
 
     def outputs(one):
-        return sorted((o.step, o.node, repr(o.value)) for o in one.outputs("t"))
+        found = [(o.step, o.node, repr(o.value)) for o in one.outputs("t")]
+        return sorted(found) if flow in ("sends", "deltas") else found  # Parallel tasks race.
 
     assert outputs(saver) == outputs(native) != []
     assert saver.threads()[0].status == "done"

@@ -298,6 +298,7 @@ def test_status_and_age_are_the_sources():
     (listed,) = saver.threads()
     assert (listed.thread_id, listed.status, listed.waiting_at) == ("7", "failed", ("ask",))
     stamp = datetime.fromisoformat(stock.get(thread("7"))["ts"])
+    assert saver.outputs("7")[0].created_at < stamp
     assert abs((listed.updated_at - stamp).total_seconds()) < 0.001
 
 
@@ -398,3 +399,15 @@ def test_a_source_that_closes_when_collected_stays_open():
     assert ValidatedSaver().import_from(source) == Transfer(copied=3)
     gc.collect()
     assert len(source.storage) == 3
+
+
+def test_writes_that_a_live_source_stored_late_come_with_the_next_copy():
+    stock, saver = InMemorySaver(), ValidatedSaver()
+    start(flows.deltas(stock), thread())
+    place = sorted(stock.writes)[-2]
+    late = stock.writes.pop(place)
+    saver.import_from(stock)
+    stock.writes[place] = late
+
+    assert saver.import_from(stock) == Transfer(copied=1)
+    assert history(flows.deltas(saver), thread()) == history(flows.deltas(stock), thread())
