@@ -51,7 +51,7 @@ def is_unsteady(origin: Origin) -> bool:
 
 
 def taints(origin: Origin) -> frozenset[str]:
-    """Which of "volatile", "random", "unordered", "location", "secret" and "file" flow into the expression."""
+    """What flows into it: "volatile", "random", "unordered", "location", "secret" or "file"."""
     key = "taints", origin.expression
     notes = origin.source.notes
     if key not in notes:

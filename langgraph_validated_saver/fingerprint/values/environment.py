@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from functools import lru_cache
+from typing import Any
 
 from ..code.references import Literal, Reference, Step, quoted
 from ..parts import Spot

@@ -55,7 +55,7 @@ def describe_by_expression(
 
 
 def _describe_origin(walk: Walk, origin: Origin, spot: Spot) -> bool:
-    """Also the variables of its function that it uses. Returns whether a parameter is among them."""
+    """Also the local variables that it uses. Returns whether a parameter is among them."""
     if origin.expression in walk.active:
         return False
     index = index_of(origin.source, origin.scope)

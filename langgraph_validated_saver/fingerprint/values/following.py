@@ -92,7 +92,7 @@ class Route:
     def _splits(
         self, table: dict[Any, Any], steps: tuple[Step, ...], origins: list[Origin], spot: Spot
     ) -> bool:
-        """Follow each entry of a dict that is used whole, if some of them are new in each process."""
+        """Follow each entry of a dict that is used whole, if some are new in each process."""
         is_whole = not steps or steps[0].kind == "attr"
         unsteady = [o.expression for o in origins if is_whole and "volatile" in taints(o)]
         has_keys = all(isinstance(e, ast.Dict) and all(map(text_of, e.keys)) for e in unsteady)

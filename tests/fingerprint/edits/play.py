@@ -1,6 +1,7 @@
 """Pause a thread, edit its program, and resume it in another process, folder and hash seed.
 
     python -m tests.fingerprint.edits.play [REGEX]    # Plays the cases whose id matches.
+    python -m tests.fingerprint.edits.play --golden   # Records the programs' digests.
 
 A `[program.NAME]` table maps file names to their text. Its `app.py` defines `node`, which runs once
 before the thread pauses, or `build(checkpointer)`. It may also define INPUT, CONFIGURABLE, CONTEXT,
@@ -11,6 +12,7 @@ unedited. No model is called.
 
 import contextlib
 import gc
+import hashlib
 import importlib
 import io
 import json
@@ -26,6 +28,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 HERE = Path(__file__).parent
+GOLDEN = HERE / "golden.json"
 
 
 class Case(NamedTuple):
@@ -105,10 +108,23 @@ def deploy(files, folder, database):
     return app, graph, {"configurable": {"thread_id": "t", **getattr(app, "CONFIGURABLE", {})}}
 
 
+def digest_of(graph, context):
+    found = graph.checkpointer.fingerprint(graph, context=context)
+    prints = [one for node in found.nodes.values() for one in (node.body, node.routes, node.ambient)]
+    prints += [key.reducer for level in found.levels.values() for key in level.keys.values()]
+    return hashlib.sha256(" ".join(sorted(one.digest for one in prints)).encode()).hexdigest()[:16]
+
+
+def digests_in(root):
+    """Each program's fingerprints, as they were when its thread was paused."""
+    return {path.parent.name: path.read_text() for path in sorted(root.glob("*/digest"))}
+
+
 def pause(case, root):
     home = root / case.program
     (home / "db").mkdir(parents=True)
     app, graph, config = deploy(case.before, home / "start", home / "db" / "runs.db")
+    (home / "digest").write_text(digest_of(graph, getattr(app, "CONTEXT", None)))
     if hasattr(app, "start"):
         app.start(graph, config)
     else:
@@ -201,6 +217,10 @@ def main(only="", half=None, root=None):
     if half is not None:
         return play_half(half, Path(root), only)
     with tempfile.TemporaryDirectory() as folder:
+        if only == "--golden":
+            play_half("pause", Path(folder), "")
+            GOLDEN.write_text(json.dumps(digests_in(Path(folder)), indent=2) + "\n")
+            return 0
         problems = play(Path(folder), only)
     for name, problem in problems.items():
         if problem:

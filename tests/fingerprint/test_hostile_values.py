@@ -1,0 +1,146 @@
+"""No value crashes or hangs a run, none has its code called, and what is skipped is listed."""
+
+import pytest
+
+from tests.fingerprint.programs import CONFIG, differences, paused
+
+
+def holding(load, setup, expression="VALUE is None"):
+    return load(f"{setup}\ndef node(state):\n    return {{'out': {expression}}}").node
+
+
+CYCLES = {
+    "list": "VALUE = [1]; VALUE.append(VALUE)",
+    "dict": "VALUE = {'n': 1}; VALUE['self'] = VALUE",
+    "objects": "class A: pass\nVALUE, b = A(), A(); VALUE.other, b.other, b.n = b, VALUE, 1",
+    "functions": "def VALUE(): return other()\ndef other(): return VALUE() + 1",
+    "classes": "class VALUE:\n    def __init__(self): self.next = VALUE() if 1 else None",
+}
+
+
+@pytest.mark.parametrize("kind", CYCLES)
+def test_a_cycle_still_counts(kind, load):
+    setup = CYCLES[kind]
+
+    assert not differences(holding(load, setup), holding(load, setup))
+    assert differences(holding(load, setup), holding(load, setup.replace("1", "2")))
+
+
+DEEP = "VALUE = None\nfor _ in range(20_000): VALUE = "
+TOO_MUCH = {
+    "million entries": "VALUE = {n: str(n) for n in range(1_000_000)}",
+    "million items": "VALUE = list(range(1_000_000))",
+    "million cells": "VALUE = [[0] * 1000 for _ in range(1000)]",
+    "many objects": "class A: pass\nVALUE = [A() for _ in range(20_000)]",
+    "huge text": "VALUE = 'word ' * 5_000_000",
+    "deep lists": DEEP + "[VALUE]",
+    "deep dicts": DEEP + "{'in': VALUE}",
+    "deep objects": f"import types\n{DEEP}types.SimpleNamespace(inner=VALUE)",
+    "doubling lists": "VALUE = []\nfor _ in range(35): VALUE = [VALUE, VALUE]",
+    "doubling dicts": "VALUE = {}\nfor _ in range(35): VALUE = {'a': VALUE, 'b': VALUE}",
+    "long chain of closures": "def wrap(f):\n    return lambda: f() + 1\n" + DEEP + "wrap(VALUE)",
+    "endless generator": "import itertools\nVALUE = (n for n in itertools.count())",
+}
+
+
+@pytest.mark.parametrize("kind", TOO_MUCH)
+def test_what_is_too_large_is_listed(kind, load, saver):
+    graph = paused(holding(load, TOO_MUCH[kind]), saver)
+
+    report = saver.check(graph, CONFIG)
+
+    assert not report.stale
+    assert report.unchecked
+    assert len(report.unchecked) < 50
+    assert all(note.startswith("work: ") for note in report.unchecked)
+
+
+def test_one_key_of_a_million_still_counts(load):
+    table = TOO_MUCH["million entries"]
+    before, after = (holding(load, table + end, "VALUE[7]") for end in ("", "; VALUE[7] = 'x'"))
+
+    assert [difference.name for difference in differences(before, after)] == ["VALUE[7]"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return {'out': " + " + ".join(["1"] * 900) + " + state['score'] * 7}",
+        "x = state['score'] * 7\n" + "    x = abs(x)\n" * 3000 + "    return {'out': x}",
+        "if state['score'] * 7 < 0: pass\n" + "    elif state['score'] == 9: abs(1)\n" * 400,
+    ],
+    ids=["long sum", "long function", "long elif"],
+)
+def test_deep_code_still_counts(body, load):
+    source = f"def node(state):\n    {body}"
+
+    assert differences(load(source).node, load(source.replace("* 7", "* 8")).node)
+
+
+SPIES = """
+called = []
+
+def spy(*arguments):
+    called.append(arguments[1:])
+    raise RuntimeError("Do not touch.")
+
+HOOKS = "repr str eq ne lt hash bool len iter getitem contains format reduce reduce_ex dir fspath"
+SPYING = {f"__{hook}__": spy for hook in HOOKS.split()}
+
+class Meta(type):
+    armed = False
+
+    def __getattribute__(cls, name):
+        return spy(cls, name) if Meta.armed else type.__getattribute__(cls, name)
+
+def made(base, *arguments, meta=type, **more):
+    return meta("Spy", (base,), SPYING | more)(*arguments)
+"""
+ODD = {
+    "object": "made(object, __getattribute__=spy, __class__=property(spy))",
+    "proxy": "made(object, __getattr__=spy, __dict__=property(spy), size=property(spy))",
+    "callable": "made(object, __getattr__=spy, __call__=spy)",
+    "dict": "made(dict, {'a': 1}, items=spy, keys=spy, get=spy, values=spy)",
+    "list": "made(list, [1])",
+    "tuple": "made(tuple, [1])",
+    "set": "made(set, [1])",
+    "str": "made(str, 'text', encode=spy, count=spy)",
+    "int": "made(int, 3, __index__=spy, __add__=spy)",
+    "metaclass": "made(object, meta=Meta)",
+    "class": "type(made(object, meta=Meta))",
+}
+USES = ["VALUE", "VALUE.size", "VALUE['a']", "VALUE.get(KEY)", "VALUE(1)", "ALL", "helper(VALUE)"]
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("kind", ODD)
+def test_no_code_of_the_user_is_called(kind, use, load, saver):
+    module = load(
+        f"{SPIES}\nKEY = 'a'\nVALUE = {ODD[kind]}\nALL = {{'one': [VALUE], 'token': VALUE}}\n"
+        "def helper(thing):\n    return thing.size\n"
+        f"def node(state):\n    return {{'out': {use} if state['score'] > 1 else 0}}"
+    )
+    module.Meta.armed = True
+    try:
+        report = saver.check(paused(module.node, saver), CONFIG)
+    finally:
+        module.Meta.armed = False
+
+    assert not report.stale
+    assert module.called == []
+    assert not [note for note in report.unchecked if "could not be read" in note]
+
+
+def test_text_that_is_not_unicode_counts(load, saver):
+    before, after = (holding(load, rf"VALUE = 'a \0 \ud800 {n}'") for n in (1, 2))
+    paused(before, saver)
+
+    assert differences(before, after)
+
+
+def test_what_nodes_write_and_what_they_read_from_files_is_listed(load, saver):
+    node = holding(load, "from pathlib import Path\nSEEN = []", "[SEEN.append(1), Path(__file__).read_text()]")
+
+    notes = saver.check(paused(node, saver), CONFIG).unchecked
+
+    assert [note.split()[1:4] for note in notes] == [["SEEN", "is", "written"], ["node", "reads", "a"]]
