@@ -23,7 +23,7 @@ from langgraph.pregel._write import ChannelWrite
 from langgraph.types import Interrupt
 
 from . import names
-from .loop import Breakpoints, Task, Watcher
+from .loop import Breakpoints, Task, Watcher, configurable_of
 
 Pause = GraphInterrupt
 
@@ -136,8 +136,12 @@ def keep_waiting(
     loop.tasks[task.id] = replace(task.live, proc=_instead(wait), timeout=None)
 
 
+def has_no_context(task: Task) -> bool:
+    return configurable_of(task)[keys.CONFIG_KEY_RUNTIME].context is None
+
+
 def give_answers(task: Task, answers: Sequence[Any]) -> None:
-    task.live.config[keys.CONF][keys.CONFIG_KEY_SCRATCHPAD].resume.extend(answers)
+    configurable_of(task)[keys.CONFIG_KEY_SCRATCHPAD].resume.extend(answers)
 
 
 def config_on(

@@ -12,7 +12,7 @@ from ..storage import events
 from ..storage.backend import Transaction
 from ..storage.writing import Batch
 from ..validation.checker import Check
-from ..validation.record import ADOPTS, MIGRATED, Record
+from ..validation.record import ADOPTS, CONTEXT_UNSEEN, MIGRATED, Record
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
 from ..validation.snapshots import shown
 from .migration import Migrate, Migrated, migrate_step
@@ -155,10 +155,24 @@ class Acceptance:
         if record and record.level is None:
             record = record.marked(ADOPTS)
         elif record or not ns:
-            record = self._renamed(record or Record(source)).adopted(source)
+            record = record or Record(source)
+            kept = self._with_context_unseen(record)
+            record = self._renamed(record).adopted(source, kept)
+            record = record.marked(CONTEXT_UNSEEN if self._target.context is None else 0)
             record = record.marked(MIGRATED) if step in self._migrations else record
         if record:
             batch.set_record(ns, step.stored.row.id, record.encode)
+
+    def _with_context_unseen(self, record: Record) -> set[str]:
+        """The nodes whose recorded context still counts, since this call cannot vouch for another.
+
+        Where nothing else is stale, though, the context is all that can be meant.
+        """
+        if self._target.context is not None or not self._report.stale:
+            return set()
+        vouched = {c.node for c in self._report.changes if c.kind in ("context", "configurable")}
+        paths = (path for path, _ in record.uses)
+        return {p for p in paths if shown(p) not in vouched and self._renames.path(p) == p}
 
     def details(self) -> dict[str, Any]:
         return {

@@ -18,6 +18,7 @@ from ..storage.rows import Kind
 from ..validation.checker import Check
 from ..validation.record import (
     BEGINS_RUN,
+    CONTEXT_UNSEEN,
     FIRST_RUN,
     MIGRATED,
     SETTLED,
@@ -100,6 +101,8 @@ class Case:
             return why
         if not task.result:
             return None
+        if not task.result.note.fingerprint and not is_entry(task.name):
+            return "its result has no fingerprint"
         root_id = task.result.root_id or task.step.stored.row.id
         known = self.verdict.is_stamped_current(task) or self.is_built_inside(task)
         if root_id < self._migrated_at and not known:
@@ -121,7 +124,11 @@ class Case:
                 if use.step <= first and key[0] not in known
             }
             base = replace(base, uses={**base.uses, **renamed})
-        return base.adopted(self.verdict.current.source)
+        # The head knows under which context they were made, or accepted.
+        ambients = {path: source.ambient for path, source in (head.uses if head else ())}
+        now = self.verdict.current.source
+        valid = base.adopted(now).marked(head.marks & CONTEXT_UNSEEN if head else 0)
+        return valid.moved(lambda path, _: (path, now._replace(ambient=ambients.get(path, b""))))
 
 
 def _without_entry(name: str) -> str:

@@ -67,6 +67,12 @@ class PastTask:
         last = self.rows[-1].slots if self.rows and not self.result else ()
         return any(key == names.INTERRUPT for key, _ in last)
 
+    @property
+    def follows_answer(self) -> bool:
+        before = takewhile(lambda step: step is not self.step, self.step.line.steps)
+        answered = (task.has(names.RESUME) for step in before for task in step.tasks)
+        return any(answered) or bool(self.outer and self.outer.follows_answer)
+
     def within(self) -> Iterator[PastTask]:
         """The task, and every task that ran on its behalf."""
         yield self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import warnings
 from collections.abc import Collection, Iterator
@@ -89,7 +90,8 @@ class Rerun:
                     self.result = await method(*call.arguments, **call.options)
             await lane.call(self.publish)
         finally:
-            await lane.call(self.close)
+            # Shielded, or a second cancellation would leave the thread held.
+            await asyncio.shield(asyncio.wrap_future(lane.submit(self.close)))
         return self._finish()
 
     def begin(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._langgraph import names, steering
 from ..runs.progress import Progress
 from ..runs.sameness import with_ids
-from ..validation.record import APPROVED, PAUSED, RECENT
+from ..validation.record import APPROVED, CONTEXT_UNSEEN, PAUSED, RECENT
 from ..validation.snapshots import shown
 from .cloning import Heir, clone_inside
 from .past import PastTask
@@ -33,6 +33,8 @@ def reuse(live: Live, past: PastTask, reroute: bool) -> None:
             outer.consulted.setdefault(waiting.id, set()).update(past.result.note.consulted)
     if any(inner.has(names.RESUME) for inner in past.within()):
         _note_answer(live)
+    if steering.has_no_context(task):
+        scope.ledger.update(lambda record: record.marked(CONTEXT_UNSEEN))
     if past.calls or past.subgraphs:
         _adopt_inside(live, past)
 

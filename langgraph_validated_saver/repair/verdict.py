@@ -27,7 +27,7 @@ class Verdict:
     """Everything here goes by the paths that users write."""
 
     def __init__(self, check: Check, allow: Collection[str] = ()) -> None:
-        self.current, self.report, self.record = check.current, check.report(), check.record
+        self.current, self.report, self.record = check.current, check.full_report(), check.record
         self.nodes = {shown(path): node for path, node in self.current.prints.nodes.items()}
         self.changed: dict[str, list[Change]] = defaultdict(list)
         self.rerouted: set[str] = set()
@@ -88,7 +88,12 @@ class Verdict:
         return own is not None and own.bound is levels[f"{name}/"].graph
 
     def acted_in(self, task: PastTask) -> bool:
-        return bool(task.result and self.has_side_effects(task.name, task.result.note.side_effects))
+        if not task.result:
+            return False
+        recorded, node = task.result.note.side_effects, self.nodes.get(task.name)
+        if not task.result.note.fingerprint and not task.subgraphs:  # It was imported.
+            recorded = bool(node and node.runs_tools) or task.follows_answer
+        return self.has_side_effects(task.name, recorded)
 
     def is_stamped_current(self, task: PastTask) -> bool:
         node = self.nodes.get(task.name)

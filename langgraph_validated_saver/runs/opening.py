@@ -106,6 +106,7 @@ class Opening:
             scope.parent, scope.caller = parent, parent.watcher.task(task_id)
         if not shared:
             session.watcher = scope.watcher
+            scope.watcher.always_forks = directs is not None and start.addressed
         self._contender = Contender(session, not start.has_new_input, current_consumer())
         self._may_repair = True
         self._warning: StaleCheckpointWarning | None = None
@@ -198,7 +199,8 @@ class Opening:
         scope.session.will_use(current, record.digests() if record else ())
         scope.is_first_run = stored is None
         scope.clears_progress = scope.is_root and start.addressed
-        if stored and start.resumes(*stored.skeleton):
+        resumes, found = bool(stored and start.resumes(*stored.skeleton)), record
+        if stored and resumes:
             if thread:
                 self._contender.check_unmoved(thread)
             if record and (trusted or record.marks & ADOPTS):
@@ -207,6 +209,8 @@ class Opening:
         else:
             record = replace(record, source=current.source) if record else Record(current.source)
         scope.ledger = Ledger(current, replace(record, level=None) if scope.parent else record)
+        # What the resume has learned goes with its first write, even if it makes no checkpoint.
+        scope.ledger.cell.unsaved = resumes and not start.time_travels and record != found
         return stored
 
     def _resume(
@@ -223,7 +227,7 @@ class Opening:
         check = Check(self._checker, tx, store, current, stored, record, with_pending=not replays)
         report = check.report()
         if not self.scope.director:
-            self._judge(current, report, record)
+            self._judge(current, check.in_full(report) if report.stale else report, record)
         record = check.rehomed()
         if not report.stale and record.classes:
             shapes = frozenset((name, class_shape(name)) for name, _ in record.classes)

@@ -17,7 +17,15 @@ from .._langgraph.loop import Ending, Task, Watcher, is_subgraph_node
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
-from ..validation.record import APPROVED, BEGINS_RUN, FIRST_RUN, HAS_PROGRESS, MIGRATED, PAUSED, Record
+from ..validation.record import (
+    APPROVED,
+    BEGINS_RUN,
+    FIRST_RUN,
+    HAS_PROGRESS,
+    MIGRATED,
+    PAUSED,
+    Record,
+)
 from ..validation.snapshots import shown
 from .errands import Errand, Result
 from .ledger import Cell, Ledger

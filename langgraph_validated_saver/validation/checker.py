@@ -18,7 +18,7 @@ from ..storage.codec import class_shape
 from ..storage.frames import Damaged
 from ..storage.reading import Stored
 from ..storage.store import Cache, Store
-from .record import FINISHED, HELD, INVALID, PENDING, RECENT, Record, Use, record_in
+from .record import CONTEXT_UNSEEN, FINISHED, HELD, INVALID, PENDING, RECENT, Record, Use, record_in
 from .report import Change, Changes, Report
 from .snapshots import NO_AMBIENT, Current, Snapshot, Source, shown, snapshots_of
 from .state import StateCheck, live_subgraphs
@@ -100,8 +100,11 @@ class Check:
         )
 
     def full_report(self) -> Report:
-        """With what a resume need not know: the upcoming changes, and what is unchecked."""
-        report, record = self.report(), self.record
+        return self.in_full(self.report())
+
+    def in_full(self, report: Report) -> Report:
+        """With what a fresh resume need not know: the upcoming changes, and what is unchecked."""
+        record = self.record
         sources = record.sources() if record else ()
         since = _distinct(change for source in sources for change in self._all_since(source))
         told = {(change.node, change.name) for change in report.changes}
@@ -154,11 +157,16 @@ class Check:
         for before, after in pairs:
             if before.digest != after.digest:
                 found = self.checker.fingerprinter.compare(before, after, node.declaration)
-                yield from (Change(shown(path), *difference) for difference in found)
+                changes = (Change(shown(path), *difference) for difference in found)
+                yield from (change for change in changes if not self._was_unseen(change))
+
+    def _was_unseen(self, change: Change) -> bool:
+        is_new_context = change.kind == "context" and change.before is None
+        return is_new_context and bool(self.record and self.record.marks & CONTEXT_UNSEEN)
 
     def rehomed(self) -> Record:
         """The record to go on with: unchanged nodes are filed under the graph at hand."""
-        now = self.current.source
+        now, now_ambient = self.current.source, self.current.ambient
         if self.record is None:
             return Record(now)
         if self.record.sources() == [now]:
@@ -169,8 +177,9 @@ class Check:
             if old is None or ambient is None:
                 return path, now
             # A context value that this call leaves out must stay on record for the next.
-            same_context = ambient.bodies.get(path) == self.current.ambient.bodies.get(path)
-            unchanged = same_context and not any(self.differences(path, source, True))
+            then, given = (one.bodies.get(path, Fingerprint()) for one in (ambient, now_ambient))
+            is_all_given = {*then.parts} <= {*given.parts}
+            unchanged = is_all_given and not any(self.differences(path, source, True))
             return path, now if unchanged else source
 
         return replace(self.record.moved(home), source=now)

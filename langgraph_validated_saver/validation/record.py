@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ APPROVED = 8
 MIGRATED = 16
 ADOPTS = 32  # Accepted, in a subgraph that only a run can see.
 HAS_PROGRESS = 64
+CONTEXT_UNSEEN = 128  # Accepted or repaired by a call that was not given the run's context.
 
 # Under on_stale="warn" a long run may see many releases. The first and the latest are kept.
 _SOURCES_PER_NODE = 4
@@ -96,10 +97,13 @@ class Record:
             uses[key] = Use(min(met.step, use.step), met.flags | use.flags)
         return replace(self, uses=uses)
 
-    def adopted(self, source: Source) -> Record:
+    def adopted(self, source: Source, same_context: Container[str] = ()) -> Record:
         """As if `source` had made every result, and nothing had been found against them."""
-        valid = self.without(INVALID).moved(lambda path, _: (path, source))
-        return replace(valid, source=source, findings=())
+
+        def home(path: str, old: Source) -> tuple[str, Source]:
+            return path, Source(source.graph, old.ambient) if path in same_context else source
+
+        return replace(self.without(INVALID).moved(home), source=source, findings=())
 
     def marked(self, marks: int) -> Record:
         return self if self.marks & marks == marks else replace(self, marks=self.marks | marks)
@@ -115,7 +119,8 @@ class Record:
         sources = [(source.graph, bool(source.ambient)) for source in self.sources()]
         place = {source: index for index, source in enumerate(self.sources())}
         uses = sorted((path, place[source], use.flags) for (path, source), use in self.uses.items())
-        facts = sources, uses, sorted(self.classes), self.findings, sorted(outlines)
+        unseen = self.marks & CONTEXT_UNSEEN
+        facts = sources, uses, unseen, sorted(self.classes), self.findings, sorted(outlines)
         return xxhash.xxh3_64_intdigest(ascii(facts).encode()) >> 1
 
     def encode(self) -> bytes:

@@ -177,6 +177,8 @@ class Report:
             lines.append('If a node was renamed, give accept renames={"old": "new"}.')
         if kinds & {"key", "required", "type", "class"}:
             lines.append("To convert the state, give accept migrate=, a function of its values.")
+        if "context" in kinds:
+            lines.append("Give either of them the context= that you gave this call.")
         if kinds.issubset(_CIRCUMSTANTIAL):
             names = ", ".join(dict.fromkeys(f'"{change.name}"' for change in self.changes))
             lines.append(

@@ -175,6 +175,17 @@ def edited(app):
     app.graph.update_state(CONFIG, {"draft": "By hand"})
 
 
+def test_a_question_that_follows_an_edit_is_asked_anew_and_the_old_one_stays_in_history(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.graph.update_state(CONFIG, {"draft": "By hand"}, as_node="write")
+    app.graph.invoke(None, CONFIG)
+    old = app.state()
+    app.edit('interrupt(state["draft"])', 'interrupt(state["draft"] + "?")')
+    rerun()
+    assert (questions(app), app.saver.check(app.graph, CONFIG).stale) == (["By hand?"], False)
+    assert app.graph.get_state(old.config).interrupts == old.interrupts
+
+
 def test_an_edit_is_made_again_on_the_same_state(app, rerun):
     edited(app)
     app.edit(*SAME_DRAFT)

@@ -14,6 +14,7 @@ from tests.support.releases import CONFIG, App
 SEEDS = range(int(os.environ.get("REPAIR_SEEDS", "60")))
 KEYS = "abcde"
 HEAD = """
+import zlib
 def extend(held, writes):
     return [*held, *(item for write in writes for item in write)]
 def latest(held, new):
@@ -46,12 +47,13 @@ class Node:
     def source(self):
         name, (first, *others) = self.name, self.targets
         seen = "".join(f'state["{key}"], ' for key in self.reads)
-        note = f"ran(({name!r}, {self.constant}, seen))"
+        code = self.constant, *(self.targets if self.kind == "goto" else ())
+        note = f"ran(({name!r}, {code}, seen))"
         value = f"(sum(seen) + {self.constant}) % 3"
         update = f'{{"{self.writes}": {value}, "log": [{name!r}]}}'
         choice = f'{first!r} if state["{self.writes}"] < {self.threshold} else {self.targets[-1]!r}'
         if self.kind == "whole":
-            seen = "*(v for _, v in sorted(state.items()) if type(v) is int), "
+            seen = "zlib.crc32(repr(sorted(state.items())).encode()), "
         elif self.kind == "goto":
             update = (
                 f"Command(update={update}, goto={first!r} if {value} else {self.targets[-1]!r})"
@@ -155,4 +157,5 @@ def test_a_repair_equals_a_fresh_run_and_repeats_nothing(tmp_path, seed):
             assert graph.invoke(None, CONFIG) == expected
         else:
             assert not redone - (needed - on_record)
+            on_record = (on_record + redone) & needed
     assert app.saver.verify() == []

@@ -3,10 +3,13 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command
 
 from langgraph_validated_saver import (
@@ -148,14 +151,81 @@ def test_without_history_side_effects_are_still_known(app, rerun):
     assert app.calls() == []
 
 
-def test_an_imported_thread_can_be_redone_with_new_input(app, rerun):
-    stock = InMemorySaver()
-    app.release(STEPS.replace(", three)", ")").replace('state["a"]', 'state["c"]'))
-    app.compile(stock).invoke({"x": 0, "c": 0}, CONFIG)
-    app.saver.import_from(stock)
-    app.calls()
-    assert rerun(input={"x": 0, "c": 5}) == {"x": 0, "a": 1, "b": 7, "c": 5}
-    assert app.calls() == ["two"]
+def test_an_imported_result_is_not_reused_and_what_followed_an_answer_is_guarded(app, rerun):
+    app.release(STEPS.replace(", three)", ")").replace("+ 1}", '+ interrupt("?")}'))
+    stock = app.compile(InMemorySaver())
+    for given in ({"x": 0}, Command(resume=1)):
+        stock.invoke(given, CONFIG)
+    app.saver.import_from(stock.checkpointer)
+    with pytest.raises(SideEffectError, match="two"):
+        rerun(input={"x": 0})
+    assert "__interrupt__" in rerun(input={"x": 0}, allow=["two"])
+
+
+def test_a_cancelled_repair_frees_the_thread(app):
+    source = STEPS.replace("def two", "async def two")
+    app.release(source.replace('ran("two")', 'await asyncio.sleep(state["a"] // 10 * 60)'))
+
+    async def scenario():
+        before = await app.graph.ainvoke({"x": 0}, CONFIG)
+        repair = asyncio.create_task(app.saver.arerun(app.edit("+ 1}", "+ 10}"), CONFIG))
+        while not app.calls():
+            await asyncio.sleep(0.01)
+        repair.cancel()
+        await asyncio.wait([repair])
+        assert app.state().values == before
+        return await app.saver.aaccept(app.graph, CONFIG, reason="It takes too long.")
+
+    assert asyncio.run(scenario()).kind == "accept"
+
+
+HANDLED = """
+class State(TypedDict):
+    n: int
+    log: Annotated[list, operator.add]
+def first(state):
+    return {"n": 1}
+def flaky(state):
+    raise ValueError("no")
+@declare(side_effects=True)
+def refund(state):
+    ran("refund")
+    return Command(update={"log": ["refunded"]}, goto="last")
+builder = chain(State, first).add_node(flaky, error_handler=refund).add_edge("first", "flaky")
+builder.add_node("last", lambda state: {"log": ["last"]})
+"""
+
+
+def test_an_error_handlers_side_effect_is_not_repeated_unasked(app, rerun):
+    before = app.release(HANDLED).invoke({"n": 0}, CONFIG)
+    app.edit('["last"]', '["end"]')
+    assert (rerun()["log"], app.calls()) == (["refunded", "end"], [])
+    app.edit('{"n": 1}', '{"n": 2}')
+    with pytest.raises(SideEffectError) as refusal:
+        rerun()
+    assert app.calls() == []
+    assert rerun(allow=refusal.value.nodes) == {**before, "n": 2, "log": ["refunded", "end"]}
+
+
+def test_an_encrypted_thread_is_repaired_and_stays_unreadable(tmp_path):
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 32)
+    with ValidatedSaver(tmp_path / "runs.db", serde=serde) as saver:
+        app = App(tmp_path, saver)
+        app.release(STEPS).invoke({"x": 0}, CONFIG)
+        assert saver.rerun(app.edit("+ 2}", '+ len("confidential")}'), CONFIG)["c"] == 16
+    assert b"confidential" not in b"".join(p.read_bytes() for p in tmp_path.glob("runs.db*"))
+
+
+def test_the_sql_view_shows_the_repaired_branch(tmp_path):
+    with ValidatedSaver(tmp_path / "runs.db", queryable=True) as saver:
+        app = App(tmp_path, saver)
+        app.release(STEPS.replace("two, three", '("in", chain(State, two).compile())'))
+        app.graph.invoke({"x": 0}, CONFIG)
+        saver.rerun(app.edit("+ 1}", "+ 2 - 1}"), CONFIG)
+        saver.accept(app.edit("one", "uno"), CONFIG, reason="renamed", renames={"one": "uno"})
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as connection:
+        nodes = connection.execute("SELECT node FROM vs_outputs ORDER BY node").fetchall()
+    assert nodes == [("in",), ("in/two",), ("uno",)]
 
 
 def test_a_repair_holds_the_thread_and_is_hidden_until_it_ends(app):
