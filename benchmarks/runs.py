@@ -7,7 +7,7 @@ import gc
 import statistics
 import time
 from collections import defaultdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from langgraph.checkpoint.memory import InMemorySaver
@@ -67,12 +67,20 @@ def _async_run(who: str, database: str, workload: Workload) -> tuple[float, Any]
         return asyncio.run(_aplay(workload, saver))
 
 
+@cache
+def _in_memory(name: str, size: int) -> tuple[float, Any]:
+    """The floor, and the state in which every saver must end."""
+    make = WORKLOADS[name][0]
+    with open_saver(OURS, ":memory:") as saver:
+        play(make(size), saver)  # Generates the text, which is cached.
+    return timed(partial(play, make(size), InMemorySaver()))
+
+
 def _race(bench: Bench, name: str, run: Any) -> tuple[float, dict[Key, float], dict[Key, int]]:
     """The time in memory, each saver's median time, and each saver's bytes."""
     make, full = WORKLOADS[name]
     workload = partial(make, bench.sized(full))
-    expected = play(workload(), InMemorySaver())  # Also generates the text, which is cached.
-    floor, _ = timed(partial(play, workload(), InMemorySaver()))
+    floor, expected = _in_memory(name, bench.sized(full))
     times, sizes = defaultdict(list), {}
     short = floor < SHORT_SECONDS and not bench.quick
     for turn in range(bench.rounds * (SHORT_FACTOR if short else 1)):
@@ -110,9 +118,11 @@ def sync_runs(bench: Bench) -> Figures:
                 [
                     *(name, *map(duration, (floor, stock, ours)), ratio(speed, speed_target)),
                     *(size(grown[STOCK]), size(grown[OURS]), ratio(saving, bytes_target)),
+                    ratio(sizes[backend, STOCK] / sizes[backend, OURS]),
                 ]
             )
         header = [backend, "In memory", "Stock", "Ours", "Faster", "Stock", "Ours", "Smaller"]
+        header.append("Whole database")
         text.append(table(header, rows))
         text.append(
             f"Sizes are growth over an empty {backend} database, which takes "

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from langgraph_validated_saver import progress
+from langgraph_validated_saver.storage import copying, threads
+from langgraph_validated_saver.storage.keys import thread_key
+from langgraph_validated_saver.storage.schema import target
 
 from .bench import (
     OURS,
@@ -23,9 +26,10 @@ from .bench import (
     timed,
 )
 from .report import Figures, duration, size, table, under
-from .workloads import Record, approve, chain, chat, count, in_sequence, prose
+from .workloads import Record, approve, chain, count, endless_chat, in_sequence, prose
 
 PAGE = 50
+COPIES = 500
 
 
 def _listing_peak(saver: Any, config: Any, rows: int | None = None) -> int:
@@ -41,7 +45,7 @@ def _listing_peak(saver: Any, config: Any, rows: int | None = None) -> int:
 def _long_chat(bench: Bench, turns: int) -> list[str]:
     with bench.database(SQLITE) as database:
         with open_saver(OURS, database) as saver:
-            state = play(chat(turns), saver)
+            state = play(endless_chat(turns), saver)
         text, stored = sum(len(m.content) for m in state["messages"]), stored_bytes(database)
     return [f"{turns:,}", size(text), size(stored), f"{stored / text:.2f}"]
 
@@ -67,7 +71,20 @@ def long_threads(bench: Bench) -> Figures:
     return Figures("\n\n".join(tables))
 
 
-def _many_threads(bench: Bench, backend: str, threads: int) -> list[list[str]]:
+def _multiply(saver: Any, name: str, copies: int) -> None:
+    """As copy_thread would, but in one transaction: 100,000 commits would take minutes."""
+
+    def copy(tx: Any) -> None:
+        rows = copying.dump(tx, thread_key(name))
+        names = [f"{name}, copy {number}" for number in range(copies)]
+        threads.add(tx, [replace(rows.thread, tk=thread_key(n), thread_id=n) for n in names])
+        for kind, stored in rows.tables.items():
+            tx.insert(target(kind), [(thread_key(n), *row) for n in names for row in stored])
+
+    saver._store.write(copy)
+
+
+def _many_threads(bench: Bench, backend: str, total: int) -> list[list[str]]:
     def build(first_node):
         builder = in_sequence(Record, count, approve)
         builder.nodes.pop("count_0")
@@ -75,16 +92,18 @@ def _many_threads(bench: Bench, backend: str, threads: int) -> list[list[str]]:
 
     with bench.database(backend) as database, open_saver(OURS, database) as saver:
         graph, edited = build(count), build(lambda state: {"n": state["n"] + 2})
-        graph.invoke({"n": 0}, thread(0))
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(partial(saver.copy_thread, "0"), map(str, range(1, threads))))
+        for number in range(total // COPIES):
+            graph.invoke({"n": number}, thread(number))
+            _multiply(saver, str(number), COPIES - 1)
         page = partial(saver.threads, status="paused", waiting_at="approve_1", limit=PAGE)
         require(len(page()) == PAGE, "a page of paused threads is short")
         fresh, unchanged = timed(partial(saver.check_all, graph))
         stale, changed = timed(partial(saver.check_all, edited))
-        require(not unchanged.stale and changed.stale, "check_all gave the wrong verdict")
+        require(unchanged.fresh == changed.stale == total, "check_all gave the wrong verdict")
+        resume = median_seconds(partial(saver.check, graph, thread(0)), 51)
         figures = {
             f"A page of {PAGE} from `threads()`": under(median_seconds(page, 51), 0.010),
+            "One thread's check": duration(resume),
             "`check_all`, all fresh": under(fresh, 5),
             "`check_all`, all stale": under(stale, 5),
             "Peak memory over 2,000 rows of `list(None)`": size(_listing_peak(saver, None, 2000)),
@@ -93,9 +112,9 @@ def _many_threads(bench: Bench, backend: str, threads: int) -> list[list[str]]:
 
 
 def many_threads(bench: Bench) -> Figures:
-    threads = bench.sized(100_000)
-    rows = [row for backend in bench.backends for row in _many_threads(bench, backend, threads)]
-    return Figures(table([f"Among {threads:,} paused threads", "Database", "Ours"], rows))
+    total = bench.sized(100_000)
+    rows = [row for backend in bench.backends for row in _many_threads(bench, backend, total)]
+    return Figures(table([f"Among {total:,} paused threads", "Database", "Ours"], rows))
 
 
 def _progress_saves(bench: Bench, backend: str, saves: int) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels.delta import DeltaChannel
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.graph.message import add_messages
 from langgraph.types import Send, interrupt
 
@@ -55,6 +55,10 @@ class Record(TypedDict, total=False):
 
 class Chat(TypedDict):
     messages: Annotated[list, add_messages]
+
+
+class AppendedChat(TypedDict):
+    messages: Annotated[list, operator.add]
 
 
 class DeltaChat(TypedDict):
@@ -135,6 +139,20 @@ def window_chat(turns: int) -> Workload:
 
 def delta_chat(turns: int) -> Workload:
     return Workload(in_sequence(DeltaChat, reply), questions(turns))
+
+
+def endless_chat(turns: int) -> Workload:
+    """A chat as one run, which need not load its history at every turn and so is quick to play."""
+
+    def ask(state):
+        seed = f"question {len(state['messages'])}"
+        return {"messages": [HumanMessage(prose(1000, seed), id=message_id(seed))]}
+
+    builder = in_sequence(AppendedChat, ask, reply)
+    builder.add_conditional_edges(
+        "reply_1", lambda state: "ask_0" if len(state["messages"]) < 2 * turns else END
+    )
+    return Workload(builder, [{"messages": []}])
 
 
 # Each workload's maker and its full size.

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import xxhash
 
 from . import delta
-from .backend import Query, Row, Transaction
+from .backend import Query, Row, Transaction, marks
 from .codec import Codec, Packed
 from .frames import Damaged, frame, unframe
 from .store import Store
-from .threads import ThreadRow
 
 
 class Inline(NamedTuple):
@@ -26,13 +26,15 @@ class Ref(NamedTuple):
     seq: int
     size: int
     checksum: int
+    # How many links lie between it and the last one that let readers skip.
+    hops: int = 0
 
 
 Slot = Inline | Ref
 
-_RECENT = 8
-# Below this size, looking for a similar value costs more than it could save.
-_BORROW_FROM = 4096
+# For a short chain, or for much of a long one, a range is cheaper than following each link.
+_NEAR_START = 64
+_MANY = 500
 
 
 def inline_from(tag: Any, data: Any) -> Inline:
@@ -44,9 +46,13 @@ def inline_from(tag: Any, data: Any) -> Inline:
 def slot_from(fields: list[Any]) -> Slot:
     if len(fields) == 2:
         return inline_from(*fields)
-    if list(map(type, fields)) != [str, int, int, int, int]:
+    if list(map(type, fields)) != [str, int, int, int, int, int]:
         raise Damaged("a reference to a value has the wrong shape")
     return Ref(*fields)
+
+
+def checksum(value: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(value) >> 32
 
 
 def _place(chain: int, seq: int, base: int | None) -> bytes:
@@ -57,24 +63,39 @@ def blob_row(codec: Codec, tk: bytes, chain: int, seq: int, base: int | None, li
     return tk, chain, seq, base, frame(codec, link, _place(chain, seq, base))
 
 
+def _links_query(tk: bytes, chain: int, seqs: list[int]) -> Query:
+    """The links with these numbers, and all that they build on."""
+    own, key = "FROM vs_blobs WHERE tk = ? AND chain = ? AND seq", (tk, chain)
+    columns = "SELECT seq, chain, base, body"
+    if seqs[-1] - chain < _NEAR_START or len(seqs) > _MANY:
+        return f"{columns} {own} <= ?", (*key, seqs[-1])
+    return (
+        f"WITH RECURSIVE path (link) AS (SELECT seq {own} IN {marks(seqs)} UNION "
+        f"SELECT (SELECT base {own} = link) FROM path WHERE link IS NOT NULL) "
+        f"{columns} {own} IN (SELECT link FROM path)",
+        (*key, *seqs, *key, *key),
+    )
+
+
 class Blobs:
     """The chains that some slots of one thread need. Values are rebuilt after the transaction."""
 
     def __init__(self, store: Store, tk: bytes, cached: bool = False) -> None:
         self._store, self._tk, self._cached = store, tk, cached
         self.links: dict[int, tuple[int, int | None, bytes]] = {}
+        # Checkpoints that are read together mostly share their links.
+        self._opened: dict[int, bytes] = {}
         self._held: dict[Ref, tuple[bytes, int]] = {}
 
     def queries(self, slots: Iterable[Slot]) -> list[Query]:
-        newest: dict[int, int] = {}
+        wanted: dict[int, set[int]] = defaultdict(set)
         for slot in slots:
             if isinstance(slot, Ref) and slot.seq not in self.links and slot not in self._held:
                 if self._cached and (known := self._store.values.get((self._tk, slot))):
                     self._held[slot] = known
                 else:
-                    newest[slot.chain] = max(slot.seq, newest.get(slot.chain, 0))
-        sql = "SELECT seq, chain, base, body FROM vs_blobs WHERE tk = ? AND chain = ? AND seq <= ?"
-        return [(sql, (self._tk, chain, seq)) for chain, seq in newest.items()]
+                    wanted[slot.chain].add(slot.seq)
+        return [_links_query(self._tk, chain, sorted(seqs)) for chain, seqs in wanted.items()]
 
     def take(self, results: Iterable[list[Row]]) -> None:
         for rows in results:
@@ -95,18 +116,21 @@ class Blobs:
         """The serialized value, and the cost of its chain."""
         if ref in self._held:
             return self._held[ref]
-        codec, buffer, cost = self._store.codec, bytearray(), 0
-        for seq in reversed(self._path(ref.seq)):
-            chain, base, body = self.links[seq]
-            link = unframe(codec, body, _place(chain, seq, base))
-            delta.apply(buffer, link)
-            cost += delta.cost(link, len(buffer))
-        data = bytes(buffer)
-        if len(data) != ref.size or xxhash.xxh32_intdigest(data) != ref.checksum:
+        data, cost = self.rebuild(ref.seq)
+        if len(data) != ref.size or checksum(data) != ref.checksum:
             raise Damaged("a value fails its checksum")
         if self._cached:
             self._store.values.put((self._tk, ref), (data, cost), len(data) + 200)
         return data, cost
+
+    def rebuild(self, seq: int) -> tuple[bytes, int]:
+        return delta.rebuild(map(self._open, reversed(self.path(seq))))
+
+    def _open(self, seq: int) -> bytes:
+        if (link := self._opened.get(seq)) is None:
+            chain, base, body = self.links[seq]
+            link = self._opened[seq] = unframe(self._store.codec, body, _place(chain, seq, base))
+        return link
 
     def damaged_links(self) -> set[int]:
         """The fetched links that fail their checksum, or build on one that does."""
@@ -120,7 +144,7 @@ class Blobs:
                 damaged.add(seq)
         return damaged
 
-    def _path(self, seq: int) -> list[int]:
+    def path(self, seq: int) -> list[int]:
         """The links from `seq` back to the start of its chain."""
         path = [seq]
         while True:
@@ -132,93 +156,3 @@ class Blobs:
             if not isinstance(base, int) or base >= path[-1]:
                 raise Damaged("a chain of deltas does not end")
             path.append(base)
-
-
-class BlobWriter:
-    """Turns values into slots within one transaction, and collects the rows that they need."""
-
-    def __init__(
-        self, tx: Transaction, store: Store, tk: bytes, recent: list[tuple[Ref, bytes, int]]
-    ):
-        self._tx, self._store, self._tk = tx, store, tk
-        # A node's output is usually the next checkpoint's value too, and the input holds both.
-        self.recent = recent
-        self._new: dict[Ref, tuple[bytes, int]] = {}
-        self._replaced: list[Ref] = []
-        self.rows: list[Row] = []
-
-    def slot(
-        self,
-        value: Packed,
-        inline_up_to: int,
-        thread: ThreadRow,
-        previous: Slot | None,
-        nearby: Iterable[Slot] = (),
-    ) -> Slot:
-        """`previous` is what the value replaces. It may also resemble one of `nearby`."""
-        data = value.data
-        if len(data) <= inline_up_to and len(data) < 256:
-            return Inline(value.tag, data)
-        for ref, known, _ in self.recent:
-            if known == data and ref.tag == value.tag:
-                return ref
-        if isinstance(previous, Ref) and (derived := self._derive(value, thread, previous)):
-            if derived != previous:
-                self._replaced.append(previous)
-            return derived
-        for ref, known, cost in reversed(self.recent):
-            if len(data) <= len(known) < 4 * len(data) and (start := known.find(data)) >= 0:
-                link = delta.splice(b"", start, start + len(data), b"", 0)
-                return self._add(
-                    value, thread.next_seq(), ref, link, cost + delta.cost(link, len(data))
-                )
-        if len(data) <= inline_up_to:
-            return Inline(value.tag, data)
-        # A subgraph or a Send starts with no previous value, yet is handed the whole history.
-        if not isinstance(previous, Ref) and len(data) >= _BORROW_FROM:
-            similar = self._closest(len(data), nearby)
-            if similar and (derived := self._derive(value, thread, similar)):
-                return derived
-        return self._add(value, thread.next_seq(), None, delta.WHOLE + data, len(data))
-
-    def committed(self) -> None:
-        for ref, known in self._new.items():
-            self._store.values.put((self._tk, ref), known, len(known[0]) + 200)
-        for ref in self._replaced:
-            self._store.values.drop((self._tk, ref))
-
-    def _closest(self, size: int, nearby: Iterable[Slot]) -> Ref | None:
-        refs = [*(ref for ref, _, _ in self.recent), *(s for s in nearby if isinstance(s, Ref))]
-        alike = (ref for ref in refs if size // 32 < ref.size < size * 2)
-        return min(alike, key=lambda ref: (abs(ref.size - size), -ref.seq), default=None)
-
-    def _derive(self, value: Packed, thread: ThreadRow, source: Ref) -> Ref | None:
-        data = value.data
-        if not (base := self._base(source)):
-            return None
-        if base[0] == data and source.tag == value.tag:
-            return source
-        link = delta.difference(base[0], data)
-        # Past twice the value's size, the chain costs more to read than a fresh start.
-        if link and (cost := base[1] + delta.cost(link, len(data))) <= 2 * len(data) + 4096:
-            return self._add(value, thread.next_seq(), source, link, cost)
-        return None
-
-    def _base(self, ref: Ref) -> tuple[bytes, int] | None:
-        if ref in self._new:
-            return self._new[ref]
-        blobs = Blobs(self._store, self._tk, cached=True)
-        blobs.fetch(self._tx, [ref])
-        try:
-            return blobs.read(ref)
-        except Damaged:
-            return None
-
-    def _add(self, value: Packed, seq: int, base: Ref | None, link: bytes, cost: int) -> Ref:
-        chain = base.chain if base else seq
-        ref = Ref(value.tag, chain, seq, len(value.data), xxhash.xxh32_intdigest(value.data))
-        codec = self._store.codec
-        self.rows.append(blob_row(codec, self._tk, chain, seq, base.seq if base else None, link))
-        self._new[ref] = value.data, cost
-        self.recent = [*self.recent[1 - _RECENT :], (ref, value.data, cost)]
-        return ref

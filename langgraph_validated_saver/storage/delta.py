@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterable
 
 import zstandard
 
@@ -13,6 +14,8 @@ _SPLICE = struct.Struct("<IIIB")  # kept from, kept to, kept suffix, length of t
 _PROBE = 48
 _MAX_HEAD = 255
 _LINK_COST = 256
+
+Buffer = bytearray | memoryview
 
 
 def splice(head: bytes, start: int, stop: int, middle: bytes, suffix: int) -> bytes:
@@ -39,7 +42,8 @@ def difference(base: bytes, value: bytes) -> bytes | None:
             head, kept = wrapped, inner
     suffix = _common_suffix(base, value, min(len(base) - start, len(value) - head) - kept)
     middle = value[head + kept : len(value) - suffix]
-    if len(middle) > 1024 and _shares_text(base, middle):
+    # Compressing against the base reads all of it, which a small addition does not repay.
+    if len(middle) > max(1024, len(value) // 64) and _shares_text(base, middle):
         return DICTIONARY + _compress_against(base, value)
     if len(middle) > len(value) * 3 // 4:
         return None
@@ -48,28 +52,47 @@ def difference(base: bytes, value: bytes) -> bytes | None:
 
 def cost(delta: bytes, size: int) -> int:
     """Roughly the work of applying `delta` to get `size` bytes, in bytes read."""
-    return _LINK_COST + len(delta) + (size // 16 if delta[:1] == DICTIONARY else 0)
+    kind, rework = delta[:1], 0
+    if kind == DICTIONARY:
+        rework = size // 16
+    elif kind == SPLICE:  # The suffix has to be moved.
+        rework = _SPLICE.unpack_from(delta, 1)[2] // 256
+    return _LINK_COST + len(delta) + rework
 
 
-def apply(buffer: bytearray, delta: bytes) -> None:
-    """Turn the base in `buffer` into the value. An append costs only what it adds."""
+def rebuild(deltas: Iterable[bytes]) -> tuple[bytes, int]:
+    """The value that these deltas give, one after the other, and their cost."""
+    buffer: Buffer = memoryview(b"")
+    total = 0
+    for delta in deltas:
+        buffer = _apply(buffer, delta)
+        if len(buffer) > MAX_VALUE_BYTES:
+            raise Damaged("a delta gives an impossible size")
+        total += cost(delta, len(buffer))
+    return bytes(buffer), total
+
+
+def _apply(base: Buffer, delta: bytes) -> Buffer:
+    """A base is copied once it has to change. From then on, an append costs only what it adds."""
     kind = delta[:1]
-    if kind == SPLICE and len(delta) > _SPLICE.size:
-        start, stop, suffix, head = _SPLICE.unpack_from(delta, 1)
-        middle = 1 + _SPLICE.size + head
-        if not start <= stop <= len(buffer) - suffix or middle > len(delta):
-            raise Damaged("a delta points outside its base")
-        buffer[stop : len(buffer) - suffix] = delta[middle:]
-        buffer[:start] = delta[middle - head : middle]
-    elif kind == WHOLE:
-        buffer[:] = memoryview(delta)[1:]
-    elif kind == DICTIONARY:
-        decompressor = zstandard.ZstdDecompressor(dict_data=dictionary(bytes(buffer)))
-        buffer[:] = decompress(decompressor, delta[1:])
-    else:
+    if kind == WHOLE:
+        return memoryview(delta)[1:]
+    if kind == DICTIONARY:
+        decompressor = zstandard.ZstdDecompressor(dict_data=dictionary(bytes(base)))
+        return memoryview(decompress(decompressor, delta[1:]))
+    if kind != SPLICE or len(delta) <= _SPLICE.size:
         raise Damaged("a delta is of no known kind")
-    if len(buffer) > MAX_VALUE_BYTES:
-        raise Damaged("a delta gives an impossible size")
+    start, stop, suffix, head = _SPLICE.unpack_from(delta, 1)
+    middle = 1 + _SPLICE.size + head
+    if not start <= stop <= len(base) - suffix or middle > len(delta):
+        raise Damaged("a delta points outside its base")
+    if isinstance(base, memoryview):
+        if len(delta) == 1 + _SPLICE.size and not suffix:
+            return base[start:stop]
+        base = bytearray(base)
+    base[stop : len(base) - suffix] = delta[middle:]
+    base[:start] = delta[middle - head : middle]
+    return base
 
 
 def _header_length(packed: bytes) -> int:

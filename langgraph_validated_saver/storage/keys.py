@@ -22,10 +22,14 @@ _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
 def to_column(text: str) -> str:
+    if text.isascii() and "\0" not in text:
+        return text
     return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
 
 
 def from_column(text: str) -> str:
+    if "\uffff" not in text:
+        return text
     return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
 
 

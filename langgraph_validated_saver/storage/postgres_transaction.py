@@ -20,6 +20,7 @@ _SETTINGS = {
     "statement_timeout": "60s",
     "lock_timeout": "30s",
     "idle_in_transaction_session_timeout": "60s",
+    "jit": "off",  # Compiling takes longer than any of these queries.
 }
 # Which of the opening statements reads the clock.
 _CLOCK_PLACE = 1

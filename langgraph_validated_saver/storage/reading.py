@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 
-from .backend import Query, Row, Transaction, marks
+from .backend import Query, Row, Transaction
 from .blobs import Blobs, Ref, Slot
 from .frames import Damaged
 from .keys import from_column, metadata_tags, text_key, thread_key
@@ -114,24 +114,29 @@ def with_writes(
     tx: Transaction, store: Store, found: Sequence[tuple[str, CheckpointRow]]
 ) -> list[Stored]:
     """Fetch the writes of many (thread id, checkpoint) at once. Their blobs are not fetched."""
-    ids: dict[str, list[str]] = defaultdict(list)
-    for thread_id, row in found:
-        ids[thread_id].append(row.id)
-    results = tx.together(
-        [
-            (f"{WRITES} WHERE tk = ? AND checkpoint_id IN {marks(some)}", (thread_key(name), *some))
-            for name, some in ids.items()
-        ]
-    )
-    writes: dict[tuple[str, int, str], list[WriteRow]] = defaultdict(list)
-    for thread_id, rows in zip(ids, results, strict=True):
-        for write in (WriteRow.read(store.codec, row) for row in rows):
-            writes[thread_id, write.ns_key, write.checkpoint_id].append(write)
-    blobs = {thread_id: Blobs(store, thread_key(thread_id)) for thread_id in ids}
+    keys = {thread_id: thread_key(thread_id) for thread_id in dict(found)}
+    places = list({(keys[thread_id], row.id) for thread_id, row in found})
+    parts = (places[start : start + 512] for start in range(0, len(places), 512))
+    writes: dict[tuple[bytes, int, str], list[WriteRow]] = defaultdict(list)
+    for rows in tx.together([_writes_query(part) for part in parts]) if places else ():
+        for row in rows:
+            write = WriteRow.read(store.codec, row[1:])
+            writes[row[0], write.ns_key, write.checkpoint_id].append(write)
+    blobs = {thread_id: Blobs(store, tk) for thread_id, tk in keys.items()}
     return [
-        Stored(thread_id, row, writes[thread_id, text_key(row.ns), row.id], blobs[thread_id])
+        Stored(thread_id, row, writes[keys[thread_id], text_key(row.ns), row.id], blobs[thread_id])
         for thread_id, row in found
     ]
+
+
+def _writes_query(places: Sequence[tuple[bytes, str]]) -> Query:
+    # In SQLite, CROSS JOIN fixes the order of the loops.
+    return (
+        f"SELECT tk, {THREAD_TABLES['vs_writes']} "
+        f"FROM (VALUES {', '.join(['(?, ?)'] * len(places))}) AS wanted CROSS JOIN vs_writes "
+        "WHERE tk = column1 AND checkpoint_id = column2 ORDER BY seq",
+        [part for place in places for part in place],
+    )
 
 
 def fetch_blobs(tx: Transaction, checkpoints: Sequence[Stored]) -> None:

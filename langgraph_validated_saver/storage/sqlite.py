@@ -1,4 +1,4 @@
-"""Transactions on SQLite: one connection that writes, and a few that read beside it."""
+"""Connections to SQLite: one that writes, and a few that read beside it."""
 
 from __future__ import annotations
 
@@ -8,19 +8,21 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from ..errors import StorageError
 from . import schema
-from .backend import Mode, Query, Row, T, Transaction
+from .backend import Mode, T, Transaction
+from .sqlite_transaction import transact
 
 LOCK_TIMEOUT_SECONDS = 60
 _IDLE_READERS = 4
 _SMALLEST_FILE = 512
-_LOG_BYTES_KEPT = 16 * 2**20
+# A short log is soon written over, which syncs faster than growing it.
+_LOG_PAGES = 400
+_LOG_BYTES_KEPT = 4 * 2**20
 _REMEDIES = {
     "SQLITE_NOTADB": "is not a SQLite database. Check the path; the file was not changed",
     "SQLITE_READONLY": "is read-only. Give this user write access to the file and its folder",
@@ -30,46 +32,6 @@ _REMEDIES = {
     "SQLITE_BUSY": "stayed locked by another program. End that program's transaction and retry",
     "SQLITE_CORRUPT": "is damaged. Restore it from a backup",
 }
-
-
-class _Transaction:
-    postgres = False
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._cursor = connection.cursor()
-        self._cursor.row_factory = None
-
-    def run(self, sql: str, parameters: Sequence[Any] = ()) -> None:
-        self._cursor.execute(sql, parameters)
-
-    def insert(self, into: str, rows: Sequence[Sequence[Any]], conflict: str = "") -> None:
-        # One statement for many rows: each call into SQLite gives up the GIL and waits for it.
-        for start in range(0, len(rows), 32):
-            some = rows[start : start + 32]
-            values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-            flat = [value for row in some for value in row]
-            self._cursor.execute(f"INSERT INTO {into} VALUES {values} {conflict}", flat)
-
-    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        return self._cursor.execute(sql, parameters).fetchall()
-
-    def together(self, queries: Sequence[Query]) -> list[list[Row]]:
-        return [self.rows(*query) for query in queries]
-
-    def now(self) -> int:
-        return time.time_ns() // 1000
-
-
-def _transact(connection: sqlite3.Connection, begin: str, work: Callable[[Transaction], T]) -> T:
-    try:
-        connection.execute(begin)
-        result = work(_Transaction(connection))
-        connection.execute("COMMIT")
-    except BaseException:
-        if connection.in_transaction:
-            connection.execute("ROLLBACK")
-        raise
-    return result
 
 
 class SqliteBackend:
@@ -90,19 +52,21 @@ class SqliteBackend:
 
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
         with self._explaining():
-            if mode == "read" and self.has_readers:
+            if mode == "read" and self._path:
+                if not self._ready:
+                    self._open_for_reading()
                 return self._read(work)
             with self._write_lock:
                 connection = self._open()
                 if mode == "read":
-                    return _transact(connection, "BEGIN", work)
+                    return transact(connection, "BEGIN", work)
                 if self._read_only:
                     raise self._refusal("SQLITE_READONLY")
                 wanted = "NORMAL" if mode == "lease" else "FULL"
                 if self._path and wanted != self._synchronous:
                     connection.execute(f"PRAGMA synchronous = {wanted}")
                     self._synchronous = wanted
-                return _transact(connection, "BEGIN IMMEDIATE", work)
+                return transact(connection, "BEGIN IMMEDIATE", work)
 
     @property
     def has_readers(self) -> bool:
@@ -123,7 +87,7 @@ class SqliteBackend:
     def read_with(self, lent: sqlite3.Connection, work: Callable[[Transaction], T]) -> T:
         with self._explaining(), self._reader():
             if lent in self._lent:
-                return _transact(lent, "BEGIN", work)
+                return transact(lent, "BEGIN", work)
         return self.transact("read", work)  # A fork or a close took the connection meanwhile.
 
     def reclaim(self, thorough: bool = False) -> None:
@@ -193,7 +157,7 @@ class SqliteBackend:
             except IndexError:
                 connection = self._connect()
             try:
-                return _transact(connection, "BEGIN", work)
+                return transact(connection, "BEGIN", work)
             finally:
                 # A connection to an "immutable" file would never see what its owner writes next.
                 if len(self._readers) < _IDLE_READERS and not self._read_only:
@@ -228,10 +192,17 @@ class SqliteBackend:
         self._writer, self._ready = connection, True
         return connection
 
+    def _open_for_reading(self) -> None:
+        """The connection that sets up goes on to read, so that a mere reader opens only one."""
+        with self._write_lock:
+            if not self._ready:
+                self._readers.append(self._open())
+                self._writer = None
+
     def _set_up(self, connection: sqlite3.Connection) -> None:
         if connection.in_transaction:
             connection.commit()
-        current = _transact(connection, "BEGIN", lambda tx: schema.is_current(tx, self.location))
+        current = transact(connection, "BEGIN", lambda tx: schema.is_current(tx, self.location))
         if self._read_only:
             if not current:
                 raise self._refusal("SQLITE_READONLY")
@@ -239,9 +210,10 @@ class SqliteBackend:
         connection.execute("PRAGMA secure_delete = ON")
         if self._path:
             _use_write_ahead_log(connection, new=not current)
+            connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}").fetchall()
             connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}").fetchall()
         if not current:
-            _transact(connection, "BEGIN IMMEDIATE", lambda tx: schema.create(tx, self.location))
+            transact(connection, "BEGIN IMMEDIATE", lambda tx: schema.create(tx, self.location))
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection, new: bool) -> None:

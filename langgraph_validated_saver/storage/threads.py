@@ -20,6 +20,8 @@ _COLUMNS = (
     "tk, thread_id, epoch, counter, head, status, waiting, updated_at, summary, token, owner, "
     "expires_at"
 )
+_CHANGING = (*_COLUMNS.split(", ")[2:], "waiting_key")
+_UPDATE = f"UPDATE vs_threads SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE tk = ?"
 
 
 @dataclass
@@ -35,10 +37,10 @@ class ThreadRow:
     waiting: tuple[str, ...]
     updated_at: int
     # Threads with the same summary get the same verdict from any graph.
-    summary: int | None
-    token: int | None
-    owner: str | None
-    expires_at: int | None
+    summary: int | None = None
+    token: int | None = None
+    owner: str | None = None
+    expires_at: int | None = None
 
     @classmethod
     def read(cls, columns: Row) -> ThreadRow:
@@ -48,6 +50,13 @@ class ThreadRow:
         except (TypeError, ValueError) as error:
             raise Damaged("a thread's own row does not decode") from error
         return row
+
+    def changing_columns(self) -> Row:
+        waiting = json.dumps(self.waiting)
+        return (
+            *(self.epoch, self.counter, self.head, self.status, waiting, self.updated_at),
+            *(self.summary, self.token, self.owner, self.expires_at, text_key(waiting)),
+        )
 
     def next_seq(self) -> int:
         self.counter += 1
@@ -77,25 +86,18 @@ def lock(tx: Transaction, thread_id: str) -> ThreadRow:
     """The thread's row, created if need be, and locked until the transaction ends."""
     tk = thread_key(thread_id)
     while not (row := find(tx, tk, lock=True)):
-        tx.insert(
-            "vs_threads (tk, thread_id, epoch, counter, status, waiting, waiting_key, updated_at)",
-            [(tk, to_column(thread_id), new_token(), 0, "done", "[]", text_key("[]"), tx.now())],
-            "ON CONFLICT DO NOTHING",
-        )
+        add(tx, [ThreadRow(tk, thread_id, new_token(), 0, None, "done", (), tx.now())])
     return row
 
 
+def add(tx: Transaction, rows: Sequence[ThreadRow]) -> None:
+    """A thread that exists already is left as it is."""
+    new = [(row.tk, to_column(row.thread_id), *row.changing_columns()) for row in rows]
+    tx.insert(f"vs_threads (tk, thread_id, {', '.join(_CHANGING)})", new, "ON CONFLICT DO NOTHING")
+
+
 def save(tx: Transaction, row: ThreadRow) -> None:
-    waiting = json.dumps(row.waiting)
-    tx.run(
-        "UPDATE vs_threads SET epoch = ?, counter = ?, head = ?, status = ?, waiting = ?, "
-        "waiting_key = ?, updated_at = ?, summary = ?, token = ?, owner = ?, expires_at = ? "
-        "WHERE tk = ?",
-        (
-            *(row.epoch, row.counter, row.head, row.status, waiting, text_key(waiting)),
-            *(row.updated_at, row.summary, row.token, row.owner, row.expires_at, row.tk),
-        ),
-    )
+    tx.run(_UPDATE, (*row.changing_columns(), row.tk))
 
 
 def renew(tx: Transaction, leases: Sequence[tuple[bytes, int, int]]) -> None:

@@ -9,7 +9,8 @@ from .._langgraph.names import SENDS, TranscriptRef
 from ..errors import ThreadBusyError, UsageError
 from . import outputs, threads
 from .backend import Mode, Transaction
-from .blobs import BlobWriter, Inline, Ref, Slot
+from .blob_writing import BlobWriter
+from .blobs import Inline, Ref, Slot
 from .frames import Damaged
 from .keys import ALL_TAGS, checkpoint_name, tags_of_stored, text_key, thread_key, to_column
 from .packing import NewCheckpoint, NewWrites, pack
@@ -139,10 +140,10 @@ class Batch:
                     (record_column(codec, id_, record()), tk, text_key(ns), id_),
                 )
         checkpoints = [row.columns(codec, tk) for row in self._checkpoints.values()]
-        tx.insert(target("vs_blobs"), self.blobs.rows)
+        self.blobs.flush()
         tx.insert(target("vs_checkpoints"), checkpoints, _REPLACE)
         tx.insert(target("vs_writes"), [row.columns(codec, tk) for row in self._writes])
-        self._checkpoints, self._records, self._writes, self.blobs.rows = {}, {}, [], []
+        self._checkpoints, self._records, self._writes = {}, {}, []
         if self._forked:  # Whoever forks, since another saver may be the one that keeps JSON.
             outputs.refresh_json(tx, self.store, self.thread.thread_id)
         self._forked = False

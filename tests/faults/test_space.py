@@ -9,8 +9,9 @@ from langgraph.types import Send
 
 from benchmarks.workloads import Chat, Workload, chat, delta_chat, questions, reply
 from langgraph_validated_saver import ValidatedSaver
+from langgraph_validated_saver.storage.frames import unframe
 from tests.faults import raw
-from tests.faults.graphs import complete, put, thread
+from tests.faults.graphs import complete, put, thread, values_of
 
 
 def play(workload, saver, name="t"):
@@ -25,9 +26,20 @@ def test_200_turns_take_about_the_size_of_their_text(database):
     with ValidatedSaver(database) as saver:
         text = sum(len(message.content) for message in play(chat(200), saver))
     assert text == 400_000
-    # The stock savers take about 300 times the text. Ours holds each message twice, in the task's
-    # writes and in the state, and 1,000 rows with their keys and indexes.
-    assert raw.size(database) - empty < text * (5 if raw.is_postgres(database) else 3.5)
+    # The stock savers take about 300 times the text. Ours holds each message compressed, in the
+    # task's writes, in the state and in a link that readers skip by, and has keys and indexes.
+    assert raw.size(database) - empty < text * (5 if raw.is_postgres(database) else 4)
+
+
+def test_the_latest_state_of_a_long_chat_is_read_from_few_rows(saver, database, mocker):
+    messages = play(chat(120), saver)
+    opened = mocker.patch("langgraph_validated_saver.storage.blobs.unframe", wraps=unframe)
+    assert values_of(saver)["messages"] == messages
+    assert opened.call_count < 80  # Of 240 that were appended.
+    history = [found.checkpoint["channel_values"] for found in saver.list(thread())]
+    assert all(messages[: len(v.get("messages", ()))] == v.get("messages", []) for v in history)
+    saver.expire(0, keep_last=60)
+    assert [found.checkpoint["channel_values"] for found in saver.list(thread())] == history[:60]
 
 
 def as_subgraph(turns):

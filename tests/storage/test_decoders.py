@@ -72,9 +72,7 @@ def fuzz(decode, samples, seed):
 
 
 def applied(base, link):
-    buffer = bytearray(base)
-    delta.apply(buffer, link)
-    return bytes(buffer)
+    return delta.rebuild([delta.WHOLE + base, link])[0]
 
 
 EDITS = {
