@@ -34,7 +34,8 @@ def read_only(path: str) -> sqlite3.Connection:
         mode = "mode=rw"  # Only a connection that may write removes the log when it closes.
     else:
         mode = "immutable=1"
-    connection = sqlite3.connect(f"{file.as_uri()}?{mode}", 60, check_same_thread=False, uri=True)
+    uri = f"{file.as_uri()}?{mode}"
+    connection = sqlite3.connect(uri, timeout=60, check_same_thread=False, uri=True)
     connection.execute("PRAGMA query_only = ON")
     return connection
 

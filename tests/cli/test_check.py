@@ -8,6 +8,7 @@ from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.validation import survey
 from tests.faults import raw
 from tests.moving.flows import Log, in_a_row, says
+from tests.support.processes import start_python
 
 
 def test_groups_by_cause_prints_each_diff_once_and_changes_nothing(project, database):
@@ -183,3 +184,18 @@ def test_fingerprint_lists_parts_and_the_unchecked_but_no_secret(project):
     only = project.run("fingerprint", "shop:graph", "write").stdout
     assert "      Be brief." in only and "SOURCE" not in only
     assert project.files() == {"shop.py"}
+
+
+def test_a_thread_whose_worker_was_killed_is_checked_as_abandoned(project):
+    project.edit("def review(state):", "def review(state):\n    os.kill(os.getpid(), 9)")
+    project.edit("import operator", "import os")
+    code = """
+        import shop
+        shop.graph.invoke({"topic": "x"}, {"configurable": {"thread_id": "t"}}, durability="sync")
+    """
+    with start_python(code, cwd=project.folder) as worker:
+        assert worker.wait() < 0
+    project.edit("Be brief", "Be warm")
+    assert project.json("check", "shop:graph", "--status", "abandoned", status=1)["stale"] == 1
+    assert project.json("check", "shop:graph", "--status", "running")["stale"] == 0
+    assert "abandoned at review" in project.run("show", "t").stdout
