@@ -60,7 +60,7 @@ def _tokens(codec: Codec, value: Any, ids: dict[str, int]) -> Iterator[str]:
 
 
 def _fields(value: Any, ids: dict[str, int]) -> Mapping[Any, Any] | None:
-    """Ids are replaced by their order of appearance, so which call a result answers still counts."""
+    """Ids count by their order of appearance, so which call a result answers still matters."""
 
     def numbered(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:
         known = {name: fields[name] for name in names if isinstance(fields.get(name), str)}

@@ -65,7 +65,7 @@ def test_a_renamed_node_keeps_its_question_and_its_answers(app, wrap):
     waiting(app, REVIEW.replace("greet, review", f"greet, {wrap}"))
     app.edit("review", "approve", "greet", "salute")
     renames = {"greet": "salute", "outer/review" if "outer" in wrap else "review": "approve"}
-    with pytest.raises(RepairError, match="(?s)review.*renames="):
+    with pytest.raises(RepairError, match=r"(?s)review.*renames="):
         accept(app)
     accept(app, renames=renames)
 
@@ -163,7 +163,7 @@ def to_title(state):
 def test_a_renamed_key_is_migrated_and_its_old_form_stays_in_history(app, wrap):
     asked = waiting(app, REVIEW.replace("greet, review", f"greet, {wrap}"))
     app.edit("name", "title")
-    with pytest.raises(RepairError, match="(?s)name: holds a value.*migrate="):
+    with pytest.raises(RepairError, match=r"(?s)name: holds a value.*migrate="):
         accept(app)
     accept(app, migrate=to_title)
     result = app.graph.invoke(Command(resume={asked.id: "b"}), CONFIG)
@@ -273,7 +273,7 @@ def test_an_unknown_thread_is_named_and_not_created(app):
 async def test_an_invalidated_node_is_refused_and_redone_and_nothing_is_deleted(app):
     waiting(app)
     history = app.everything_stored()[0]
-    with pytest.raises(UsageError, match="no node 'gret'.*greet, review"):
+    with pytest.raises(UsageError, match=r"no node 'gret'.*greet, review"):
         app.saver.invalidate("t", "gret")
     assert app.saver.invalidate("t", "review") == 0
     assert await app.saver.ainvalidate("t") == 1

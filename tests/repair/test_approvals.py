@@ -122,7 +122,7 @@ def test_a_node_may_be_declared_safe_to_repeat_or_unsafe(app, rerun):
 
 def test_allow_names_real_nodes(app):
     approved(app)
-    with pytest.raises(UsageError, match="'sned'.*measure, review, send, write"):
+    with pytest.raises(UsageError, match=r"'sned'.*measure, review, send, write"):
         app.saver.rerun(app.graph, CONFIG, allow=["sned"])
 
 
@@ -261,6 +261,6 @@ def test_no_new_side_effect_comes_before_a_certain_refusal(app, rerun):
         builder.add_conditional_edges(START, lambda s: "charge" if s["n"] > 0 else "refund")
     """).invoke({"n": 1}, CONFIG)
     app.edit("> 0", "> 5")
-    with pytest.raises(SideEffectError, match="charge.*another path"):
+    with pytest.raises(SideEffectError, match=r"charge.*another path"):
         rerun()
     assert app.calls() == []

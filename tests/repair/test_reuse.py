@@ -21,7 +21,8 @@ def pipeline(reads):
     """Twelve nodes. Each writes a key of its own, from the key that `reads` gives it."""
     keys = "".join(f"    k{n}: str\n" for n in range(13))
     nodes = "".join(
-        f"def n{n}(state):\n    ran('n{n}')\n    return {{'k{n}': 'p{n} ' + state['k{reads(n)}']}}\n"
+        f"def n{n}(state):\n    ran('n{n}')\n"
+        f"    return {{'k{n}': 'p{n} ' + state['k{reads(n)}']}}\n"
         for n in range(1, 13)
     )
     names = ", ".join(f"n{n}" for n in range(1, 13))
