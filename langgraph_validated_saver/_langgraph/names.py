@@ -7,11 +7,11 @@ from typing import Any
 
 from langgraph._internal import _constants
 from langgraph.checkpoint.serde import types
+from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef  # noqa: F401
+from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite  # noqa: F401
 from langgraph.constants import END, START
 from langgraph.types import Interrupt, Send, _interrupt_id
 
-TranscriptRef = types._TranscriptRef
-TranscriptWrite = types._TranscriptWrite
 TranscriptEntry = types._TranscriptEntry
 Transcript = types._Transcript
 DeltaSnapshot = types._DeltaSnapshot

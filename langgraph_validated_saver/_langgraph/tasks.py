@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from langgraph._internal import _constants as keys
@@ -24,14 +24,17 @@ class Place(NamedTuple):
     graph: Any = None
 
     def _id(self, ns: str, name: str, *parts: str) -> str:
-        digest = _xxhash_str if self.checkpoint["v"] > 1 else _uuid5_str
+        digest = _xxhash_str if self.checkpoint.get("v", 2) > 1 else _uuid5_str
         own = bytes.fromhex(self.checkpoint["id"].replace("-", ""))
         return digest(own, f"{ns}{keys.NS_SEP}{name}" if ns else name, str(self.step), name, *parts)
 
     def task_id(self, node: str, path: str) -> str:
         if (index := names.send_index(path)) is not None:
             return self._id(self.ns, node, keys.PUSH, str(index))
-        return self._id(self.ns, node, keys.PULL, *sorted(self._triggers(node)))
+        return self.pull_id(node, self._triggers(node))
+
+    def pull_id(self, node: str, triggers: Iterable[str]) -> str:
+        return self._id(self.ns, node, keys.PULL, *sorted(triggers))
 
     def call_id(self, caller_ns: str, name: str, path: str) -> str:
         caller, index, _ = path.removeprefix(f"~{keys.PUSH}, ").rsplit(", ", 2)
@@ -76,6 +79,39 @@ def waiting_tasks(triggers: Mapping[str, Any], graph: Any) -> Iterator[tuple[str
         entry = (n for n, own in getattr(graph, "nodes", {}).items() if START in own.triggers)
         node = next(entry, START)
         yield node, pull_path(node)
+
+
+class KnownTask(NamedTuple):
+    node: str
+    path: str
+
+
+def pulled(node: str) -> KnownTask:
+    return KnownTask(node, pull_path(node))
+
+
+def possible_tasks(
+    place: Place, joins: Collection[str], nodes: Collection[str]
+) -> dict[str, KnownTask]:
+    """The ids that its tasks can have, given the joins and nodes seen in a thread with no graph.
+
+    An id covers all of a node's triggers, so one with a join that was never reached is missed.
+    """
+    values = place.checkpoint["channel_values"]
+    found = {}
+    try:
+        for node, path in waiting_tasks(values, None):
+            own = [join for join in joins if names.join_ends(join)[1] == node]
+            if names.send_index(path) is not None:
+                found[place.task_id(node, path)] = KnownTask(node, path)
+            else:
+                for triggers in ([], own):
+                    found[place.pull_id(node, [names.BRANCH + node, *triggers])] = pulled(node)
+        if START in values:  # It triggers the node of that name, or else an entrypoint.
+            found |= {place.pull_id(node, [START]): pulled(node) for node in (START, *nodes)}
+    except ValueError:  # The checkpoint's id is no UUID, so no run made it.
+        return {}
+    return found
 
 
 def new_checkpoint_id(step: int) -> str:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import xxhash
 from langgraph.checkpoint.base import CheckpointTuple
 
-from .._langgraph import names, task_ids
-from .._langgraph.task_ids import KnownTask
+from .._langgraph import names
+from .._langgraph.tasks import KnownTask, Place, possible_tasks, pulled
 from ..errors import StorageError
 from ..storage import reading
 from ..storage.keys import thread_key
@@ -126,8 +126,8 @@ class ForeignThread:
         by_task: dict[str, list[names.Write]] = {}
         for task_id, channel, value in saved.pending_writes or ():
             by_task.setdefault(task_id, []).append((channel, value))
-        tasks = task_ids.possible_tasks(
-            saved.checkpoint, ns, step_number(saved) + 1, self._joins, self._nodes
+        tasks = possible_tasks(
+            Place(ns, saved.checkpoint, step_number(saved) + 1), self._joins, self._nodes
         )
         tasks |= _by_elimination(by_task, tasks, names.waiting_nodes(values))
         ended = self._ended.get(id_, self._latest)
@@ -144,7 +144,7 @@ def _by_elimination(
         if all(channel != names.RETURN for channel, _ in writes)
     ]
     left = set(waiting) - {tasks[task_id].node for task_id in by_task if task_id in tasks}
-    return {unknown[0]: task_ids.pulled(left.pop())} if len(unknown) == len(left) == 1 else {}
+    return {unknown[0]: pulled(left.pop())} if len(unknown) == len(left) == 1 else {}
 
 
 def _calls(
@@ -213,7 +213,7 @@ class OwnThread:
             for row in rows
             if row.node
         }
-        possible = task_ids.possible_tasks(saved.checkpoint, place[1], stored.step + 1, (), ())
+        possible = possible_tasks(Place(place[1], saved.checkpoint, stored.step + 1), (), ())
         stamps = {
             channel: xxhash.xxh3_64_intdigest(ascii(tuple(slot)).encode())
             for channel, slot in stored.row.slots.items()

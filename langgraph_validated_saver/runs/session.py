@@ -113,7 +113,7 @@ class Session:
     def with_prints(self, change: Change) -> Change:
         if not self._new_prints:
             return change
-        new = {digest: snapshot.encode for digest, snapshot in list(self._new_prints.items())}
+        new = {digest: snapshot.encode for digest, snapshot in self._new_prints.copy().items()}
 
         def both(batch: Batch) -> None:
             unstored = {d: encode for d, encode in new.items() if d not in batch.used_prints}
