@@ -14,6 +14,7 @@ class _Missing:
 MISSING: Any = _Missing()
 
 _MRO = type.__dict__["__mro__"].__get__
+_PARENTS = type.__dict__["__bases__"].__get__
 _NAMESPACE = type.__dict__["__dict__"].__get__
 _NAME = type.__dict__["__name__"].__get__
 _MODULE = type.__dict__["__module__"].__get__
@@ -31,6 +32,11 @@ def derives(cls: type, base: type) -> bool:
 def bases_of(cls: type) -> tuple[type, ...]:
     bases: tuple[type, ...] = _MRO(cls)
     return bases
+
+
+def parents_of(cls: type) -> tuple[type, ...]:
+    parents: tuple[type, ...] = _PARENTS(cls)
+    return parents
 
 
 def members_of(cls: type) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -12,7 +12,13 @@ from .code.analysis import analyse
 from .code.references import Role
 from .ownership import is_framework
 from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
+from .values.schemas import fields_of, is_pydantic
+from .words import word_set
 
+_OTHER_WAYS_IN = word_set(
+    """CONFIG_KEY_READ __pregel_read ChannelRead get_state aget_state get_state_history
+    aget_state_history get_tuple aget_tuple"""
+)
 _HOOKS = ("__post_init__", "__getattr__", "__getattribute__", "model_post_init")
 
 
@@ -34,9 +40,18 @@ def mixes_fields(schema: Any) -> bool:
             and "__create_fn__" not in constructor.__code__.co_qualname
         ):
             return True
+    for field in (fields_of(schema) or {}).values() if is_pydantic(schema) else ():
+        is_validated = any(hasattr(mark, "func") for mark in field.info.metadata)
+        if is_validated or field.info.default_factory_takes_validated_data:
+            return True
     found = class_attribute(schema, "__pydantic_decorators__")
     groups = "validators", "field_validators", "root_validators", "model_validators"
     return found is not MISSING and any(getattr(found, group) for group in groups)
+
+
+def reaches_state_otherwise(words: Set[str]) -> bool:
+    """Whether code with these words may get at the state without its parameter."""
+    return not _OTHER_WAYS_IN.isdisjoint(words)
 
 
 def keys_read(runnable: Any, keys: Collection[str]) -> frozenset[str] | None:
@@ -56,8 +71,14 @@ def _read_by(function: Any, keys: Collection[str]) -> frozenset[str] | None:
     position = 0
     for _ in range(20):
         if type(function) is FunctionType:
-            break
-        if type(function) is partial:
+            if not function.__closure__ or not (inner := analyse(function).forwards_to):
+                break
+            cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+            try:
+                function = cells[inner].cell_contents
+            except ValueError:  # It has no value yet.
+                return None
+        elif type(function) is partial:
             position, function = position + len(function.args), function.func
         elif type(function) is MethodType:
             position, function = position + 1, function.__func__
@@ -69,8 +90,6 @@ def _read_by(function: Any, keys: Collection[str]) -> frozenset[str] | None:
         return None
     analysis = analyse(function)
     if analysis.introspects or analysis.source is None:
-        return None
-    if any(word.startswith("__pregel") for word in analysis.words):
         return None
     state = function.__code__.co_varnames[position]
     found = set()

@@ -17,7 +17,7 @@ from .declared import describe_declared, is_read_each_run
 from .model import Declaration, Fingerprint, KeyPrint, Level, NodePrint
 from .parts import Spot
 from .peek import module_of, name_of
-from .reads import keys_read, mixes_fields
+from .reads import keys_read, mixes_fields, reaches_state_otherwise
 from .values.classes import library_name
 from .values.dispatch import describe
 from .values.routes import describe_routes
@@ -144,7 +144,7 @@ class Survey:
             is_shared=plain and all(map(_is_module_level, functions)),
         )
         reads = route_reads = None
-        if keys is not None:
+        if keys is not None and not reaches_state_otherwise(body.words | routes.words):
             reads = None if runnable is None else keys_read(runnable, keys)
             by_router = [keys_read(router, keys) for router in routers]
             if None not in by_router:

@@ -78,7 +78,9 @@ def test_only_the_edit_is_shown(old, new, lines, load, saver):
 
 
 def test_a_long_diff_is_cut_and_the_report_has_it_whole(load, saver):
-    source = "PROMPT = '\\n'.join(f'Rule {n}.' for n in range(500))\nnode = lambda s: {'out': PROMPT}"
+    source = (
+        "PROMPT = '\\n'.join(f'Rule {n}.' for n in range(500))\nnode = lambda s: {'out': PROMPT}"
+    )
 
     refusal = refusal_after(load, saver, source, source.replace("Rule", "Hint"))
 

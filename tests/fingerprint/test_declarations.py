@@ -74,7 +74,9 @@ def test_a_mapping_that_is_changed_in_place_is_seen(saver):
 def test_a_config_that_raises_is_listed(saver):
     graph = paused(declare(config=lambda: 1 / 0)(saying("calm")), saver)
 
-    assert saver.check(graph, CONFIG).unchecked == ("work: the declared config raised ZeroDivisionError",)
+    assert saver.check(graph, CONFIG).unchecked == (
+        "work: the declared config raised ZeroDivisionError",
+    )
 
 
 def test_without_auto_only_what_is_declared_counts(saver):
@@ -92,7 +94,9 @@ def test_a_node_of_a_subgraph_is_declared_by_its_path(sqlite_path):
             return saver.check(graph, CONFIG)
 
     assert not report(1).stale
-    assert [(change.node, change.name) for change in report(2).changes] == [("work/inner", "version")]
+    assert [(change.node, change.name) for change in report(2).changes] == [
+        ("work/inner", "version")
+    ]
 
 
 @pytest.mark.parametrize("pattern", ["tone", "TO*", "t?ne"])
@@ -113,7 +117,9 @@ def test_ignore_can_be_taken_away_again(sqlite_path):
 
 
 @pytest.mark.parametrize(("packages", "expected"), [((), []), (["house_style"], ["tidy", "LIMIT"])])
-def test_packages_makes_an_installed_library_the_users(packages, expected, load, tmp_path, monkeypatch):
+def test_packages_makes_an_installed_library_the_users(
+    packages, expected, load, tmp_path, monkeypatch
+):
     def node_with(method, limit):
         folder = tmp_path / method / "site-packages"
         folder.mkdir(parents=True)
@@ -153,8 +159,10 @@ def test_mistakes_are_explained(mistake, said):
 def test_config_hash_is_canonical():
     first = config_hash({"model": "small", "stop": {"a", "b"}, "more": {"x": 1, "y": 2}})
 
-    assert first == config_hash({"more": {"y": 2, "x": 1}, "stop": {"b", "a"}, "model": "small", "timeout": 9})
-    assert first == "GOLDEN"
+    assert first == config_hash(
+        {"more": {"y": 2, "x": 1}, "stop": {"b", "a"}, "model": "small", "timeout": 9}
+    )
+    assert first == "8a6e65924f32615b8c7fbe243529dd403c94ae4883e146fb90580ff68f14b588"
 
 
 def test_config_hash_tells_values_apart():
@@ -166,7 +174,9 @@ def test_config_hash_tells_values_apart():
 
 def test_config_hash_can_be_limited_to_some_keys():
     def hashed(**values):
-        return config_hash({"model": "small", "seed": 1, "tone": "calm"} | values, ["model", "seed"])
+        return config_hash(
+            {"model": "small", "seed": 1, "tone": "calm"} | values, ["model", "seed"]
+        )
 
     assert hashed() == hashed(tone="loud")
     assert len({hashed(), hashed(model="large"), hashed(seed=2)}) == 3

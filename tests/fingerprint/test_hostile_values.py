@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fingerprint.programs import CONFIG, differences, paused
+from tests.fingerprint.programs import CONFIG, differences, graph_of, paused
 
 
 def holding(load, setup, expression="VALUE is None"):
@@ -120,9 +120,12 @@ def test_no_code_of_the_user_is_called(kind, use, load, saver):
         "def helper(thing):\n    return thing.size\n"
         f"def node(state):\n    return {{'out': {use} if state['score'] > 1 else 0}}"
     )
+    graph = graph_of(module.node, saver)
+    module.called.clear()  # LangGraph looks for subgraphs when it compiles.
     module.Meta.armed = True
     try:
-        report = saver.check(paused(module.node, saver), CONFIG)
+        graph.invoke({"score": 0}, CONFIG)
+        report = saver.check(graph, CONFIG)
     finally:
         module.Meta.armed = False
 
@@ -139,8 +142,13 @@ def test_text_that_is_not_unicode_counts(load, saver):
 
 
 def test_what_nodes_write_and_what_they_read_from_files_is_listed(load, saver):
-    node = holding(load, "from pathlib import Path\nSEEN = []", "[SEEN.append(1), Path(__file__).read_text()]")
+    node = holding(
+        load, "from pathlib import Path\nSEEN = []", "[SEEN.append(1), Path(__file__).read_text()]"
+    )
 
     notes = saver.check(paused(node, saver), CONFIG).unchecked
 
-    assert [note.split()[1:4] for note in notes] == [["SEEN", "is", "written"], ["node", "reads", "a"]]
+    assert [note.split()[1:4] for note in notes] == [
+        ["SEEN", "is", "written"],
+        ["node", "reads", "a"],
+    ]

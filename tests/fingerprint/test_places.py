@@ -83,7 +83,9 @@ def test_an_installed_wheel(from_source, tmp_path):
         "RECORD": "",
     }
     with zipfile.ZipFile(wheel, "w") as archive:
-        for name, text in (PACKAGE | {f"shop-1.dist-info/{n}": t for n, t in about.items()}).items():
+        for name, text in (
+            PACKAGE | {f"shop-1.dist-info/{n}": t for n, t in about.items()}
+        ).items():
             archive.writestr(name, textwrap.dedent(text))
     install = [sys.executable, "-m", "pip", "install", "--no-index", "--target", target, wheel]
     subprocess.run(install, check=True, capture_output=True)
@@ -118,7 +120,9 @@ def test_as_a_script_and_as_a_module(tmp_path):
     )
     as_script = "import runpy; runpy.run_path('app.py', run_name='__main__')"
 
-    assert run_python(as_script, cwd=tmp_path) == run_python("import app", cwd=tmp_path, env={"PYTHONPATH": f"{ROOT}:{tmp_path}"})
+    assert run_python(as_script, cwd=tmp_path) == run_python(
+        "import app", cwd=tmp_path, env={"PYTHONPATH": f"{ROOT}:{tmp_path}"}
+    )
 
 
 SOURCE = """
@@ -153,7 +157,9 @@ def test_a_file_edited_before_anything_could_read_it(change, load):
     change(module)
 
     assert not differences(module.node, load(SOURCE).node)
-    assert [d.name for d in differences(module.node, load(SOURCE.replace("strip", "upper")).node)] == ["clean"]
+    assert [
+        d.name for d in differences(module.node, load(SOURCE.replace("strip", "upper")).node)
+    ] == ["clean"]
 
 
 def test_a_reloaded_module_counts_as_it_is_now(load, saver):
@@ -216,7 +222,10 @@ def test_code_without_source_falls_back_to_its_instructions():
         exec(text, namespace)
         return namespace["node"]
 
-    assert not differences(node_of(SOURCE), node_of("\n\n" + SOURCE.replace("text)", "words)").replace("text.", "words.")))
+    assert not differences(
+        node_of(SOURCE),
+        node_of("\n\n" + SOURCE.replace("text)", "words)").replace("text.", "words.")),
+    )
     assert differences(node_of(SOURCE), node_of(SOURCE.replace("strip", "upper")))
     assert differences(node_of(SOURCE), node_of(SOURCE.replace("3", "4")))
 
@@ -257,7 +266,9 @@ def test_a_graph_built_for_each_request_stays_fresh(load, saver):
     paused(handle("calm"), saver)
 
     assert not saver.check(graph_of(handle("calm"), saver), CONFIG).stale
-    with pytest.raises(StaleCheckpointError, match=r'(?s)tone: "calm" -> "loud".*ignore=\["tone"\]'):
+    with pytest.raises(
+        StaleCheckpointError, match=r'(?s)tone: "calm" -> "loud".*ignore=\["tone"\]'
+    ):
         graph_of(handle("loud"), saver).invoke(None, CONFIG)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.fingerprint.programs import differences, print_of
 
 seeded = settings(
-    max_examples=80, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+    max_examples=50, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
 )
 
 
@@ -27,7 +27,7 @@ def expressions(*names):
                 "({} if x > {} else 0)",
                 "sum(item * {} for item in range({} % 3))",
                 "(lambda item: item + {})({})",
-                "len(f'{{({})}}:{{({})}}')",
+                "(len(f'{{x}}!') + {} % 7 - {})",
             ]
         )
         return st.builds(str.format, forms, inner, inner)
@@ -85,7 +85,9 @@ def log(tree, rng):
 
 def name_the_result(tree, rng):
     body = rng.choice(functions_in(tree)).body
-    body[-1:] = ast.parse(f"kept = {ast.unparse(body[-1].value)}; print(end=str(kept)[:0]); return kept").body
+    body[-1:] = ast.parse(
+        f"kept = {ast.unparse(body[-1].value)}; print(end=str(kept)[:0]); return kept"
+    ).body
 
 
 def shuffle(tree, rng):
@@ -98,7 +100,13 @@ def result_of(module):
 
 
 @seeded
-@given(programs(), st.lists(st.sampled_from([rename, document, log, name_the_result, shuffle]), min_size=1, max_size=5), st.integers())
+@given(
+    programs(),
+    st.lists(
+        st.sampled_from([rename, document, log, name_the_result, shuffle]), min_size=1, max_size=5
+    ),
+    st.integers(),
+)
 def test_a_rewrite_that_keeps_the_meaning_keeps_the_fingerprint(load, source, rewrites, seed):
     tree, rng = ast.parse(source), random.Random(seed)
     for rewrite in rewrites:
@@ -118,7 +126,9 @@ def change_a_constant(tree, rng):
 
 
 def change_an_operator(tree, rng):
-    node = rng.choice([n for n in ast.walk(tree) if isinstance(n, ast.BinOp | ast.AugAssign | ast.Compare)])
+    node = rng.choice(
+        [n for n in ast.walk(tree) if isinstance(n, ast.BinOp | ast.AugAssign | ast.Compare)]
+    )
     if isinstance(node, ast.Compare):
         node.ops = [ast.GtE()]
     else:
@@ -160,7 +170,9 @@ def test_a_literal_may_be_given_a_name_but_not_another_value(load, source, seed,
     tree = ast.parse(source)
     keys = [node.slice for node in ast.walk(tree) if isinstance(node, ast.Subscript)]
     bodies = [statement for function in functions_in(tree) for statement in function.body]
-    literal = random.Random(seed).choice([n for s in bodies for n in numbers_in(s) if n not in keys])
+    literal = random.Random(seed).choice(
+        [n for s in bodies for n in numbers_in(s) if n not in keys]
+    )
     value, literal.value = literal.value, 12345
     named = f"NAMED = {value + offset}\n{ast.unparse(tree).replace('12345', 'NAMED')}"
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from typing import Annotated, TypedDict
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,7 +10,6 @@ from hypothesis import strategies as st
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import END, START, StateGraph
 from pydantic import AfterValidator, BaseModel, Field, model_validator
-from typing import Annotated, TypedDict
 
 from langgraph_validated_saver.fingerprint import Fingerprinter
 from tests.fingerprint.programs import print_of
@@ -98,7 +98,9 @@ def test_a_state_that_goes_anywhere_else_is_read_whole(statement, load):
 @settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from([*PLAIN, *PLAIN, *WHOLE]), min_size=1, max_size=4))
 def test_a_key_that_is_not_read_cannot_change_the_result(load, statements):
-    node = node_with(load, "seen = []", *(f"{s}\nseen.append(out)" for s in statements), "out = seen")
+    node = node_with(
+        load, "seen = []", *(f"{s}\nseen.append(out)" for s in statements), "out = seen"
+    )
     reads = print_of(node, Letters).reads
 
     for key in set("abc") - (set("abc") if reads is None else reads):

@@ -112,7 +112,9 @@ def everything_in(path):
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-        cells = [c for (name,) in tables for row in db.execute(f"SELECT * FROM {name}") for c in row]
+        cells = [
+            c for (name,) in tables for row in db.execute(f"SELECT * FROM {name}") for c in row
+        ]
     found = [path.read_bytes()]
     for cell in cells:
         if isinstance(cell, bytes) and (start := cell.find(zstandard.FRAME_HEADER)) >= 0:

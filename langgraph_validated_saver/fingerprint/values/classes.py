@@ -9,7 +9,7 @@ from typing import Any
 
 from ..code.references import ANY_ATTRIBUTE, Chain, Reference, Role, Step
 from ..parts import REPEAT, USE, Spot
-from ..peek import MISSING, bases_of, class_attribute, members_of, module_of, name_of
+from ..peek import MISSING, bases_of, class_attribute, members_of, module_of, name_of, parents_of
 from . import data
 from .attributes import Instance, bound, inherited, is_settings, stores_of, take
 from .constructors import CONSTRUCTORS, attribute_origins
@@ -180,7 +180,7 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     libraries = [
         library_name(module_of(base), name_of(base))
         for own in filter(walk.owns_class, bases_of(cls))
-        for base in own.__bases__
+        for base in parents_of(own)
         if not walk.owns_class(base)
         and module_of(base) not in ("abc", "typing")
         and base is not object

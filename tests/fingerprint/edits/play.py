@@ -110,7 +110,9 @@ def deploy(files, folder, database):
 
 def digest_of(graph, context):
     found = graph.checkpointer.fingerprint(graph, context=context)
-    prints = [one for node in found.nodes.values() for one in (node.body, node.routes, node.ambient)]
+    prints = [
+        one for node in found.nodes.values() for one in (node.body, node.routes, node.ambient)
+    ]
     prints += [key.reducer for level in found.levels.values() for key in level.keys.values()]
     return hashlib.sha256(" ".join(sorted(one.digest for one in prints)).encode()).hexdigest()[:16]
 
