@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from uuid import UUID
 
 from ..errors import ValidatedSaverError
 from ..storage import threads
@@ -47,11 +50,14 @@ def is_held(thread: ThreadRow, now: int) -> bool:
 
 @cache
 def this_process(pid: int) -> str:
-    """ "place pid start": a pid means one process only within one boot and one PID namespace."""
+    """Its place, pid and start. A pid names one process only in one boot and one PID namespace."""
     try:
+        if sys.platform == "darwin":  # No namespaces, and no cheap way to read a start time.
+            command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]
+            return f"{UUID(subprocess.check_output(command, text=True).strip()).hex} {pid} 0"
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot[:18]}/{os.stat('/proc/self/ns/pid').st_ino} {pid} {_started(pid)}"
-    except OSError:
+    except (OSError, ValueError, subprocess.SubprocessError):
         return f"{threads.new_token():x} {pid} 0"  # No place that another process could share.
 
 
@@ -68,7 +74,7 @@ def _has_died(owner: str) -> bool:
     try:
         return _started(int(pid)) != started
     except OSError:
-        # /proc may hide other users' processes, which a signal of 0 still finds.
+        # /proc may be missing, or hide other users' processes, which a signal of 0 still finds.
         with suppress(PermissionError):
             try:
                 os.kill(int(pid), 0)

@@ -171,7 +171,11 @@ class SqliteBackend:
             # Without a log there is no writer, and "immutable" leaves no files beside ours.
             name += "?mode=ro" if os.path.exists(f"{self._path}-wal") else "?immutable=1"
         return sqlite3.connect(
-            name, LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            name,
+            timeout=LOCK_TIMEOUT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
 
     def _open(self) -> sqlite3.Connection:

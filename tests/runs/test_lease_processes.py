@@ -2,12 +2,15 @@
 
 import os
 import signal
+import sys
 import time
+import uuid
 
 import pytest
 from langgraph.types import Command
 
 from langgraph_validated_saver import ThreadBusyError, ValidatedSaver
+from langgraph_validated_saver.runs import lease
 from tests.runs.graphs import Caller, T, ask, chain, says, sql, statuses
 from tests.support.forked import PROCESSES, exit_code_of, running
 from tests.support.servers import wait_until
@@ -129,6 +132,30 @@ def test_a_dead_worker_on_another_host_holds_on_until_its_lease_ends(
 
     assert statuses(saver) == {"t": "abandoned"}
     assert paused.invoke(None, T)["log"] == ["yes", "paid"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Start times are read from /proc.")
+def test_a_new_process_with_the_owners_pid_is_not_taken_for_it(paused, saver, database):
+    with running(work, database, Command(resume="yes"), False, lease_seconds=3600):
+        wait_until(lambda: saver.threads("running", "pay"), "the payment")
+
+        sql(database, "UPDATE vs_threads SET owner = owner || '0'")  # Another start time.
+
+        assert statuses(saver) == {"t": "abandoned"}
+
+
+@pytest.mark.parametrize("knows_its_boot", [True, False])
+def test_on_macos_only_a_known_boot_lets_a_pid_be_judged(mocker, knows_its_boot):
+    with running(time.sleep, 0) as ended:
+        ended.join()
+    mocker.patch.object(lease, "sys", platform="darwin")
+    mocker.patch.object(lease, "_started", side_effect=FileNotFoundError)
+    mocker.patch.object(lease, "this_process", lease.this_process.__wrapped__)
+    answer = f"{uuid.uuid4()}\n" if knows_its_boot else ""
+    mocker.patch("subprocess.check_output", return_value=answer)
+
+    assert lease._has_died(lease.this_process(ended.pid)) == knows_its_boot
+    assert not lease._has_died(lease.this_process(os.getppid()))
 
 
 def test_a_run_that_lost_its_lease_cannot_write(paused, saver, database, via, tmp_path):
