@@ -112,7 +112,7 @@ def test_task_and_question_ids_are_worked_out_as_langgraph_does():
     saved, (sent, joined) = saver.get_tuple(CONFIG), graph.get_state(CONFIG).tasks
 
     for known in (graph, None):
-        place = tasks.Place("", saved.checkpoint, saved.metadata["step"] + 1, known)
+        place = tasks.TaskHome("", saved.checkpoint, saved.metadata["step"] + 1, known)
         waiting = list(tasks.waiting_tasks(saved.checkpoint["channel_values"], known))
         assert [place.task_id(*one) for one in waiting] == [sent.id, joined.id]
 

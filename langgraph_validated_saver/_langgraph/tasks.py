@@ -13,7 +13,7 @@ from langgraph.pregel._algo import _uuid5_str, _xxhash_str, task_path_str
 from . import names
 
 
-class Place(NamedTuple):
+class TaskHome(NamedTuple):
     """A checkpoint, as far as the ids of its tasks depend on it."""
 
     ns: str
@@ -91,7 +91,7 @@ def pulled(node: str) -> KnownTask:
 
 
 def possible_tasks(
-    place: Place, joins: Collection[str], nodes: Collection[str]
+    place: TaskHome, joins: Collection[str], nodes: Collection[str]
 ) -> dict[str, KnownTask]:
     """The ids that its tasks can have, given the joins and nodes seen in a thread with no graph.
 

@@ -12,7 +12,7 @@ import xxhash
 from langgraph.checkpoint.base import CheckpointTuple
 
 from .._langgraph import names
-from .._langgraph.tasks import KnownTask, Place, possible_tasks, pulled
+from .._langgraph.tasks import KnownTask, TaskHome, possible_tasks, pulled
 from ..errors import StorageError
 from ..storage import reading
 from ..storage.keys import thread_key
@@ -127,7 +127,7 @@ class ForeignThread:
         for task_id, channel, value in saved.pending_writes or ():
             by_task.setdefault(task_id, []).append((channel, value))
         tasks = possible_tasks(
-            Place(ns, saved.checkpoint, step_number(saved) + 1), self._joins, self._nodes
+            TaskHome(ns, saved.checkpoint, step_number(saved) + 1), self._joins, self._nodes
         )
         tasks |= _by_elimination(by_task, tasks, names.waiting_nodes(values))
         ended = self._ended.get(id_, self._latest)
@@ -213,7 +213,7 @@ class OwnThread:
             for row in rows
             if row.node
         }
-        possible = possible_tasks(Place(place[1], saved.checkpoint, stored.step + 1), (), ())
+        possible = possible_tasks(TaskHome(place[1], saved.checkpoint, stored.step + 1), (), ())
         stamps = {
             channel: xxhash.xxh3_64_intdigest(ascii(tuple(slot)).encode())
             for channel, slot in stored.row.slots.items()

@@ -215,7 +215,9 @@ class Reader:
             if self._has_progress and not result:
                 task.progress = progress.load(self._tx, self._store.codec, self._tk, ns)
 
-    def _task_id(self, place: tasks.Place, node: str, path: str, written: Collection[str]) -> str:
+    def _task_id(
+        self, place: tasks.TaskHome, node: str, path: str, written: Collection[str]
+    ) -> str:
         """If the node's joins have changed since, the checkpoint knows its old ones better."""
         now, then = place.task_id(node, path), place._replace(graph=None).task_id(node, path)
         ns = names.task_namespace(place.ns, node, then)
@@ -224,12 +226,12 @@ class Reader:
         )
         return then if has_progress or then in written or then in self._by_task else now
 
-    def _place(self, stored: Stored, prefix: str) -> tasks.Place:
+    def _place(self, stored: Stored, prefix: str) -> tasks.TaskHome:
         record = record_in(stored.row.record)
         level = self._current.prints.levels.get(record.level or "" if record else prefix)
         is_built_inside = record is not None and record.level is None
         graph = level.graph if level and not is_built_inside else None
-        return tasks.Place(stored.row.ns, stored.skeleton[0], stored.step + 1, graph)
+        return tasks.TaskHome(stored.row.ns, stored.skeleton[0], stored.step + 1, graph)
 
     def _subgraphs(self, task: PastTask) -> Iterator[list[Stored]]:
         for ns in self._by_task.get(task.id, ()):

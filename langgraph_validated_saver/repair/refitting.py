@@ -54,7 +54,7 @@ class Refit:
         for step in steps:
             graph = graph_of(step, self._current, self._renames)
             stored = step.stored
-            place = tasks.Place(
+            place = tasks.TaskHome(
                 self.new_ns(step.line.ns), stored.skeleton[0], stored.step + 1, graph
             )
             for task in step.tasks:
@@ -76,7 +76,7 @@ class Refit:
             batch.thread.waiting = tuple(sorted(map(self._renames.path, batch.thread.waiting)))
 
     def _readdress(
-        self, task: PastTask, place: tasks.Place, caller: PastTask | None = None
+        self, task: PastTask, place: tasks.TaskHome, caller: PastTask | None = None
     ) -> None:
         """A task's id comes from its name and its triggers, and a call's from its caller's too."""
         node = self._renames.path(task.name).rpartition("/")[2]
