@@ -91,7 +91,7 @@ def name_the_result(tree, rng):
 
 
 def shuffle(tree, rng):
-    tree.body += ast.parse("def unrelated(): return 1").body
+    tree.body += ast.parse("def unrelated(x): return 1").body
     rng.shuffle(tree.body)
 
 

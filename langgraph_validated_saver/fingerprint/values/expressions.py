@@ -14,9 +14,10 @@ from ..code.origins import Origin, index_of
 from ..code.references import Role, Step
 from ..code.taints import narrow_through_calls, taints
 from ..parts import Spot
-from ..peek import is_a
+from ..peek import has_base, is_a
 from ..secrets import scrub
 from . import data
+from .attributes import take
 from .frames import Frame
 from .stamps import describe_dated_text, steady_text
 from .walk import Walk
@@ -34,13 +35,20 @@ def describe_by_expression(
     found = frozenset[str]().union(*map(taints, origins))
     text = data.as_text(value)
     is_path = "location" in found and text is not None and os.path.isabs(text)
-    is_secret = "secret" in found and (type(value) in (str, bytes) or data.is_container(value))
+    is_secret = "secret" in found and _may_hold_a_secret(walk, value, steps, spot)
     is_shuffled = "unordered" in found and type(value) in (str, list, tuple)
     if not (is_path or is_secret or is_shuffled or "volatile" in found):
         return False
+    is_local = any(origin.scope is not None for origin in origins) or "file" in found
+    if is_local and "random" not in found and has_base(type(value), "langchain_core", "Runnable"):
+        return False  # Its expression would hide too much, and the dates in its texts are masked.
     takes_arguments = False
     for index, origin in enumerate(origins):
         takes_arguments |= _describe_origin(walk, origin, spot.child(index) if index else spot)
+    if is_secret and any(isinstance(origin.expression, ast.Call) for origin in origins):
+        walk.note(f"{spot.name} is made with a secret, so only its expression counts")
+    elif text is None and "volatile" in found and "file" in found:
+        walk.note(f"{spot.name} mixes a file with the time or an id, so only its expression counts")
     if text is None or "volatile" not in found or is_secret or is_path:
         return True
     # An expression does not show what a file or a caller put into it, but the text does.
@@ -52,6 +60,17 @@ def describe_by_expression(
     elif takes_arguments:
         walk.skip(at, "mixes an argument with the time or an id, so only its expression counts")
     return True
+
+
+def _may_hold_a_secret(walk: Walk, value: Any, steps: Sequence[Step], spot: Spot) -> bool:
+    """Whether what is read is text. A number is no credential, and objects are looked into."""
+    for step in steps if data.is_container(value) else ():
+        if (found := take(walk, value, step)) is None:
+            break
+        value = found.value
+    if data.is_container(value):
+        return data.render(walk, value, spot) is not None
+    return type(value) in (str, bytes)
 
 
 def _describe_origin(walk: Walk, origin: Origin, spot: Spot) -> bool:
