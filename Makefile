@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench released
 
 demo: .venv/.examples
 	$(BIN)/python -m examples.acme.demo
@@ -19,6 +19,10 @@ lint: .venv/.dev
 # For example: make bench ARGS="--quick runs"
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The databases of tests/released. Never for a schema version that has been released.
+released: .venv/.dev
+	$(BIN)/python -m tests.released
 
 # A stamp for each extra, so that the demo does not wait for the test tools.
 .venv/.examples .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip

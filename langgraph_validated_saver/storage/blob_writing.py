@@ -50,7 +50,7 @@ class BlobWriter:
         for ref, known, _ in self.recent:
             if known == data and ref.tag == value.tag:
                 return ref
-        if isinstance(previous, Ref) and (derived := self._derive(value, thread, previous)):
+        if isinstance(previous, Ref) and (derived := self._derive(value, thread, previous, True)):
             if derived != previous:
                 self._replaced.append(previous)
             return derived
@@ -65,7 +65,7 @@ class BlobWriter:
         # A subgraph or a Send starts with no previous value, yet is handed the whole history.
         if not isinstance(previous, Ref) and len(data) >= _BORROW_FROM:
             similar = self._closest(len(data), nearby)
-            if similar and (derived := self._derive(value, thread, similar)):
+            if similar and (derived := self._derive(value, thread, similar, False)):
                 return derived
         return self._add(value, thread.next_seq(), None, delta.WHOLE + data, len(data))
 
@@ -84,18 +84,18 @@ class BlobWriter:
         alike = (ref for ref in refs if size // 32 < ref.size < size * 2)
         return min(alike, key=lambda ref: (abs(ref.size - size), -ref.seq), default=None)
 
-    def _derive(self, value: Packed, thread: ThreadRow, source: Ref) -> Ref | None:
+    def _derive(self, value: Packed, thread: ThreadRow, source: Ref, replaces: bool) -> Ref | None:
         data = value.data
         if not (base := self._base(source)):
             return None
         if base[0] == data and source.tag == value.tag:
             return source
-        hops = (source.hops + 1) % _STRIDE
-        is_due = not hops and len(data) >= _STRIDE_FROM
-        if is_due and (anchor := self._anchor(source)):
-            link = delta.difference(anchor[1][0], data)
-            if link and len(link) < len(data) // 2:
-                return self._extend(value, thread, anchor[0], link, anchor[1][1], hops)
+        hops = source.hops + 1 if len(data) >= _STRIDE_FROM else 0
+        if replaces and hops >= _STRIDE:
+            hops, anchor = 0, self._anchor(source)
+            link = delta.difference(anchor[1], data) if anchor else None
+            if anchor and link and len(link) < len(data) // 2:
+                return self._extend(value, thread, anchor[0], link, anchor[2], hops)
         link = delta.difference(base[0], data)
         return self._extend(value, thread, source, link, base[1], hops) if link else None
 
@@ -108,14 +108,14 @@ class BlobWriter:
             return None
         return self._add(value, thread.next_seq(), base, link, cost, hops)
 
-    def _anchor(self, ref: Ref) -> tuple[Ref, tuple[bytes, int]] | None:
-        """Where the stride that ends at `ref` began, with the value there."""
+    def _anchor(self, ref: Ref) -> tuple[Ref, bytes, int] | None:
+        """Where the stride that ends at `ref` began, with the value there and its cost."""
         self.flush()
         blobs = Blobs(self._store, self._tk)
         blobs.fetch(self._tx, [ref])
         try:
             seq = blobs.path(ref.seq)[: ref.hops + 1][-1]
-            return ref._replace(seq=seq), blobs.rebuild(seq)
+            return ref._replace(seq=seq), *blobs.rebuild(seq)
         except Damaged:
             return None
 

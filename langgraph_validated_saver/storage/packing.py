@@ -40,9 +40,9 @@ class NewCheckpoint:
         self.id = checkpoint_name(self.id)
         self.parent = checkpoint_name(self.parent) if self.parent else None
         for channel, value in self.checkpoint["channel_values"].items():
-            if isinstance(value, TranscriptRef):
+            if type(value) is TranscriptRef:
                 value = TranscriptWrite(value.transcript_id, value.head, value.head)
-            if isinstance(value, TranscriptWrite):
+            if type(value) is TranscriptWrite:
                 entries = [
                     (entry.seq, entry.message_id, pack(self.codec, channel, entry.value))
                     for entry in value.entries

@@ -217,7 +217,7 @@ def _collect_transcripts(
     needed: dict[int, int] = {}
     for row in kept:
         values = (store.codec.loads(*s) for s in row.slots.values() if isinstance(s, Inline))
-        for pointer in (value for value in values if isinstance(value, TranscriptRef)):
+        for pointer in (value for value in values if type(value) is TranscriptRef):
             own = transcripts.Transcripts(tx, store.codec, tk, row.ns)
             for name, through in own.lineage(*pointer):
                 key = transcripts.key(row.ns, name)

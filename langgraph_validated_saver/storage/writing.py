@@ -204,7 +204,7 @@ class Batch:
     def _pointer(self, tip: Tip | None, channel: str) -> tuple[str, int] | None:
         slot = tip.slots.get(channel) if tip else None
         value = self.store.codec.loads(*slot) if isinstance(slot, Inline) else None
-        return (value.transcript_id, value.head) if isinstance(value, TranscriptRef) else None
+        return (value.transcript_id, value.head) if type(value) is TranscriptRef else None
 
 
 _Stamp = tuple[int, int, int]

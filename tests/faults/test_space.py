@@ -35,7 +35,7 @@ def test_the_latest_state_of_a_long_chat_is_read_from_few_rows(saver, database, 
     messages = play(chat(120), saver)
     opened = mocker.patch("langgraph_validated_saver.storage.blobs.unframe", wraps=unframe)
     assert values_of(saver)["messages"] == messages
-    assert opened.call_count < 80  # Of 240 that were appended.
+    assert opened.call_count < 100  # Of 240 that were appended.
     history = [found.checkpoint["channel_values"] for found in saver.list(thread())]
     assert all(messages[: len(v.get("messages", ()))] == v.get("messages", []) for v in history)
     saver.expire(0, keep_last=60)
