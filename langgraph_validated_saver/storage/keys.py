@@ -98,4 +98,5 @@ def _tag(key: str, value: str | float) -> int:
     if not isinstance(value, str) and (isinstance(value, int) or value.is_integer()):
         value = int(value)
     mixed = xxhash.xxh3_64_intdigest(utf8(f"{key}\0{value}"))
-    return 1 << mixed % 63 | 1 << (mixed >> 16) % 63 | 1 << (mixed >> 32) % 63
+    # Five bits of 63 give the fewest false matches for the usual handful of keys.
+    return sum({1 << (mixed >> shift) % 63 for shift in range(0, 60, 12)})
