@@ -86,6 +86,10 @@ class Start:
         return list(self.loop.interrupt_before), list(self.loop.interrupt_after)
 
     @property
+    def is_command(self) -> bool:
+        return isinstance(self.loop.input, Command) and not self.nested
+
+    @property
     def answers(self) -> bool:
         return isinstance(self.loop.input, Command) and self.loop.input.resume is not None
 

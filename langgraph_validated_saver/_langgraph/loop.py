@@ -29,7 +29,7 @@ from langgraph.types import PregelExecutableTask
 
 from ..errors import StaleCheckpointError
 from .discovery import RUN_KEY, Start
-from .names import CONTROL, Write
+from .names import CONTROL, RESUME, Write
 
 ERRAND_KEY = "__pregel_validated_errand"
 _CLOSING_SECONDS = 5
@@ -96,6 +96,7 @@ class Watcher:
         self._running: dict[str, Any] = {}
         self._reported: set[str] = set()
         self._routed_from: dict[str, int] = {}
+        self._routing: set[str] = set()
         self._routed_counts: dict[str, int] = {}
         self._errands = 0
         self._errands_changed = threading.Condition()
@@ -173,6 +174,10 @@ class Watcher:
         """Say it outright, for a task that repeats stored writes."""
         self._routed_counts[task.id] = count
 
+    def is_routing(self, task: Task) -> bool:
+        """Whether the node's own code has returned, and its routers have not."""
+        return task.id in self._routing
+
     def note_routers(self, live: Any) -> None:
         """A router's writes look like those of a Command, so see where they begin."""
         node = self.loop.nodes.get(live.name)
@@ -185,6 +190,8 @@ class Watcher:
                 begins.setdefault(task_id, len(writes))
             else:
                 begins.pop(task_id, None)
+            if not any(channel == RESUME for channel, _ in more):
+                self._routing.add(task_id)
             writes.extend(more)
 
         live.config[keys.CONF][keys.CONFIG_KEY_SEND] = send
@@ -382,6 +389,7 @@ def _watched(base: Any) -> type:
             watcher = self.watcher
             watcher._reported.clear()
             watcher._routed_from.clear()
+            watcher._routing.clear()
             more: bool = super().tick()
             if more:
                 watcher.listener.may_go_on()

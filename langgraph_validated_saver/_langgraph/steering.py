@@ -144,6 +144,18 @@ def give_answers(task: Task, answers: Sequence[Any]) -> None:
     configurable_of(task)[keys.CONFIG_KEY_SCRATCHPAD].resume.extend(answers)
 
 
+def apply_edit(loop: Any, updates: Sequence[tuple[str, Sequence[names.Write]]]) -> None:
+    """Do in a running loop what update_state does between runs."""
+    edits = [
+        PregelTaskWrites((keys.INTERRUPT, index), node, writes, [keys.INTERRUPT])
+        for index, (node, writes) in enumerate(updates)
+    ]
+    versions = loop.checkpointer_get_next_version, loop.trigger_to_nodes
+    loop.updated_channels = apply_writes(loop.checkpoint, loop.channels, edits, *versions)
+    loop._delta_channels_forced_snapshot.update(loop._delta_channel_names)
+    loop._put_checkpoint({"source": "update"})
+
+
 def config_on(
     graph: Any, config: Mapping[str, Any], saver: BaseCheckpointSaver[Any], more_steps: int
 ) -> Any:

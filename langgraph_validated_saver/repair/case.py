@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
+
+from langgraph.constants import START
 
 from .._langgraph import names
 from ..errors import RepairError
@@ -17,20 +20,22 @@ from ..storage.reading import Stored
 from ..storage.rows import Kind
 from ..validation.checker import Check
 from ..validation.record import (
+    APPROVED,
     BEGINS_RUN,
     CONTEXT_UNSEEN,
     FIRST_RUN,
     MIGRATED,
     SETTLED,
     SIDE_EFFECTS,
+    UNASKED,
     Record,
     Use,
     record_in,
 )
-from ..validation.report import STRUCTURAL, Change, describe, quoted
+from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
 from .past import Line, PastTask, Reader, Step
 from .target import Target
-from .verdict import Verdict, is_entry, reason
+from .verdict import Verdict, is_entry, listing, reason
 
 
 class _SameInput:
@@ -54,6 +59,10 @@ class Case:
     # Where each subgraph with checkpointer=True stood at the base. "" is before its first run.
     subgraph_starts: dict[str, str]
     codec: Codec
+    # Whether a person had approved anything before the base.
+    was_approved: bool = True
+    # The nodes with side effects that ran after the checkpoint which the caller named.
+    left_behind: Sequence[str] = ()
 
     @property
     def head(self) -> Step:
@@ -77,6 +86,26 @@ class Case:
         # The root graph's check cannot see into a subgraph that is built inside a node.
         unseen = self.is_whole and any(map(self.is_built_inside, self.recorded))
         return self.verdict.report.stale or self.input is not SAME_INPUT or unseen
+
+    def was_asking(self, before_edits: bool) -> bool:
+        """Whether a question was open at the head, or until update_state dropped its task."""
+        if self.head.record and self.head.record.marks & UNASKED:
+            return True
+        edited = takewhile(lambda step: before_edits and step.is_dropped, self.past.steps[-2::-1])
+        channels = (key for step in edited for row in step.stored.writes for key, _ in row.slots)
+        return any(task.asks for task in self.head.tasks) or names.INTERRUPT in channels
+
+    def routes_changed(self, name: str) -> bool:
+        node, then = self.verdict.nodes.get(name), self.verdict.old_routes.get(name)
+        return name in self.verdict.rerouted or not node or node.routes.digest != then
+
+    @cached_property
+    def dropped_input(self) -> list[str]:
+        """The keys of the run's input that would be lost if it were taken in again."""
+        entries = (task for task in self.past.steps[0].tasks if task.name == START)
+        given = {key for task in entries for key in task.keys_written()}
+        known = self.verdict.current.graph.channels
+        return sorted(given - known.keys()) if self.input is SAME_INPUT else []
 
     def is_built_inside(self, task: PastTask) -> bool:
         return task.step.record is not None and task.step.record.level is None
@@ -128,6 +157,7 @@ class Case:
         ambients = {path: source.ambient for path, source in (head.uses if head else ())}
         now = self.verdict.current.source
         valid = base.adopted(now).marked(head.marks & CONTEXT_UNSEEN if head else 0)
+        valid = valid.unmarked(UNASKED | (0 if self.was_approved else APPROVED))
         return valid.moved(lambda path, _: (path, now._replace(ambient=ambients.get(path, b""))))
 
 
@@ -163,8 +193,35 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
         raise _missing_history(head.thread_id, leaps)
     if reader.persistent:
         case.subgraph_starts = _subgraph_starts(check, reader.persistent, base_id)
-    verdict.check_allowed_names([task.name for task in case.recorded])
+    if new_input is SAME_INPUT:
+        case.was_approved = _was_approved_before(line[-1], history)
+        _check_input_is_kept(check, case)
+    if not check.with_pending:
+        latest = replace(target, at=replace(target.at, checkpoint_id=None)).check(tx)
+        case.left_behind = sorted(Verdict(latest).acted - verdict.acted)
+    verdict.check_allowed_names([*case.left_behind, *(task.name for task in case.recorded)])
     return case
+
+
+def _was_approved_before(base: Stored, history: Iterator[Stored]) -> bool:
+    """The base's own record also knows of an approval that was given at the base."""
+    if _begins_run(base):
+        return False
+    parent = next(history, base) if base.row.origin == "step" else base
+    record = record_in(parent.row.record)
+    return bool(record and record.marks & APPROVED)
+
+
+def _check_input_is_kept(check: Check, case: Case) -> None:
+    """Where the graph has also gained a key, the one that the input loses was likely renamed."""
+    record = case.past.steps[0].record
+    then = check.snapshot(record.source.graph) if record and case.dropped_input else None
+    if then and check.current.prints.levels[""].keys.keys() - then.keys[""].keys():
+        raise RepairError(
+            f"The input of thread {quoted(check.head.thread_id)} had "
+            f"{printable(listing(case.dropped_input))}, which is no key of this graph. Nothing "
+            "was changed. Pass the input in its new form as input=."
+        )
 
 
 def _subgraph_starts(

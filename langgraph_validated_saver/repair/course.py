@@ -13,6 +13,7 @@ from .._langgraph.loop import Breakpoints
 from .case import Case
 from .edits import Edit, edits_in
 from .past import Line, PastTask
+from .verdict import mentions
 from .views import Live, Moment
 
 _BEFORE, _AFTER, _ANY_NODE = 0, 1, "*"
@@ -129,8 +130,19 @@ class Course:
         if node in waiting and node not in self._done:
             return True
         to_come = {*(self._done - self._seen), *map(self._node, self._unfinished)}
-        if to_come.isdisjoint(self.flow.after(node)):
+        if self._replaces_an_asker(live, waiting):
+            return False
+        # A side branch runs for as long as another is on its way to where the thread waited.
+        beside = self._last_nodes if waiting.isdisjoint(self._last_nodes) else [node]
+        if all(to_come.isdisjoint(self.flow.after(other)) for other in beside):
             return True
         was_ahead = live.name not in verdict.added and live.name not in verdict.ran
         is_late = self._seen_before_step.total() >= self._earlier.total()
         return was_ahead and is_late and any(node in self.flow.after(w) for w in waiting)
+
+    def _replaces_an_asker(self, live: Live, waiting: set[str]) -> bool:
+        """A new node that asks, where the one that had asked is gone, may put its question."""
+        is_new = live.name in self._case.verdict.added
+        if not (is_new and live.print and mentions(live.print, "interrupt")):
+            return False
+        return not waiting <= live.scope.watcher.loop.nodes.keys()

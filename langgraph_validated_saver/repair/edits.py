@@ -11,6 +11,7 @@ from langgraph.types import Command, StateUpdate
 
 from .._langgraph import names
 from ..runs.sameness import with_ids
+from ..runs.scope import Scope
 from ..storage.blobs import Slot
 from ..storage.rows import Kind, pending
 from .case import Case
@@ -30,9 +31,19 @@ class Edit:
     # What a Command that was passed as input wrote.
     given: Slots
 
-    @property
-    def is_repeatable(self) -> bool:
-        return not self.step.line.ns and bool(self.updates or self.given)
+    def obstacle(self, case: Case, scope: Scope) -> str | None:
+        """Why it cannot be made again, even on the same state."""
+        if not (self.updates or self.given):
+            return "what it wrote is not on record"
+        for node, _ in self.updates:
+            if node not in scope.watcher.loop.nodes:
+                return f"it stood in for {node}, which is gone"
+            if scope.parent and case.routes_changed(scope.shown_prefix + node):
+                return f"it stood in for {node}, which now leads elsewhere"
+        return None
+
+    def writes(self, ids: Mapping[str, str]) -> list[tuple[str, list[names.Write]]]:
+        return [(node, self._load(slots, ids)) for node, slots in self.updates]
 
     @cached_property
     def under(self) -> Step:
@@ -51,8 +62,7 @@ class Edit:
         """The nodes in `routed` find their way anew. The others go where they went."""
         anew = set(routed)
         return [
-            StateUpdate(_command(self._load(slots, ids), node not in anew), node)
-            for node, slots in self.updates
+            StateUpdate(_command(own, node not in anew), node) for node, own in self.writes(ids)
         ]
 
     def _load(self, slots: Slots, ids: Mapping[str, str]) -> list[names.Write]:

@@ -20,6 +20,7 @@ from .verdict import is_entry, listing
 
 Entry = tuple[str, str, str]
 _ANY_KEY = "the state"
+_NO_RESULT = "it has no result of its own on record"
 
 
 @dataclass
@@ -60,6 +61,8 @@ class Forecast:
             self._line(case.past, self._new_input())
         else:
             self._without_history()
+        for name in case.left_behind if case.has_work else ():
+            self._orphan(name, "it ran after that checkpoint")
 
     def plan(self) -> Plan:
         report, notes = self._verdict.report, tuple(dict.fromkeys(self._notes))
@@ -88,6 +91,7 @@ class Forecast:
         level = self._verdict.current.prints.levels.get(line.prefix)
         flow = Flow(level.graph) if level else None
         edited = {edit.step: edit for edit in edits_in(self._case, line)}
+        self._recorded |= {line.prefix + n for edit in edited.values() for n, _ in edit.updates}
         for step in line.steps:
             if doubt.keys and step in edited:
                 self._notes.append(
@@ -99,8 +103,9 @@ class Forecast:
                     "unless the state there is the same."
                 )
             later = Doubt()
-            for task in step.tasks:
-                self._task(task, doubt, later, flow)
+            for task in sorted(step.tasks, key=lambda task: task.was_answered):
+                in_view = Doubt(doubt.keys | later.keys, doubt.sure, doubt.sends)
+                self._task(task, in_view if task.was_answered else doubt, later, flow)
             doubt = Doubt(doubt.keys | later.keys, doubt.sure - later.keys, later.sends)
 
     def _task(self, task: PastTask, doubt: Doubt, later: Doubt, flow: Flow | None) -> None:
@@ -113,8 +118,8 @@ class Forecast:
         if why is None and not is_entry(task.name):
             why, sure = self._why_inputs(task, doubt)
         if not task.result and not (task.calls or task.subgraphs or (why and task.asks)):
-            waits = task.step.child is None
-            action, why = ("wait", "the thread stops here") if waits else ("run", "it had failed")
+            waits = task.step.child is None and not (task.outer and task.outer.result)
+            action, why = ("wait", "the thread stops here") if waits else ("run", _NO_RESULT)
             self._entries.append((task.name, action, why))
             return
         if why:
@@ -138,7 +143,7 @@ class Forecast:
 
     def _why_inputs(self, task: PastTask, doubt: Doubt) -> tuple[str | None, bool]:
         node = self._verdict.nodes.get(task.name)
-        was_answered = any(inner.has(names.RESUME) for inner in task.within())
+        was_answered = task.was_answered
         is_sent = names.send_index(task.path) is not None
         if is_sent and doubt.sends:
             return "what is sent to it may change", False
@@ -168,29 +173,33 @@ class Forecast:
         while todo:
             node, sure = todo.pop()
             for target in sorted(flow.edges.get(node, set()) | flow.choices.get(node, set())):
-                name, certain = prefix + target, sure and target in flow.edges[node]
-                if name not in self._recorded and self._is_within_reach(task, target, flow):
+                name, reach = prefix + target, self._reaches(task.step.line, target, flow)
+                if name not in self._recorded and reach is not False:
+                    certain = sure and target in flow.edges[node] and reach is True
                     self._recorded.add(name)
                     self._add(name, f"it has no result, and follows {_said(node)}", certain, False)
                     later.keys.add(_ANY_KEY)
                     todo.append((target, certain))
 
-    def _is_within_reach(self, task: PastTask, node: str, flow: Flow) -> bool:
-        """A repair goes no further than the thread had got."""
-        line = task.step.line
-        if not line.steps[-1].tasks:
+    def _reaches(self, line: Line, node: str, flow: Flow) -> bool | None:
+        """Whether a repair, which goes no further than the thread had got, may run the node."""
+        if not (waiting := line.steps[-1].nodes):
             return True
-        ahead = any(node in flow.after(waiting) for waiting in line.steps[-1].nodes)
-        leads_on = any(line.prefix + after in self._recorded for after in flow.after(node))
-        return leads_on and (not ahead or line.prefix + node in self._verdict.added)
+        is_new = line.prefix + node in self._verdict.added
+        if any(line.prefix + after in self._recorded for after in flow.after(node)):
+            return is_new or not any(node in flow.after(other) for other in waiting) or None
+        return None if is_new else False
 
     def _gone(self, task: PastTask) -> None:
         for inner in task.within():
-            if self._verdict.acted_in(inner) and not self._verdict.allows(inner.name):
-                self._entries.append((inner.name, "blocked", "it had side effects, and is gone"))
-                self.surely_blocked.append(inner.name)
-            else:
-                self._entries.append((inner.name, "drop", "it is gone from the graph"))
+            self._orphan(inner.name, "it is gone from the graph", self._verdict.acted_in(inner))
+
+    def _orphan(self, name: str, why: str, acted: bool = True) -> None:
+        if acted and not self._verdict.allows(name):
+            self._entries.append((name, "blocked", f"it had side effects, and {why}"))
+            self.surely_blocked.append(name)
+        else:
+            self._entries.append((name, "drop", why))
 
     def _add(self, name: str, why: str, sure: bool, acted: bool) -> None:
         if acted and not self._verdict.allows(name):

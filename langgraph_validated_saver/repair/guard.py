@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..errors import SideEffectError
+from ..errors import RepairError, SideEffectError
 from ..validation.report import printable, quoted
 from .case import Case
 from .pool import Pool
-from .verdict import is_entry
+from .verdict import is_entry, listing
 from .views import Live
 
 
@@ -22,7 +22,8 @@ def refusal(
         f"side effects of {', '.join(names)}: {what}.",
         f"The thread is as it was. Permit that with allow=[{allow}], keep the results with "
         'saver.accept(graph, config, reason="…"), or say that a node is safe to repeat with '
-        "declare(side_effects=False).",
+        "declare(side_effects=False). Unless declared, a node has side effects if it runs tools, "
+        "or ran after a person's answer. saver.plan lists all that may be in the way.",
     ]
     if acted:
         lines.append(f"Before it stopped, the repair ran {', '.join(dict.fromkeys(acted))}.")
@@ -42,6 +43,12 @@ class Guard:
         """`step` holds the tasks that are scheduled with it."""
         if live.name in self._finished and not self._verdict.allows(live.name):
             raise refusal(self._case, [live.name], f"it would run again, as {why}", self.acted)
+        if missing := self._verdict.left_out.get(live.name):
+            raise RepairError(
+                printable(f"{live.name} must run again, and last ran with {listing(missing)}, ")
+                + "which this call leaves out. The thread is as it was. Pass the run's context= "
+                "and the keys of its configurable."
+            )
         scope, path = live.scope, live.scope.prefix + live.task.name
         if not is_entry(path) and scope.ledger.has_side_effects(path, scope.follows_approval):
             if step and not live.outer:

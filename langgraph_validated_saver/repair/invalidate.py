@@ -8,7 +8,7 @@ from ..storage import events, prints, reading
 from ..storage.backend import Transaction
 from ..storage.store import Store
 from ..storage.writing import Batch
-from ..validation.record import FINISHED, INVALID, Record, record_in
+from ..validation.record import FINISHED, HAS_PROGRESS, HELD, INVALID, Record, record_in
 from ..validation.report import printable, quoted
 from ..validation.snapshots import Snapshot, is_under, shown
 from .target import commit, session_for, take, whoever
@@ -19,13 +19,16 @@ def invalidate(store: Store, settings: Settings, thread_id: str, node: str | Non
     if node is not None and not isinstance(node, str):
         raise UsageError(f"node must be one node's name or None, not a {type(node).__name__}.")
 
-    def is_hit(path: str, flags: int) -> bool:
-        wanted = not is_entry(path) and (node is None or is_under(path, node))
-        return wanted and bool(flags & FINISHED)
-
     session = session_for(store, settings, thread_id)
     try:
         head_id, record = take(session, lambda tx: _read(tx, store, thread_id, node))
+        # Saved progress is a result too, though its node has not finished.
+        has_result = FINISHED | (HELD if record.marks & HAS_PROGRESS else 0)
+
+        def is_hit(path: str, flags: int) -> bool:
+            wanted = not is_entry(path) and (node is None or is_under(path, node))
+            return wanted and bool(flags & has_result)
+
         uses = [(path, use.flags) for (path, _), use in record.uses.items()]
         names = {shown(path) for path, flags in uses if is_hit(path, flags) and not flags & INVALID}
         marked = record.with_flags(lambda path, own: own | INVALID if is_hit(path, own) else own)

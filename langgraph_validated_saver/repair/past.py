@@ -67,6 +67,10 @@ class PastTask:
         last = self.rows[-1].slots if self.rows and not self.result else ()
         return any(key == names.INTERRUPT for key, _ in last)
 
+    @cached_property
+    def was_answered(self) -> bool:
+        return any(task.has(names.RESUME) for task in self.within())
+
     @property
     def follows_answer(self) -> bool:
         before = takewhile(lambda step: step is not self.step, self.step.line.steps)

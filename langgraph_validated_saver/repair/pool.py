@@ -24,6 +24,7 @@ class Pool:
         for task in self.finished:
             self._by_name[task.name].append(task)
         self._by_inputs: dict[tuple[str, bool], dict[bytes | None, deque[PastTask]]] = {}
+        self._predecessors: dict[Live, PastTask | None] = {}
         self._is_consulted = any(t.result and t.result.note.consulted for t in self.finished)
         self._produced: dict[str, list[Essence]] = defaultdict(list)
 
@@ -61,7 +62,7 @@ class Pool:
 
     def _objection(self, live: Live, past: PastTask) -> str | None:
         """What speaks against a result whose code and inputs are unchanged."""
-        if any(task.has(names.RESUME) for task in past.within()) and not live.saw_the_same(past):
+        if past.was_answered and not self.answer_stands(live, past):
             return "its answer was given to another state, so it asks again"
         if consulted := self._consulted_anew(past):
             return f"it reads the output of {listing(consulted)}, which changed"
@@ -76,6 +77,26 @@ class Pool:
         if read := sorted(rebuilt if live.reads is None else rebuilt & live.reads):
             return f"the reducer of {listing(read)} changed"
         return None
+
+    def answer_stands(self, live: Live, past: PastTask) -> bool:
+        """The results of parallel tasks were in view too, so those must be reused."""
+        keys = None if live.is_call else live.approved_keys()
+        beside = (task for task in past.step.tasks if task.result and not task.was_answered)
+        seen = (t for t in beside if t.keys_written() and (keys is None or keys & t.keys_written()))
+        if not self.used.issuperset(seen):
+            return False
+        if not live.is_call and live.outer and past.outer:
+            return live.saw_the_same(past) and self.answer_stands(live.outer, past.outer)
+        return live.saw_the_same(past)
+
+    def predecessor(self, live: Live) -> PastTask | None:
+        """The finished task in whose place `live` runs: one with its inputs, or else the next."""
+        if live not in self._predecessors:
+            taken = self.used | {*self._predecessors.values()}
+            free = [past for past in self._by_name.get(live.name, ()) if past not in taken]
+            alike = (past for past in free if live.inputs().equals(live.inputs(past)))
+            self._predecessors[live] = next(alike, free[0] if free else None)
+        return self._predecessors[live]
 
     def why_not(self, live: Live) -> str:
         """Why no result stands in for the task."""

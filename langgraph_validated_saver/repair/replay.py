@@ -20,6 +20,7 @@ from .edits import Edit
 from .guard import Guard
 from .past import Line, PastTask, Step
 from .pool import Pool
+from .verdict import is_entry
 from .views import Live, Moment, OldStates
 
 _STOPS_HERE = "the thread had got no further"
@@ -37,7 +38,8 @@ class Replay:
         self.log: list[tuple[str, str, str]] = []
         # The edit at which the run has stopped, with the ids that its messages have now.
         self.edit: tuple[Edit, dict[str, str]] | None = None
-        self.lost_edits: list[Edit] = []
+        # The edits that were not made again, each with the reason.
+        self.lost_edits: dict[Edit, str] = {}
         self.failure: Exception | None = None
         self.at_breakpoint = False
         self._root: Course | None = None
@@ -47,6 +49,7 @@ class Replay:
         self._calls_seen: Counter[tuple[Live, str]] = Counter()
         self._starts = dict(case.subgraph_starts)
         self._passed: set[Step] = set()
+        self._followed: set[Line | None] = set()
         self._lock = threading.RLock()
 
     @contextmanager
@@ -63,8 +66,9 @@ class Replay:
                 self.failure = error
                 scope.watcher.stop()
 
-    def unmet_edits(self) -> list[Edit]:
-        return [*self.lost_edits, *(edit for edit, _ in (self._root.edits if self._root else ()))]
+    def unmet_edits(self) -> dict[Edit, str]:
+        ahead = (edit for course in self._courses.values() for edit, _ in course.edits)
+        return dict.fromkeys(ahead, "the thread does not get there") | self.lost_edits
 
     # What the scopes report
 
@@ -90,9 +94,12 @@ class Replay:
             if not self.case.has_work:
                 scope.watcher.stop()
             course, moment = self._courses[scope.name], Moment(scope, self.old)
-            self._meet_edit(course, moment)
+            if self._meet_edit(course, moment):
+                return bool(scope.watcher.loop.tick())
             outer = self._outer(scope)
             if not more:
+                if outer and outer.ran_inside:  # The code around it may see another result.
+                    outer.retraces = False
                 self._stop_if_caller_is_caught_up(scope, outer)
                 return False
             if outer and outer.follows and course.line is None:
@@ -148,17 +155,27 @@ class Replay:
                 s for s in outer.follows.subgraphs if s.ns.partition(outer.follows.id)[2] == own
             )
             line = next(lines, None)
+        elif outer and (past := self.pool.predecessor(outer)):
+            line = next((own for own in past.subgraphs if own not in self._followed), None)
+            self._followed.add(line)
         return Course(self.case, line, self._flow(scope), armed)
 
-    def _meet_edit(self, course: Course, moment: Moment) -> None:
-        if due := course.edit_due(moment):
-            edit, is_same = due
-            if is_same and edit.is_repeatable:
-                self.edit = edit, moment.ids_since(edit.under)
-            else:
-                self.lost_edits.append(edit)
-                self._pause(moment.scope, ([], []))
-            moment.scope.watcher.stop()
+    def _meet_edit(self, course: Course, moment: Moment) -> bool:
+        """Returns whether an edit was made to a subgraph, which then has other tasks."""
+        if not (due := course.edit_due(moment)):
+            return False
+        (edit, is_same), scope = due, moment.scope
+        obstacle = edit.obstacle(self.case, scope) if is_same else "it was made to another state"
+        if obstacle:
+            self.lost_edits[edit] = obstacle
+            self._pause(scope, ([], []))
+        if edit.step.record and edit.step.record.marks & PAUSED:
+            scope.top.ledger.update(lambda record: record.marked(APPROVED | PAUSED))
+        if scope.parent:
+            standins.edit_in_place(scope, edit.writes(moment.ids_since(edit.under)))
+            return True
+        self.edit = edit, moment.ids_since(edit.under)
+        scope.watcher.stop()
 
     def _meet_breakpoint(self, course: Course, moment: Moment, lives: Sequence[Live]) -> None:
         scope, nodes = moment.scope, [live.task.name for live in lives]
@@ -191,6 +208,8 @@ class Replay:
 
     def _pause(self, scope: Scope, breakpoints: Breakpoints) -> NoReturn:
         self.at_breakpoint = True
+        if self.case.was_asking(before_edits=True):
+            standins.withdraw_question(scope)
         scope.pause_at(breakpoints)
         scope.watcher.stop()
 
@@ -198,16 +217,12 @@ class Replay:
 
     def _decide(self, course: Course, lives: Sequence[Live]) -> None:
         """Results go first to the tasks that they fit, whatever the order of the tasks."""
-        rest = []
-        for live in lives:
-            if past := self.pool.take(live):
-                self._reuse(live, past)
-                course.count(live)
-            elif past := course.unfinished_like(live, alike=True):
-                self._follow(live, past, alike=True)
-            else:
-                rest.append(live)
+        # Twice, since an answer stands only once the tasks beside it are known to be reused.
+        rest = self._reuse_any(course, self._reuse_any(course, lives))
         for live in rest:
+            if past := course.unfinished_like(live, alike=True):
+                self._follow(live, past, alike=True)
+        for live in (live for live in rest if not live.follows):
             if past := course.unfinished_like(live, alike=False):
                 self._follow(live, past, alike=False)
             elif course.is_beyond(live):
@@ -215,6 +230,17 @@ class Replay:
             else:
                 self._run(live, lives)
                 course.count(live)
+
+    def _reuse_any(self, course: Course, lives: Sequence[Live]) -> list[Live]:
+        """Returns the tasks that no result fits."""
+        rest = []
+        for live in lives:
+            if past := self.pool.take(live):
+                self._reuse(live, past)
+                course.count(live)
+            else:
+                rest.append(live)
+        return rest
 
     def _reuse(self, live: Live, past: PastTask) -> None:
         reroute = self.pool.needs_rerouting(live, past)
@@ -231,13 +257,18 @@ class Replay:
         if not is_subgraph_node(live.task):
             self.guard.before_running(live, why, step)
         self.log.append((live.name, "run", why))
-        if live.outer and live.is_call:
-            live.outer.diverged = True
+        outer = live.outer
+        if outer and live.is_call:
+            outer.retraces = False
+        while outer and not is_entry(live.name):
+            outer.ran_inside, outer = True, outer.outer
 
     def _wait(self, live: Live, past: PastTask | None = None) -> None:
         standins.wait(live, past)
         self.log.append((live.name, "wait", _STOPS_HERE))
         stopped, scope = self.case.head.record, live.scope
+        if not (past and past.asks) and self.case.was_asking(before_edits=False):
+            standins.withdraw_question(scope)
         if stopped and stopped.marks & PAUSED:
             scope.top.ledger.update(lambda record: record.marked(PAUSED))
         if stopped and stopped.breakpoints and not self.case.head.went_on:
@@ -250,7 +281,12 @@ class Replay:
         own = self.case.why_outdated(past) or (None if alike else "its inputs changed")
         why = own or self.case.why_unusable(past)
         unseen = any(map(self.case.is_built_inside, past.within()))
-        if why is None and past.has(names.RESUME) and (unseen or not live.saw_the_same(past)):
+        live.retraces = own is None
+        if (
+            not why
+            and past.has(names.RESUME)
+            and (unseen or not self.pool.answer_stands(live, past))
+        ):
             why = "its answers were given to another state"
         if why is None:
             standins.carry_progress(live, past)
@@ -272,7 +308,7 @@ class Replay:
         self._calls_seen[caller, live.name] += 1
         unfinished = [call for call in alike if not call.result][max(index - done, 0) :]
         if index >= done and unfinished:
-            self._follow(live, unfinished[0], alike=not caller.diverged)
+            self._follow(live, unfinished[0], alike=caller.retraces)
         elif index < done or past_caller.asks or self._has_more_to_do(caller, past_caller):
             self._run(live, [])
         else:

@@ -28,6 +28,7 @@ from .forecast import Forecast, unaffected
 from .plan import Plan, tally
 from .replay import Replay
 from .target import Target, commit, session_for, take, whoever
+from .verdict import listing
 from .views import OldStates
 
 log = logging.getLogger("langgraph_validated_saver")
@@ -117,9 +118,10 @@ class Rerun:
         report = case.verdict.report
         if report.worker_out_of_date and not self._request.force:
             raise StaleCheckpointError(report.refusal(), report)
-        if blocked := Forecast(case).surely_blocked:
-            cause = "what ran has changed" if case.is_whole else "the run's steps are not stored"
-            raise guard.refusal(case, blocked, cause)
+        forecast = Forecast(case)
+        if blocked := forecast.surely_blocked:
+            why = next(step.reason for step in forecast.plan().steps if step.node == blocked[0])
+            raise guard.refusal(case, blocked, why.partition("side effects, and ")[2] or why)
 
     def _calls(self) -> Iterator[Call]:
         """One run, and another after each edit that is made again."""
@@ -134,7 +136,7 @@ class Rerun:
             (edit, ids), self.replay.edit = self.replay.edit, None
             if edit.updates:
                 routed = {n for n in graph.nodes if steering.has_routers(graph, n)}
-                routed |= case.verdict.rerouted
+                routed |= set(filter(case.routes_changed, graph.nodes))
                 yield Call("bulk_update_state", (config, [edit.as_updates(ids, routed)]), {})
             yield Call("invoke", (edit.as_input(ids) if edit.given else None, config), options)
 
@@ -205,8 +207,10 @@ class Rerun:
                 yield task.name, "drop", "it is no longer on the thread's path"
 
     def _losses(self) -> Iterator[str]:
-        for edit in self.replay.unmet_edits():
-            yield f"{edit} was not made again: it was made to another state."
+        for edit, why in self.replay.unmet_edits().items():
+            yield f"{edit} was not made again: {why}."
+        if dropped := self.replay.case.dropped_input:
+            yield f"Its input had {listing(dropped)}, which this graph has no key for."
         for step in self.replay.case.past.steps[1:]:
             if step.record and step.record.marks & MIGRATED:
                 yield f"The migration after step {step.stored.step} was not made again."

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 from .._langgraph import names, steering
 from ..runs.progress import Progress
 from ..runs.sameness import with_ids
-from ..validation.record import APPROVED, CONTEXT_UNSEEN, PAUSED, RECENT
+from ..runs.scope import Scope
+from ..storage.packing import NewWrites, pack_writes
+from ..storage.rows import Kind
+from ..storage.writing import Batch
+from ..validation.record import APPROVED, CONTEXT_UNSEEN, PAUSED, RECENT, UNASKED
 from ..validation.snapshots import shown
 from .cloning import Heir, clone_inside
 from .past import PastTask
@@ -16,9 +23,9 @@ from .views import Live, renamed_ids
 def reuse(live: Live, past: PastTask, reroute: bool) -> None:
     scope, task, loop = live.scope, live.task, live.scope.watcher.loop
     writes = past.writes()
-    own, routed = split_routing(past, writes)
     if ids := _new_ids(live, past):
-        with_ids(writes, ids)
+        writes = [(channel, with_ids(value, ids)) for channel, value in writes]
+    own, routed = split_routing(past, writes)
     # A key that the graph no longer has is dropped from a node's update, as in any run.
     kept = [
         (channel, value)
@@ -28,10 +35,12 @@ def reuse(live: Live, past: PastTask, reroute: bool) -> None:
     steering.answer_with(loop, task, kept, reroute)
     if not reroute:
         scope.watcher.was_routed(task, len(routed))
+    if past.result:
+        scope.known_side_effects[task.id] = past.result.note.side_effects
     if past.result and past.result.note.consulted:
         for outer, waiting in scope.callers(task):
             outer.consulted.setdefault(waiting.id, set()).update(past.result.note.consulted)
-    if any(inner.has(names.RESUME) for inner in past.within()):
+    if past.was_answered:
         _note_answer(live)
     if steering.has_no_context(task):
         scope.ledger.update(lambda record: record.marked(CONTEXT_UNSEEN))
@@ -80,8 +89,23 @@ def wait(live: Live, past: PastTask | None) -> None:
     steering.keep_waiting(loop, live.task, questions, answers)
 
 
+def withdraw_question(scope: Scope) -> None:
+    """Someone may still have the old question open, and LangGraph would take their answer."""
+    scope.top.ledger.update(lambda record: record.marked(UNASKED))
+
+
 def carry_progress(live: Live, past: PastTask) -> None:
     if past.progress:
         label, value = past.progress
         saved = live.scope.store.codec.loads(value.tag, value.data)
         Progress(live.scope, live.task).save(saved, label.done, label.total)
+
+
+def edit_in_place(scope: Scope, updates: Sequence[tuple[str, list[names.Write]]]) -> None:
+    """A subgraph cannot be stopped and edited from outside without starting its node anew."""
+    steering.apply_edit(scope.watcher.loop, updates)
+    place = scope.ns, scope.watcher.checkpoint_id
+    for index, (node, writes) in enumerate(updates):
+        packed = pack_writes(scope.store.codec, writes)
+        new = NewWrites(*place, str(index), "", packed, Kind.EDIT, node)
+        scope.session.journal.add(partial(Batch.put_writes, new=new))

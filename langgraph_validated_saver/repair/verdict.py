@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from langgraph.constants import START
 
 from ..errors import UsageError
+from ..fingerprint.model import NodePrint
 from ..validation.checker import Check
-from ..validation.record import FINISHED, INVALID, SIDE_EFFECTS
+from ..validation.record import FINISHED, INVALID, ROUTING, SIDE_EFFECTS
 from ..validation.report import Change, printable
-from ..validation.snapshots import is_under, shown
+from ..validation.snapshots import Snapshot, is_under, shown
 from .past import PastTask
 
 _NAMED_CHANGES = 3
@@ -21,6 +23,11 @@ _UNSTAMPED = ("context", "configurable", "invalidated")
 
 def is_entry(name: str) -> bool:
     return name.rpartition("/")[2] == START
+
+
+def mentions(node: NodePrint, word: str) -> bool:
+    whole_word = re.compile(rf"\b{re.escape(word)}\b")
+    return any(whole_word.search(part.text) for part in node.body.parts)
 
 
 class Verdict:
@@ -34,6 +41,8 @@ class Verdict:
         # The step at which each node first finished, and those that did so with side effects.
         self.ran: dict[str, int] = {}
         self.acted: set[str] = set()
+        # The context values that a node had and still names, but that this call does not give.
+        self.left_out: dict[str, list[str]] = {}
         for (path, source), use in (self.record.uses if self.record else {}).items():
             name = shown(path)
             if use.flags & FINISHED:
@@ -42,7 +51,8 @@ class Verdict:
                     self.acted.add(name)
             if self.current.declared(path, "on_stale") == "ignore":
                 continue
-            own = list(check.differences(path, source, with_routes=False))
+            self._note_left_out(name, path, check.snapshot(source.ambient))
+            own = list(check.differences(path, source, with_routes=bool(use.flags & ROUTING)))
             if len(own) != len(list(check.differences(path, source, with_routes=True))):
                 self.rerouted.add(name)
             if use.flags & INVALID:
@@ -52,7 +62,17 @@ class Verdict:
         self.changed = dict(self.changed)
         before = check.snapshot(self.record.source.graph) if self.record else None
         self.added = self.nodes.keys() - map(shown, before.bodies) if before else set()
+        self.old_routes = (
+            {shown(p): own.digest for p, own in before.routes.items()} if before else {}
+        )
         self._allow = tuple(allow)
+
+    def _note_left_out(self, name: str, path: str, ambient: Snapshot | None) -> None:
+        if ambient and path in ambient.bodies and (node := self.nodes.get(name)):
+            given = {part.name for part in node.ambient.parts}
+            had = (part.name for part in ambient.bodies[path].parts if part.name not in given)
+            if missing := [key for key in had if mentions(node, key.rpartition(".")[2])]:
+                self.left_out[name] = missing
 
     def check_allowed_names(self, recorded: Collection[str]) -> None:
         known = {*self.nodes, *self.ran, *recorded}

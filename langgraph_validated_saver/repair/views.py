@@ -9,7 +9,7 @@ from typing import Any
 
 from .._langgraph import names, steering
 from .._langgraph.flow import Flow
-from .._langgraph.loop import Task
+from .._langgraph.loop import Task, is_subgraph_node
 from ..fingerprint.model import NodePrint
 from ..runs.sameness import Essence, essence
 from ..runs.scope import Scope
@@ -74,8 +74,8 @@ class Moment:
 
 def _state(values: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
     if keys is not None:
-        return {key: values[key] for key in keys if key in values}
-    return {key: value for key, value in values.items() if names.is_content(key)}
+        return {key: values[key] for key in sorted(keys) if key in values}
+    return {key: values[key] for key in sorted(values) if names.is_content(key)}
 
 
 def renamed_ids(old: Essence, new: Essence) -> dict[str, str]:
@@ -92,8 +92,9 @@ class Live:
     flow: Flow
     # The unfinished task whose place it takes.
     follows: PastTask | None = None
-    # Whether anything that it called has run again, which its own code may have seen.
-    diverged: bool = False
+    # Whether its own code is sure to do as it did, up to where it was last answered.
+    retraces: bool = False
+    ran_inside: bool = False
 
     @property
     def scope(self) -> Scope:
@@ -147,13 +148,15 @@ class Live:
 
     def saw_the_same(self, past: PastTask) -> bool:
         """Whether an answer to `past` was given in view of all that it would now approve."""
-        if not self.is_call and not self.moment.equals(past.step, self._approved_keys()):
+        if not self.is_call and not self.moment.equals(past.step, self.approved_keys()):
             return False
         if self.outer is None or past.outer is None:
             return self.outer is None and past.outer is None
-        return not self.outer.diverged and self.outer.saw_the_same(past.outer)
+        # Code around the asker acts on the answer. If that code runs again, so does the question.
+        is_bare = is_subgraph_node(self.outer.task)
+        return (is_bare or self.outer.retraces) and self.outer.saw_the_same(past.outer)
 
-    def _approved_keys(self) -> Keys:
+    def approved_keys(self) -> Keys:
         """What the node shows, and what the nodes after it act on. In doubt, the whole state."""
         own, after = self.print.reads if self.print else None, self.flow.after(self.task.name)
         if self.outer or not own or not after:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..storage.codec import Packed, class_shape
-from ..validation.record import HELD, PAUSED, PENDING, RECENT, SIDE_EFFECTS, Record
+from ..validation.record import HELD, PAUSED, PENDING, RECENT, ROUTING, SIDE_EFFECTS, Record
 from ..validation.snapshots import Current
 
 
@@ -61,6 +61,10 @@ class Ledger:
         if path in self.current.prints.nodes:
             self._holders.setdefault(path, set()).add(task_id)
             self.update(lambda record: record.using(path, step, HELD))
+
+    def hold_routers(self, path: str, step: int) -> None:
+        if path in self.current.prints.nodes:
+            self.update(lambda record: record.using(path, step, HELD | ROUTING))
 
     def release(self, path: str, task_id: str) -> None:
         """A subgraph's step is over, and with it the questions and answers of its tasks."""

@@ -31,6 +31,7 @@ from ..validation.record import (
     PAUSED,
     PENDING,
     RECENT,
+    UNASKED,
     Record,
     record_in,
 )
@@ -234,7 +235,12 @@ class Opening:
             record = replace(record, classes=shapes)
         if start.answers and not self.scope.parent:
             record = record.without(RECENT)
-        approves = start.answers or (record.breakpoints and not self.scope.stays)
+        if record.marks & UNASKED and not self.scope.director:
+            _refuse_blind_answer(start, stored, report)
+            record = record.unmarked(UNASKED)
+        # A person can also let a run go on by writing the asking node's result, or with a goto.
+        steered = record.marks & PAUSED and (stored.row.origin == "edit" or start.is_command)
+        approves = start.answers or steered or (record.breakpoints and not self.scope.stays)
         return record.marked(APPROVED | PAUSED) if approves and not self.scope.director else record
 
     def _judge(self, current: Current, report: Report, record: Record | None) -> None:
@@ -278,6 +284,17 @@ class Opening:
         scope.top.watcher.wait_for_errands(5)
         session.journal.commit(lambda batch: batch.withdraw_input(checkpoint_id, since))
         return refusal
+
+
+def _refuse_blind_answer(start: Start, stored: Stored, report: Report) -> None:
+    asked = (channel == names.INTERRUPT for row in stored.writes for channel, _ in row.slots)
+    if start.answers and not any(asked):
+        raise StaleCheckpointError(
+            f"thread {quoted(report.thread_id)} was repaired, and the question that this answers "
+            "is no longer open. Nothing was run or saved. Look at its state, and resume it with "
+            "graph.invoke(None, config): it will ask again.",
+            report,
+        )
 
 
 def address_of(config: Mapping[str, Any] | None) -> Address:

@@ -14,6 +14,10 @@ from pydantic import BaseModel
 from ..storage.codec import Codec
 
 _INCIDENTAL = ("response_metadata", "usage_metadata")
+_CALLS = ("tool_call", "tool_use")
+_ID_FIELDS = ("id", "tool_call_id")
+# A text this long that equals an id refers to it, wherever it stands. A shorter one may be chance.
+_TELLING_LENGTH = 4
 
 
 class Essence(NamedTuple):
@@ -27,79 +31,98 @@ class Essence(NamedTuple):
 
 
 def essence(codec: Codec, value: Any) -> Essence:
-    ids: dict[str, int] = {}
-    digest = hashlib.blake2b(digest_size=16)
+    reading = _Reading(codec)
     try:
-        for token in _tokens(codec, value, ids):
-            digest.update(token.encode("utf-8", "surrogatepass") + b"\xff")
+        digest = reading.digest(value)
+        if reading.ids:  # An id may be referred to before the message that has it.
+            digest = reading.digest(value)
     except Exception:  # Too deep, or nothing that a checkpoint could hold.
         return Essence(None)
-    return Essence(digest.digest(), tuple(ids))
+    return Essence(digest, tuple(reading.ids))
 
 
-def _tokens(codec: Codec, value: Any, ids: dict[str, int]) -> Iterator[str]:
-    kind = type(value)
-    if kind is str:
-        yield f"s{value}"
-    elif value is None or kind in (int, float, bool, bytes):
-        yield f"p{value!r}"
-    elif isinstance(value, list | tuple):  # A stored tuple comes back as a list.
-        yield f"[{len(value)}"
-        for item in value:
-            yield from _tokens(codec, item, ids)
-    elif isinstance(value, set | frozenset):
-        yield f"<{len(value)}"
-        yield from sorted("\0".join(_tokens(codec, item, ids)) for item in value)
-    elif (fields := _fields(value, ids)) is not None:
-        yield f"{{{len(fields)} {'' if isinstance(value, Mapping) else kind.__name__}"
-        for key in sorted(fields, key=repr):
-            yield repr(key)
-            yield from _tokens(codec, fields[key], ids)
-    else:
-        yield f"o{codec.dumps(value).data.hex()}"
-
-
-def _fields(value: Any, ids: dict[str, int]) -> Mapping[Any, Any] | None:
+class _Reading:
     """Ids count by their order of appearance, so which call a result answers still matters."""
 
-    def numbered(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:
-        known = {name: fields[name] for name in names if isinstance(fields.get(name), str)}
-        return {**fields, **{name: ids.setdefault(id_, len(ids)) for name, id_ in known.items()}}
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self.ids: dict[str, int] = {}
 
-    if isinstance(value, RemoveMessage):
-        return {"id": value.id}
-    if isinstance(value, BaseMessage):
-        fields = numbered(vars(value), "id", "tool_call_id")
-        extra = {k: v for k, v in value.additional_kwargs.items() if k != "tool_calls"}
-        fields |= {"id": None, "additional_kwargs": extra}
-        return {name: field for name, field in fields.items() if name not in _INCIDENTAL}
-    if isinstance(value, Mapping):
-        return numbered(value, "id") if value.get("type") in _CALLS else value
+    def digest(self, value: Any) -> bytes:
+        digest = hashlib.blake2b(digest_size=16)
+        for token in self._tokens(value, in_message=False):
+            digest.update(token.encode("utf-8", "surrogatepass") + b"\xff")
+        return digest.digest()
+
+    def _tokens(self, value: Any, in_message: bool) -> Iterator[str]:
+        kind = type(value)
+        if kind is str:
+            is_id = len(value) >= _TELLING_LENGTH and value in self.ids
+            yield f"i{self.ids[value]}" if is_id else f"s{value}"
+        elif value is None or kind in (int, float, bool, bytes):
+            yield f"p{value!r}"
+        elif isinstance(value, list | tuple):  # A stored tuple comes back as a list.
+            yield f"[{len(value)}"
+            for item in value:
+                yield from self._tokens(item, in_message)
+        elif isinstance(value, set | frozenset):
+            yield f"<{len(value)}"
+            yield from sorted("\0".join(self._tokens(item, in_message)) for item in value)
+        elif (fields := self._fields(value)) is not None:
+            is_mapping = isinstance(value, Mapping)
+            in_message |= isinstance(value, BaseMessage) or (is_mapping and _is_call(value))
+            yield f"{{{len(fields)} {'' if is_mapping else kind.__name__}"
+            # Code can see the order of a dict. That of a model's tool arguments is chance.
+            for key in fields if is_mapping and not in_message else sorted(fields, key=repr):
+                yield from self._tokens(key, in_message)
+                yield from self._tokens(fields[key], in_message)
+        else:
+            yield f"o{self._codec.dumps(value).data.hex()}"
+
+    def _fields(self, value: Any) -> Mapping[Any, Any] | None:
+        if isinstance(value, RemoveMessage):
+            return {"id": value.id}
+        if isinstance(value, BaseMessage):
+            extra = {k: v for k, v in value.additional_kwargs.items() if k != "tool_calls"}
+            fields = self._numbered(vars(value)) | {"id": None, "additional_kwargs": extra}
+            return {name: field for name, field in fields.items() if name not in _INCIDENTAL}
+        if isinstance(value, Mapping):
+            return self._numbered(value) if _is_call(value) else value
+        if isinstance(value, Send):
+            return {"node": value.node, "arg": value.arg}
+        if isinstance(value, BaseModel):
+            return {**vars(value), **(value.model_extra or {})}
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return None
+
+    def _numbered(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        own = {name: fields[name] for name in _ID_FIELDS if isinstance(fields.get(name), str)}
+        numbers = {name: self.ids.setdefault(id_, len(self.ids)) for name, id_ in own.items()}
+        return {**fields, **numbers}
+
+
+def _is_call(value: Mapping[Any, Any]) -> bool:
+    kind = value.get("type")
+    return isinstance(kind, str) and kind in _CALLS
+
+
+def with_ids(value: Any, renamed: Mapping[str, str], is_id: bool = False) -> Any:
+    """`value` with each message and call under its new id. Objects in it are changed in place."""
+    if type(value) is str:
+        return renamed.get(value, value) if is_id or len(value) >= _TELLING_LENGTH else value
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(with_ids(item, renamed) for item in value)
+    if type(value) is dict:
+        has_ids = is_id or _is_call(value) or "role" in value or "tool_call_id" in value
+        return {
+            with_ids(key, renamed): with_ids(item, renamed, has_ids and key in _ID_FIELDS)
+            for key, item in value.items()
+        }
     if isinstance(value, Send):
-        return {"node": value.node, "arg": value.arg}
-    if isinstance(value, BaseModel):
-        return {**vars(value), **(value.model_extra or {})}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
-
-
-_CALLS = ("tool_call", "tool_use")
-
-
-def with_ids(value: Any, renamed: Mapping[str, str]) -> Any:
-    """`value`, freshly loaded, with each reference to a message or a call under its new id."""
-    if isinstance(value, BaseMessage):
-        for name in ("id", "tool_call_id"):
-            if (old := vars(value).get(name, "")) in renamed:
-                setattr(value, name, renamed[old])
-    elif isinstance(value, Send):
-        with_ids(value.arg, renamed)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            with_ids(item, renamed)
-    elif isinstance(value, dict):
-        if value.get("type") in _CALLS and isinstance(value.get("id"), str):
-            value["id"] = renamed.get(value["id"], value["id"])
-        with_ids(list(value.values()), renamed)
+        value.arg = with_ids(value.arg, renamed)
+    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        fields = getattr(value, "__dict__", None)
+        if type(fields) is dict:
+            fields.update(with_ids(fields, renamed, isinstance(value, BaseMessage)))
     return value

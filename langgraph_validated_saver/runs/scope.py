@@ -34,7 +34,7 @@ from .session import Session
 
 _scopes: dict[str, Scope] = {}
 _numbers = itertools.count()
-_ORIGINS: dict[str, Origin] = {"loop": "step", "input": "input", "fork": "fork"}
+_ORIGINS: dict[str, Origin] = {"loop": "step", "input": "input", "fork": "fork", "update": "edit"}
 
 
 class Director(Protocol):
@@ -101,6 +101,7 @@ class Scope:
         self.resumed_from: dict[str, float | None] = {}
         self.used_progress: set[str] = set()
         self.refused: set[str] = set()
+        self.known_side_effects: dict[str, bool] = {}
         self.results: dict[str, Result] = {}
         self.subgraph_namespaces: set[str] = set()
         self.inner_waiting: dict[str, set[str]] = {}
@@ -198,6 +199,8 @@ class Scope:
             # A node that failed after it was answered still has that answer on record.
             if channels - {names.ERROR, names.ERROR_SOURCE}:
                 self.hold(task)
+            if names.INTERRUPT in channels and self.watcher.is_routing(task):
+                self.ledger.hold_routers(self.prefix + task.name, self.keeper.watcher.step)
             if names.INTERRUPT in channels:
                 self.top.ledger.update(lambda record: record.marked(PAUSED))
         else:
@@ -209,7 +212,12 @@ class Scope:
         ledger, path, step = self.ledger, self.prefix + task.name, self.keeper.watcher.step
         # The node that took the answer asks again before it could repeat anything.
         acts = task.id not in self.answered and task.name != START and not is_subgraph_node(task)
-        side_effects = ledger.has_side_effects(path, acts and self.follows_approval)
+        assumed = ledger.has_side_effects(path, acts and self.follows_approval)
+        side_effects = self.known_side_effects.get(task.id, assumed)
+        # Without its steps, a subgraph that is built inside a node leaves no other trace.
+        keeper = self.keeper
+        if side_effects and keeper.parent and keeper.caller and not self.watcher.saves_each_step:
+            keeper.parent.known_side_effects[keeper.caller.id] = True
         ledger.finished(path, step, side_effects)
         return side_effects
 

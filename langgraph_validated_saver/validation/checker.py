@@ -18,7 +18,18 @@ from ..storage.codec import class_shape
 from ..storage.frames import Damaged
 from ..storage.reading import Stored
 from ..storage.store import Cache, Store
-from .record import CONTEXT_UNSEEN, FINISHED, HELD, INVALID, PENDING, RECENT, Record, Use, record_in
+from .record import (
+    CONTEXT_UNSEEN,
+    FINISHED,
+    HELD,
+    INVALID,
+    PENDING,
+    RECENT,
+    ROUTING,
+    Record,
+    Use,
+    record_in,
+)
 from .report import Change, Changes, Report
 from .snapshots import NO_AMBIENT, Current, Snapshot, Source, shown, snapshots_of
 from .state import StateCheck, live_subgraphs
@@ -220,7 +231,7 @@ class Check:
             if use.flags & INVALID:
                 said = "was invalidated"
                 yield Change(shown(path), "invalidated", "result", None, said, use.step, finished)
-            for change in self.differences(path, source, with_routes=finished):
+            for change in self.differences(path, source, finished or bool(use.flags & ROUTING)):
                 yield replace(change, step=use.step, finished=finished)
 
     def _all_since(self, source: Source) -> Iterator[Change]:

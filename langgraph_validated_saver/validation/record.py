@@ -21,7 +21,9 @@ HELD = 4  # No result yet, but a question, an answer, finished tasks or saved pr
 RECENT = 8  # A result since the last human answer.
 INVALID = 16
 SIDE_EFFECTS = 32
+ROUTING = 64  # It is held by a question that one of its routers asked.
 FINISHED = SETTLED | PENDING
+UNDER_WAY = PENDING | HELD | ROUTING
 
 # What has happened in this run.
 BEGINS_RUN = 1  # This checkpoint took the run's input.
@@ -32,6 +34,7 @@ MIGRATED = 16
 ADOPTS = 32  # Accepted, in a subgraph that only a run can see.
 HAS_PROGRESS = 64
 CONTEXT_UNSEEN = 128  # Accepted or repaired by a call that was not given the run's context.
+UNASKED = 256  # A repair has withdrawn the open question, and no other has been asked.
 
 # Under on_stale="warn" a long run may see many releases. The first and the latest are kept.
 _SOURCES_PER_NODE = 4
@@ -85,7 +88,7 @@ class Record:
 
     def stepped(self) -> Record:
         return self.with_flags(
-            lambda _, flags: flags & ~(PENDING | HELD) | (SETTLED if flags & PENDING else 0)
+            lambda _, flags: flags & ~UNDER_WAY | (SETTLED if flags & PENDING else 0)
         )
 
     def moved(self, home: Callable[[str, Source], tuple[str, Source]]) -> Record:
@@ -107,6 +110,9 @@ class Record:
 
     def marked(self, marks: int) -> Record:
         return self if self.marks & marks == marks else replace(self, marks=self.marks | marks)
+
+    def unmarked(self, marks: int) -> Record:
+        return replace(self, marks=self.marks & ~marks) if self.marks & marks else self
 
     def sources(self) -> list[Source]:
         return list(dict.fromkeys((self.source, *(source for _, source in self.uses))))

@@ -3,7 +3,12 @@
 import pytest
 from langgraph.types import Command
 
-from langgraph_validated_saver import SideEffectError, StaleCheckpointWarning, UsageError
+from langgraph_validated_saver import (
+    SideEffectError,
+    StaleCheckpointError,
+    StaleCheckpointWarning,
+    UsageError,
+)
 from tests.support.releases import CONFIG
 
 MAIL = """
@@ -264,3 +269,94 @@ def test_no_new_side_effect_comes_before_a_certain_refusal(app, rerun):
     with pytest.raises(SideEffectError, match=r"charge.*another path"):
         rerun()
     assert app.calls() == []
+
+
+def test_code_around_an_asker_does_not_act_anew_on_the_old_answer(app, rerun):
+    around = """
+confirm = chain(State, ("ask", lambda state: {"answer": interrupt("Go ahead?")})).compile()
+def pay(state):
+    confirm.invoke({})
+    ran(10)
+builder = chain(State, pay)
+"""
+    approved(app, MAIL + around)
+    app.edit("ran(10)", "ran(999)")
+    rerun()
+    assert (questions(app), app.calls()) == (["Go ahead?"], [])
+
+
+def test_an_answer_covers_what_a_parallel_task_had_made(app, rerun):
+    parallel = """
+builder = chain(State, write, review).add_node(measure).add_edge("write", "measure")
+builder.add_node("pay", lambda state: ran(state["stats"])).add_edge(["review", "measure"], "pay")
+"""
+    approved(app, MAIL + parallel)
+    app.edit('{"stats": 1}', '{"stats": 999}')
+    assert "review" in app.saver.plan(app.graph, CONFIG).may_run
+    rerun(allow=["pay"])
+    assert (questions(app), app.calls()) == (["Dear all"], ["measure", "review"])
+
+
+def test_an_approval_by_update_state_counts(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.graph.update_state(CONFIG, {"answer": "yes"}, as_node="review")
+    app.graph.invoke(None, CONFIG)
+    app.edit('{"sent": s', '{"sent": "!" + s')
+    with pytest.raises(SideEffectError, match="send"):
+        rerun()
+
+
+def test_a_repair_of_an_earlier_checkpoint_guards_what_came_after_it(app):
+    approved(app)
+    earlier = next(s for s in app.graph.get_state_history(CONFIG) if s.next == ("review",))
+    with pytest.raises(SideEffectError, match="after that checkpoint"):
+        app.saver.rerun(app.edit(*NEW_DRAFT), earlier.config)
+
+
+def test_a_late_answer_to_a_withdrawn_question_is_refused(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    app.graph.update_state(CONFIG, {"draft": "By hand"})
+    app.edit(*NEW_DRAFT)
+    with pytest.warns(StaleCheckpointWarning):
+        rerun()
+    with pytest.raises(StaleCheckpointError, match="no longer open"):
+        app.graph.invoke(YES, CONFIG)
+    assert app.graph.invoke(None, CONFIG)["__interrupt__"][0].value == "Hello all"
+    assert app.graph.invoke(YES, CONFIG)["sent"] == "Hello all"
+
+
+def test_a_renamed_asker_and_a_new_side_branch_leave_the_thread_at_its_question(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    side = '.add_node("side", lambda state: ran("side")).add_edge(START, "side")'
+    app.edit("review, send)", f"review, send){side}")
+    assert app.saver.plan(app.graph, CONFIG).may_run[0] == "side"
+    rerun()
+    assert (questions(app), app.calls()) == (["Dear all"], ["side"])
+    app.edit("review", "approve")
+    rerun()
+    assert (questions(app), app.state().next) == (["Dear all"], ("approve",))
+
+
+def test_a_reworded_question_in_a_router_is_stale(app, rerun):
+    router = 'builder.add_conditional_edges("write", lambda s: interrupt("Where?"), ["send"])'
+    app.release(f"{MAIL}builder = chain(State, write).add_node(send)\n{router}")
+    app.graph.invoke({"topic": "all"}, CONFIG)
+    with pytest.raises(StaleCheckpointError):
+        app.edit("Where?", "Whither?").invoke(Command(resume="send"), CONFIG)
+    rerun()
+    assert questions(app) == ["Whither?"]
+
+
+def test_a_reviewers_edit_of_a_tool_call_survives_new_call_ids(app, rerun):
+    review = 'middleware=[HumanInTheLoopMiddleware({"pay": True})], checkpointer'
+    source = AGENT.replace("checkpointer", review)
+    app.release(f"from langchain.agents.middleware import HumanInTheLoopMiddleware{source}")
+    app.graph.invoke({"messages": ["pay"]}, CONFIG)
+    decision = {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 2}}}
+    app.graph.invoke(Command(resume={"decisions": [decision]}), CONFIG)
+    assert app.calls() == [2]
+    app.edit('"Paid."', '"Settled."')
+    after_approval = ["model", "HumanInTheLoopMiddleware.after_model"]
+    _, call, result, closing = rerun(allow=after_approval)["messages"]
+    assert (closing.content, app.calls()) == ("Settled.", [])
+    assert result.tool_call_id == call.tool_calls[0]["id"]

@@ -121,6 +121,22 @@ def test_a_breakpoint_in_a_subgraph_holds(app, rerun, source):
     assert app.calls() == ["three"]
 
 
+@pytest.mark.parametrize("finished", [False, True])
+def test_an_edit_in_a_subgraph_is_made_again(app, rerun, finished):
+    source = NESTED.replace("{outer}", "inner")
+    gated = source.replace("three).compile()", 'three).compile(interrupt_before=["three"])')
+    app.release(gated).invoke({"x": 0}, CONFIG)
+    inner = app.graph.get_state(CONFIG, subgraphs=True).tasks[0].state
+    app.graph.update_state(inner.config, {"a": 100})
+    if finished:
+        app.graph.invoke(None, CONFIG)
+    for old, new in (("+ 2}", "+ 4 // 2}"), ("+ 1}", "+ 2 // 2}")):
+        app.edit(old, new)
+        rerun()
+        assert len(app.calls()) == 1
+    assert app.graph.invoke(None, CONFIG)["c"] == 103
+
+
 def test_a_subgraph_with_its_own_memory_goes_back_with_the_run(app, rerun):
     graph = app.release("""
         class Inner(TypedDict):

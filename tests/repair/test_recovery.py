@@ -71,6 +71,15 @@ def test_progress_is_kept_only_for_the_same_code_and_inputs(app, rerun, edit, re
     assert app.calls() == resumed
 
 
+def test_invalidated_progress_is_dropped(app, rerun):
+    crashed(app)
+    app.calls()
+    assert app.saver.invalidate("t", "three") == 1
+    rerun()
+    app.graph.invoke(None, CONFIG)
+    assert app.calls() == [0, 1]
+
+
 def test_a_finished_parallel_task_is_redone_and_a_failed_one_is_not_run(app, rerun):
     fan = 'chain(State, one).add_node(two).add_node(three).add_edge("one", "two")'
     source = STEPS.replace("chain(State, one, two, three)", f'{fan}.add_edge("one", "three")')

@@ -7,7 +7,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langgraph_validated_saver import StaleCheckpointError
+from langgraph_validated_saver import RepairError, StaleCheckpointError
 from tests.support.releases import CONFIG, Crash
 
 
@@ -317,3 +317,37 @@ def test_a_node_that_raises_leaves_the_thread_as_it_was(app, rerun):
     assert app.everything_stored() == stored
     assert [row.status for row in app.saver.threads()] == ["done"]
     assert rerun()["done"] == ["aa", "bb", "cc"]
+
+
+def test_the_order_of_a_dict_counts(app, rerun):
+    app.release("""
+        class State(TypedDict):
+            scores: dict
+            top: str
+        rank = lambda state: {"scores": dict.fromkeys("ab")}
+        builder = chain(State, ("rank", rank), ("pick", lambda s: {"top": next(iter(s["scores"]))}))
+    """).invoke({"top": ""}, CONFIG)
+    app.edit('"ab"', '"ba"')
+    assert rerun()["top"] == "b"
+
+
+def test_a_renamed_input_key_is_not_dropped(app, rerun):
+    app.release(pipeline(lambda n: 0)).invoke({"k0": "q"}, CONFIG)
+    app.edit("k0", "query")
+    with pytest.raises(RepairError, match=r"had k0.*input="):
+        rerun()
+    assert rerun(input={"query": "q"})["k1"] == "p1 q"
+
+
+def test_a_node_is_not_run_without_the_configurable_that_it_had(app):
+    config = {"configurable": {"thread_id": "t", "language": "de"}}
+    app.release("""
+        class State(TypedDict):
+            text: str
+        def write(state, config):
+            return {"text": "in " + config["configurable"].get("language", "en")}
+        builder = chain(State, write)
+    """).invoke({"text": ""}, config)
+    with pytest.raises(RepairError, match="last ran with language"):
+        app.saver.rerun(app.edit('"in "', '"auf "'), CONFIG)
+    assert app.saver.rerun(app.graph, config) == {"text": "auf de"}
