@@ -19,7 +19,6 @@ from langgraph.errors import GraphInterrupt
 from langgraph.pregel._algo import PregelTaskWrites, apply_writes, task_path_str
 from langgraph.pregel._checkpoint import channels_from_checkpoint
 from langgraph.pregel._io import read_channels
-from langgraph.pregel._write import ChannelWrite
 from langgraph.types import Interrupt
 
 from . import names
@@ -54,10 +53,6 @@ def channels_read(loop: Any, node: str, named: frozenset[str] | None) -> frozens
         return named.intersection(offered)
     is_whole = all(key in offered for key in loop.channels if names.is_state_key(key))
     return None if is_whole else frozenset(offered)
-
-
-def has_routers(graph: Any, node: str) -> bool:
-    return not all(isinstance(writer, ChannelWrite) for writer in graph.nodes[node].writers)
 
 
 def values_in(channels: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
-from .._langgraph import names, steering
+from .._langgraph import names
+from .._langgraph.routing import has_routers
 from ..runs.outputs import EVERY_NODE
 from ..runs.sameness import Essence, essence
 from .case import Case
@@ -129,8 +130,8 @@ class Pool:
             return True
         if _goes_somewhere(past) and not loop.nodes.keys() >= {*names.destinations(past.writes())}:
             return True
-        has_routers = steering.has_routers(loop, live.task.name)
-        return has_routers and not live.moment.equals(past.step, live.print.route_reads)
+        is_routed = has_routers(loop.nodes[live.task.name])
+        return is_routed and not live.moment.equals(past.step, live.print.route_reads)
 
     def produced(self, name: str, writes: Iterable[names.Write]) -> None:
         if self._is_consulted and not is_entry(name):

@@ -13,6 +13,7 @@ from typing import Any
 
 from .._langgraph import names, steering
 from .._langgraph.loop import Breakpoints
+from .._langgraph.routing import has_routers
 from ..errors import RepairError, StaleCheckpointError, StaleCheckpointWarning
 from ..runs.checkpointer import Checkpointer
 from ..storage import copying, events, outputs, threads
@@ -23,7 +24,8 @@ from ..storage.writing import Batch
 from ..validation.record import MIGRATED
 from ..validation.report import describe, quoted
 from . import guard
-from .case import SAME_INPUT, Case, open_case
+from .base import open_case
+from .case import SAME_INPUT, Case
 from .forecast import Forecast, unaffected
 from .plan import Plan, tally
 from .replay import Replay
@@ -135,7 +137,7 @@ class Rerun:
         while self.replay.edit and not self.replay.failure:
             (edit, ids), self.replay.edit = self.replay.edit, None
             if edit.updates:
-                routed = {n for n in graph.nodes if steering.has_routers(graph, n)}
+                routed = {name for name, node in graph.nodes.items() if has_routers(node)}
                 routed |= set(filter(case.routes_changed, graph.nodes))
                 yield Call("bulk_update_state", (config, [edit.as_updates(ids, routed)]), {})
             yield Call("invoke", (edit.as_input(ids) if edit.given else None, config), options)

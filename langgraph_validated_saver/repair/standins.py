@@ -34,7 +34,7 @@ def reuse(live: Live, past: PastTask, reroute: bool) -> None:
     ]
     steering.answer_with(loop, task, kept, reroute)
     if not reroute:
-        scope.watcher.was_routed(task, len(routed))
+        scope.watcher.routing.known[task.id] = len(routed)
     if past.result:
         scope.known_side_effects[task.id] = past.result.note.side_effects
     if past.result and past.result.note.consulted:

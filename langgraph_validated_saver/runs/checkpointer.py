@@ -24,7 +24,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._langgraph import names
 from .._langgraph.discovery import Start, find_edit, find_start, wants_only_the_id
-from .._langgraph.loop import ERRAND_KEY
+from .._langgraph.outbox import ERRAND_KEY
 from ..errors import CorruptCheckpointError, UsageError
 from ..storage import reading
 from ..storage.backend import T, Transaction

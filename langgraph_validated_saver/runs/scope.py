@@ -199,7 +199,7 @@ class Scope:
             # A node that failed after it was answered still has that answer on record.
             if channels - {names.ERROR, names.ERROR_SOURCE}:
                 self.hold(task)
-            if names.INTERRUPT in channels and self.watcher.is_routing(task):
+            if names.INTERRUPT in channels and task.id in self.watcher.routing.under_way:
                 self.ledger.hold_routers(self.prefix + task.name, self.keeper.watcher.step)
             if names.INTERRUPT in channels:
                 self.top.ledger.update(lambda record: record.marked(PAUSED))
@@ -234,7 +234,7 @@ class Scope:
         note = TaskNote(
             self.watcher.step,
             bytes.fromhex(node.body.digest[:16]) if node else b"",
-            self.watcher.routed(task, count),
+            0 if task.caller_id else self.watcher.routing.count(task.live, count),
             side_effects,
             self.arguments.get(task.id),
             tuple(sorted(self.consulted.get(task.id, ()))),
