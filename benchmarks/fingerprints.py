@@ -24,9 +24,10 @@ class Counter(TypedDict):
 
 
 def elapsed(action: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
+    """CPU time, since the work waits for nothing and other processes should not count."""
+    start = time.process_time()
     action(*arguments)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def first_time() -> float:
@@ -68,7 +69,7 @@ def main() -> None:
         ["ACME graph, built anew for each run", duration(built_anew())],
         ["One-node graph, each later run", duration(later_run(small))],
     ]
-    print(table(["Fingerprinting", "Median"], rows))
+    print(table(["Fingerprinting", "Median CPU time"], rows))
 
 
 if __name__ == "__main__":

@@ -129,6 +129,17 @@ def schemas_of(graph: Any) -> list[Any]:
     return list(dict.fromkeys([graph.builder.state_schema, *graph.builder.schemas]))
 
 
+def input_of(graph: Any, name: str) -> tuple[Any, tuple[tuple[str, bool], ...]]:
+    """The schema of a node's input. If it has its own, also each state key and whether it gets it."""
+    spec = graph.builder.nodes.get(name) if is_state_graph(graph) else None
+    if spec is None:
+        return None, ()
+    if spec.input_schema is graph.builder.state_schema:
+        return spec.input_schema, ()
+    passed = graph.builder.schemas.get(spec.input_schema, ())
+    return spec.input_schema, tuple((key, key in passed) for key in sorted(graph.builder.channels))
+
+
 class StateKey(NamedTuple):
     name: str
     type: Any

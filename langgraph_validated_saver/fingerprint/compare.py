@@ -9,7 +9,7 @@ from .ambient import DEFAULTS
 from .folding import align_folded
 from .ignore import is_ignored
 from .model import Difference, Fingerprint, Part
-from .parts import CELL_MARK, REPEAT, SKIPPED, STATIC_MARK, USE, USE_MARK, bytecode_of
+from .parts import CELL_MARK, INPUT, REPEAT, SKIPPED, STATIC_MARK, USE, USE_MARK, bytecode_of
 
 _CODE = ("code", "router", "reducer")
 _AMBIENT = ("context", "configurable", DEFAULTS)
@@ -85,6 +85,7 @@ def _hidden(old: Places, new: Places, ignore: tuple[str, ...]) -> set[str]:
                 needed = place[:-1] in skipped[0] | skipped[1] and place in old and place in new
                 hidden |= set() if needed else {place, place + USE_MARK}
     hidden |= {*_without_source(old, new), *_of_another_version(old, new)}
+    hidden.update(_of_other_keys(old, new))
     # A function is described where it is first reached, and that may be on one side only.
     for side, other in ((old, new), (new, old)):
         for place, part in side.items():
@@ -100,6 +101,14 @@ def _of_another_version(old: Places, new: Places) -> Iterator[str]:
         factory = place.rpartition("/")[0]
         if any(shared.rpartition("/")[0] == factory for shared in cells[0] & cells[1]):
             yield from (place, place.removesuffix(CELL_MARK))
+
+
+def _of_other_keys(old: Places, new: Places) -> Iterator[str]:
+    """The state keys and members that only one side's schema has."""
+    keys = [
+        {"/".join(p.split("/")[:3]) for p in side if p.startswith(INPUT)} for side in (old, new)
+    ]
+    return iter(keys[0] ^ keys[1])
 
 
 def _without_source(old: Places, new: Places) -> Iterator[str]:

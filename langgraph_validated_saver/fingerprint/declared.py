@@ -42,7 +42,7 @@ def read_declared(declaration: Declaration, place: str, ignore: tuple[str, ...])
         config = source if isinstance(source, Mapping) else source()
         entries = list(config.items()) if isinstance(config, Mapping) else [("config", config)]
     except Exception as error:
-        at = spot.child("config")._replace(name="the declared config")
+        at = spot.child("config").but(name="the declared config")
         walk.skip(at, f"raised {type(error).__name__}")
     else:
         _describe_config(walk, entries, spot)
@@ -71,7 +71,7 @@ def config_hash(mapping: Mapping[str, Any], include_keys: Iterable[str] | None =
     walk, spot = Walk(describe), Spot("config", "", "declared")
     walk.max_items = MAX_DECLARED_ITEMS
     if include_keys is None:
-        walk.value(dict(mapping), spot._replace(name="mapping"))
+        walk.value(dict(mapping), spot.but(name="mapping"))
     else:
         wanted = [key for key in names_of("include_keys", include_keys) if key in mapping]
         walk.value({}, spot)

@@ -83,6 +83,7 @@ class NodePrint:
     reads: frozenset[str] | None = None
     route_reads: frozenset[str] | None = None
     declaration: Declaration = Declaration()
+    # Whether its own run executes a `ToolNode`, or code that is declared to have side effects.
     runs_tools: bool = False
 
 

@@ -8,7 +8,8 @@ place by place, so a renamed helper is no change, while two constants that swap 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from .code.references import Role, quoted, sha256
 from .model import Part
@@ -24,12 +25,15 @@ REPEAT = "repeat"  # A function that has been described at another place, given 
 USE_MARK, STATIC_MARK = "!", "="
 # Beside a place: a library's factory has a variable of that name, which another version may not.
 CELL_MARK = "^"
+# The root of what the state's class adds. A key that only one side has is no change to a node.
+INPUT = "input"
 
 _PLAIN_SEGMENT = re.compile(r"\w{1,40}", re.ASCII)
 
 
-class Spot(NamedTuple):
-    """Where a value was reached, and what it is called and used for there."""
+@dataclass(slots=True)
+class Spot:
+    """Where a value was reached, and what it is called and used for there. It is never changed."""
 
     place: str
     name: str
@@ -40,6 +44,21 @@ class Spot(NamedTuple):
     home: str = ""
     # Inside a library factory, tools are described to a model and run elsewhere.
     only_offers_tools: bool = False
+
+    def but(self, **changes: Any) -> Spot:
+        """Like `dataclasses.replace`, which is too slow for thousands of calls."""
+        twin = Spot(
+            self.place,
+            self.name,
+            self.kind,
+            self.role,
+            self.depth,
+            self.home,
+            self.only_offers_tools,
+        )
+        for name, value in changes.items():
+            setattr(twin, name, value)
+        return twin
 
     def child(self, segment: object, suffix: str = "", role: Role | None = None) -> Spot:
         label = str(segment)

@@ -61,7 +61,11 @@ def keys_read(runnable: Any, keys: Collection[str]) -> frozenset[str] | None:
         return None
     found: frozenset[str] = frozenset()
     for function in functions:
-        if (more := _read_by(function, keys)) is None:
+        try:
+            more = _read_by(function, keys)
+        except Exception:  # No object, however odd, may fail a run.
+            more = None
+        if more is None:
             return None
         found |= more
     return found
@@ -74,10 +78,7 @@ def _read_by(function: Any, keys: Collection[str]) -> frozenset[str] | None:
             if not function.__closure__ or not (inner := analyse(function).forwards_to):
                 break
             cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
-            try:
-                function = cells[inner].cell_contents
-            except ValueError:  # It has no value yet.
-                return None
+            function = cells[inner].cell_contents
         elif type(function) is partial:
             position, function = position + len(function.args), function.func
         elif type(function) is MethodType:

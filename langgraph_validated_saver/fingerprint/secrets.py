@@ -31,6 +31,10 @@ _TEXT_TOKENS = word_set(
 )
 _TRAILERS = word_set("b base hash header hex new old pem prod raw str string v val value")
 
+_VERDICTS = word_set(
+    """allowed approved denied error expired failed granted invalid missing no ok passed pending
+    rejected required success valid verified yes"""
+)
 _DATA_KEYS = word_set(
     """cache config context id index input message messages metadata object output partition primary
     project prompt result routing s sort state text"""
@@ -91,7 +95,9 @@ def is_json_schema(value: object) -> bool:
 
 
 def is_prose(text: str) -> bool:
-    """Whether it is a sentence, like the answer that a help desk files under "password"."""
+    """Whether it is a verdict, or a sentence like the one a help desk files under "password"."""
+    if len(text) < 16:
+        return text.lower() in _VERDICTS
     return text.count(" ") >= 3 and text.rstrip()[-1:] in tuple(".?!") and "=" not in text
 
 

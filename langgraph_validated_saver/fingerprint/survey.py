@@ -11,15 +11,16 @@ from typing import Any
 from .._langgraph import structure
 from .ambient import Needs, needs_of
 from .caches import Recent
-from .code.references import Role, Write
-from .declaration import declarations_of, layers_of, merged
+from .code.references import RUNS_TOOL_NODE, Role, Write
+from .declaration import declarations_of, merged
 from .declared import describe_declared, is_read_each_run
 from .model import Declaration, Fingerprint, KeyPrint, Level, NodePrint
 from .parts import Spot
-from .peek import module_of, name_of
+from .peek import is_a, module_of, name_of
 from .reads import keys_read, mixes_fields, reaches_state_otherwise
 from .values.classes import library_name
 from .values.dispatch import describe
+from .values.inputs import Input, describe_input, state_class
 from .values.routes import describe_routes
 from .values.schemas import describe_state_type, required_keys
 from .values.walk import Fact, Trace, Walk
@@ -116,40 +117,32 @@ class Survey:
         level = _Place((*outer, graph), graph.context_schema or context_schema)
         for name, node in zip(list(nodes), self.watch.values(nodes), strict=True):
             self.watch.attribute(node, "bound")
-            self._node(graph, node, prefix + name, level, keys if narrows else None)
+            self._node(graph, name, prefix + name, level, keys if narrows else None)
         self.entries.setdefault(
             prefix + "__start__", Entry(NodePrint(Fingerprint()), None, None, [], ())
         )
 
     def _node(
-        self, graph: Any, node: Any, path: str, level: _Place, keys: Mapping[str, Any] | None
+        self, graph: Any, name: str, path: str, level: _Place, keys: Mapping[str, Any] | None
     ) -> None:
+        node = graph.nodes[name]
         runnable = structure.runnable_of(node)
-        declaration, body, readers = self._body(path, [] if runnable is None else [runnable])
-        ignore = self.settings.ignore + declaration.ignore
         found = structure.routes_of(graph, node)
         routers = [router.function for router in found.routers]
-        functions = [
-            f for router in routers for f in structure.wrapped_callables(router) or [router]
-        ]
-        plain = not found.outputs and all(type(k) is str for r in found.routers for k in r.path_map)
-        maps = tuple(tuple(router.path_map.items()) for router in found.routers)
-        shape = (tuple(found.edges), maps, *map(id, functions)) if plain else id(node)
-        routes = self._trace(
-            ("routes", shape, ignore),
-            functions if plain else node,
-            lambda walk: describe_routes(walk, graph, node, Spot("0", "", "router")),
-            ignore,
-            "router",
-            is_shared=plain and all(map(_is_module_level, functions)),
-        )
         reads = route_reads = None
-        if keys is not None and not reaches_state_otherwise(body.words | routes.words):
+        if keys is not None:
             reads = None if runnable is None else keys_read(runnable, keys)
             by_router = [keys_read(router, keys) for router in routers]
             if None not in by_router:
                 route_reads = frozenset().union(*filter(None, by_router))
-        runs_tools = runnable is not None and any(map(structure.is_tool_node, layers_of(runnable)))
+        schema, view = structure.input_of(graph, name)
+        given = Input(state_class(schema), reads, view) if runnable is not None else Input()
+        declaration, body, readers = self._body(path, [] if runnable is None else [runnable], given)
+        ignore = self.settings.ignore + declaration.ignore
+        main = next(iter(structure.schemas_of(graph)), None) if routers else None
+        routes = self._routes(graph, node, found, Input(state_class(main), route_reads), ignore)
+        if reaches_state_otherwise(body.words | routes.words):
+            reads = route_reads = None
         self.entries[path] = Entry(
             NodePrint(
                 body.fingerprint,
@@ -158,7 +151,7 @@ class Survey:
                 reads,
                 route_reads,
                 declaration,
-                runs_tools,
+                self._runs_tools(path, body),
             ),
             needs_of([body, routes] if declaration.auto else [routes], ignore),
             level.context_schema,
@@ -168,8 +161,38 @@ class Survey:
         self._nested(path, [body, routes], level)
         self._tasks(path, body.tasks | routes.tasks, level)
 
+    def _routes(
+        self, graph: Any, node: Any, found: structure.Routes, given: Input, ignore: tuple[str, ...]
+    ) -> Trace:
+        functions = [f for router in found.routers for f in _callables(router.function)]
+        plain = not found.outputs and all(type(k) is str for r in found.routers for k in r.path_map)
+        maps = tuple(tuple(router.path_map.items()) for router in found.routers)
+        shape = (tuple(found.edges), maps, *map(id, functions)) if plain else id(node)
+
+        def start(walk: Walk) -> None:
+            describe_routes(walk, graph, node, Spot("0", "", "router"))
+            describe_input(walk, given)
+
+        return self._trace(
+            ("routes", shape, ignore, given.identity),
+            (functions if plain else node, given),
+            start,
+            ignore,
+            "router",
+            is_shared=plain and all(map(_is_module_level, (*functions, given.schema))),
+        )
+
+    def _runs_tools(self, path: str, body: Trace) -> bool:
+        """Whether a `ToolNode` or code with side effects runs inside it, with no checkpoint."""
+        inside = (
+            d for name, d in self.settings.nodes.items() if name.startswith(f"{self.prefix}{path}/")
+        )
+        is_opaque = not body.subgraphs and not body.tasks
+        declared = (*body.declarations, *(inside if is_opaque else ()))
+        return RUNS_TOOL_NODE in body.words or any(d.side_effects for d in declared)
+
     def _body(
-        self, path: str, runnables: list[Any]
+        self, path: str, runnables: list[Any], state: Input
     ) -> tuple[Declaration, Trace, list[tuple[Declaration, str]]]:
         own = [found for runnable in runnables for found in declarations_of(runnable)]
         given = self.settings.nodes.get(self.prefix + path)
@@ -181,6 +204,7 @@ class Survey:
             for index, root in enumerate(roots):
                 walk.adopt(root if callable(root) else None)
                 walk.value(root, Spot(str(index), "", role=Role.CALL))
+            describe_input(walk, state)
             walk.finish()
             if not declaration.auto:
                 walk.parts.clear()
@@ -191,11 +215,11 @@ class Survey:
                 describe_declared(walk, found, place)
 
         trace = self._trace(
-            ("body", *map(id, (*roots, *own, given))),
-            (roots, own, given),
+            ("body", state.identity, *map(id, (*roots, *own, given))),
+            (roots, own, given, state),
             start,
             ignore,
-            is_shared=all(map(_is_module_level, roots)),
+            is_shared=all(map(_is_module_level, (*roots, state.schema))),
         )
         declared = _with_helpers(declaration, own, trace.declarations)
         return declaration, trace, [pair for pair in declared if is_read_each_run(pair[0])]
@@ -205,10 +229,14 @@ class Survey:
         for name, objects in waiting:  # Grows with the tasks that these tasks call.
             path = f"{node_path}/{name}"
             if path not in self.entries:
-                declaration, body, readers = self._body(path, objects)
+                declaration, body, readers = self._body(path, objects, Input())
                 ignore = self.settings.ignore + declaration.ignore
                 needs = needs_of([body], ignore) if declaration.auto else None
-                printed = NodePrint(body.fingerprint, declaration=declaration)
+                printed = NodePrint(
+                    body.fingerprint,
+                    declaration=declaration,
+                    runs_tools=self._runs_tools(path, body),
+                )
                 self.entries[path] = Entry(printed, needs, level.context_schema, readers, ignore)
                 self._nested(path, [body], level)
                 waiting += body.tasks.items()
@@ -279,7 +307,9 @@ def _is_module_level(value: Any) -> bool:
             or value.__kwdefaults__
             or "<locals>" in value.__qualname__
         )
-    return type(value) is type(len)
+    if is_a(value, type):
+        return "<locals>" not in value.__qualname__
+    return value is None or type(value) is type(len)
 
 
 def _with_helpers(

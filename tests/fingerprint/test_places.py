@@ -9,6 +9,7 @@ import sys
 import textwrap
 import weakref
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -280,3 +281,34 @@ def test_graphs_built_for_each_request_are_let_go(load, saver):
     gc.collect()
 
     assert gone() is None
+
+
+def test_lambdas_on_one_line_are_told_apart(load):
+    source = "STEPS = [lambda: 'a', lambda: 'b', lambda x=0: x, lambda: 'c']\n"
+    nodes = [load(f"{source}node = lambda s: {{'out': STEPS[{n}]()}}").node for n in range(4)]
+
+    shown = [print_of(node).body.parts[-1].text.split()[-1] for node in nodes]
+
+    assert shown == ["'a'", "'b'", "x", "'c'"]
+
+
+def test_a_new_variable_in_a_librarys_factory_is_no_change():
+    def node_from(variables, tone):
+        namespace = {"__name__": "langchain.agents.future", "__file__": "/site-packages/future.py"}
+        exec(f"def factory(tone, debug):\n    return lambda state: [{variables}]", namespace)
+        return namespace["factory"](tone, 1)
+
+    before = node_from("tone", "calm")
+
+    assert not differences(before, node_from("tone, debug", "calm"))
+    assert [d.name for d in differences(before, node_from("tone, debug", "loud"))] == ["tone"]
+
+
+def test_threads_that_share_a_saver_get_one_answer(load, saver):
+    handle = load(PER_REQUEST).handle
+
+    def digest(_):
+        return saver.fingerprint(graph_of(handle("calm"), saver)).nodes["work"].body.digest
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(digest, range(12)))) == 1

@@ -4,10 +4,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-import zstandard
 
 from langgraph_validated_saver import StaleCheckpointError, ValidatedSaver, config_hash
 from langgraph_validated_saver.fingerprint import is_secret_name, scrub
+from langgraph_validated_saver.storage.codec import Codec
+from langgraph_validated_saver.storage.frames import unframe
 from tests.fingerprint.programs import CONFIG, graph_of, paused, print_of
 
 FIRST, SECOND = "q7Zw41mPx9Lk20vRt5Yb", "h3Nc88sDe6Uj17aWo2Xi"
@@ -108,18 +109,12 @@ def test_no_digest_and_no_text_depends_on_a_secret(place, load):
 
 
 def everything_in(path):
-    """The file, and each value in it that can be decompressed."""
+    """The file's bytes, and its fingerprints, which are compressed there."""
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-        cells = [
-            c for (name,) in tables for row in db.execute(f"SELECT * FROM {name}") for c in row
-        ]
-    found = [path.read_bytes()]
-    for cell in cells:
-        if isinstance(cell, bytes) and (start := cell.find(zstandard.FRAME_HEADER)) >= 0:
-            found.append(zstandard.ZstdDecompressor().decompressobj().decompress(cell[start:]))
-    return b"".join(found)
+        rows = db.execute("SELECT body, digest FROM vs_prints").fetchall()
+    codec = Codec()
+    return b"".join([path.read_bytes(), *(unframe(codec, *row) for row in rows)])
 
 
 def test_a_secret_is_in_neither_the_database_nor_the_refusal(load, tmp_path):

@@ -15,8 +15,8 @@ from ..peek import MISSING, attributes_of, class_attribute, is_a, module_of, unw
 from .bytecode import analyse_code
 from .cleanup import clean
 from .inert import Lookup
-from .instructions import PYTHON, listing
-from .references import Analysis, quoted, sha256
+from .instructions import PYTHON, digest_of_code, literals_in
+from .references import Analysis, quoted
 from .shape import analyse_tree
 from .source import Source, locate
 
@@ -35,7 +35,8 @@ def analyse(function: FunctionType) -> Analysis:
 
 def _analyse(code: CodeType, namespace: dict[str, Any]) -> Analysis:
     found, secrets = None, list[str]()
-    with contextlib.suppress(RecursionError):  # Instructions are flat, however deep the tree.
+    # Instructions are flat however deep the tree is, and a newer Python's syntax is no obstacle.
+    with contextlib.suppress(Exception):
         if located := locate(code, namespace):
             source, definition, enclosing = located
             tree: Any = definition
@@ -48,15 +49,11 @@ def _analyse(code: CodeType, namespace: dict[str, Any]) -> Analysis:
             found = analyse_tree(tree, frozenset(code.co_freevars), owner)
             found.source, found.definition, found.enclosing = source, definition, enclosing
     found = found or analyse_code(code)
-    instructions = listing(code)
     # Some secrets are known only from the tree. Then the instructions must not be hashed either.
-    exposed = any(quoted(secret)[1:-1] in _literals(instructions) for secret in secrets)
-    found.bytecode = "none none" if exposed else f"{PYTHON} {sha256(instructions)[:16]}"
+    literals = literals_in(code)
+    exposed = any(quoted(secret)[1:-1] in literals for secret in secrets)
+    found.bytecode = "none none" if exposed else f"{PYTHON} {digest_of_code(code, literals)}"
     return found
-
-
-def _literals(instructions: str) -> str:
-    return "\n".join(line for line in instructions.split("\n") if '"' in line)
 
 
 def analyse_fragment(source: Source, node: ast.AST, free: frozenset[str] = frozenset()) -> Analysis:

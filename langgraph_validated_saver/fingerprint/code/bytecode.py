@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dis import Instruction
 from types import CodeType
 
-from .instructions import VARIABLES, Instruction, instructions_of, listing, span_of
+from .instructions import VARIABLES, instructions_of, listing, span_of
 from .references import (
     MUTATORS,
     Analysis,

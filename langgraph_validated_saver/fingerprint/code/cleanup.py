@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import re
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 from ..ignore import is_ignored_by_default
-from ..peek import is_a
-from ..secrets import is_secret_name
+from ..peek import is_a, unwrapped
+from ..secrets import is_secret, is_secret_name
 from ..words import word_set
 from .inert import Lookup, is_inert, local_loggers
 from .leftovers import drop_leftovers
@@ -31,6 +32,7 @@ _TUNERS = word_set(
     ThreadPoolExecutor Timeout default_rng fail_after move_on_after stop_after_attempt
     stop_after_delay timeout wait_exponential wait_fixed wait_random_exponential"""
 )
+_TAKES_DATA = word_set("dict format format_messages format_prompt render substitute update")
 # Narrower than the ignore list, since a plain `retries = 0` is a counter.
 _TUNING = re.compile(r"(?i).*timeout.*|.*max_retries|.*seed|.*backoff.*|.*retry_delay.*")
 
@@ -147,8 +149,12 @@ class _Cleaner(Rewriter):
             self._drop_tracing(node, 0 if name == "with_config" else 1)
         callee = self.lookup(dotted(node.func)) if _is_plain(node.func) else None
         names = parameter_names(callee, node)
-        if names or name == "dict":
+        is_users = bool(names) or is_a(callee, type) or type(unwrapped(callee)) is FunctionType
+        if is_users or name in _TAKES_DATA:
             self._untune_arguments(node, names)
+            node.keywords = [
+                k for k in node.keywords if not is_users or not self._is_blank_or_secret(k)
+            ]
         else:
             self._drop_idle_arguments(node, name)
         for keyword in node.keywords:  # So that the names of a helper's parameters do not count.
@@ -166,9 +172,12 @@ class _Cleaner(Rewriter):
         for keyword in call.keywords:
             keyword.value = _untuned(keyword.arg or "", keyword.value)
         if names:
-            call.keywords = [k for k in call.keywords if not _is_blank(k.value)]
             while call.args and _is_blank(call.args[-1]):
                 call.args.pop()
+
+    def _is_blank_or_secret(self, keyword: ast.keyword) -> bool:
+        is_hidden = is_secret(keyword.arg or "", text_of(keyword.value))
+        return _is_blank(keyword.value) or self._droppable(is_hidden, keyword)
 
     def _drop_idle_arguments(self, call: ast.Call, name: str) -> None:
         configures = name in ("with_config", "RunnableConfig") or MODEL_MAKER.fullmatch(name)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import dis
 import sys
 from bisect import bisect_left
+from dis import Instruction
 from operator import attrgetter
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..secrets import MASK, WRAPPERS, is_secret_name, scrub
 from ..words import word_set
 from .inert import LOG_METHODS, LOGGER_NAME
 from .references import (
     quoted,
+    sha256,
 )
 from .source import codes_in
 
@@ -23,61 +25,25 @@ _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _CONSTANTS = frozenset(dis.hasconst)
 VARIABLES = frozenset(dis.haslocal + dis.hasfree)
 _NAMES = frozenset(dis.hasname)
-# The low bits of these arguments are flags.
-_FLAG_BITS = {"LOAD_GLOBAL": 1, "LOAD_SUPER_ATTR": 2, "LOAD_ATTR": int(sys.version_info >= (3, 12))}
-
-
-class Instruction(NamedTuple):
-    opname: str
-    opcode: int
-    arg: int
-    argval: Any
-    offset: int
-    positions: tuple[int | None, ...]
 
 
 def instructions_of(code: CodeType) -> list[Instruction]:
-    """The instructions that mean something, with 3.13's pairs taken apart.
-
-    `dis.get_instructions` takes five times as long, and would be a tenth of a first run.
-    """
-    cells = [name for name in code.co_cellvars if name not in code.co_varnames]
-    variables = (*code.co_varnames, *cells, *code.co_freevars)
-    raw, found, extended = code.co_code, [], 0
-    for index, (opcode, arg, at) in enumerate(
-        zip(raw[::2], raw[1::2], code.co_positions(), strict=False)
-    ):
-        if not opcode:
-            continue
-        opname, arg, offset = dis.opname[opcode], arg | extended, 2 * index
-        extended = arg << 8 if opcode == dis.EXTENDED_ARG else 0
-        value: Any = arg if opcode >= dis.HAVE_ARGUMENT else ""
-        if opname in _PADDING:
-            continue
-        if opcode in _CONSTANTS:
-            value = code.co_consts[arg]
-        elif opcode in _NAMES:
-            value = code.co_names[arg >> _FLAG_BITS.get(opname, 0)]
-        elif opcode in _JUMPS:
-            after = offset + 2
-            while after < len(raw) and not raw[after]:  # Its inline cache.
-                after += 2
-            value = after + 2 * (-arg if "BACKWARD" in opname else arg)
-        elif opcode in VARIABLES and opname.count("_FAST") == 2:
-            verbs = [word for word in opname.split("_") if word in ("LOAD", "STORE")]
-            for verb, slot in zip(verbs, (arg >> 4, arg & 15), strict=True):
-                half = f"{verb}_FAST"
-                found.append(Instruction(half, dis.opmap[half], slot, variables[slot], offset, at))
-            continue
-        elif opcode in VARIABLES:
-            value = variables[arg]
-        found.append(Instruction(opname, opcode, arg, value, offset, at))
+    """The instructions that mean something, with 3.13's pairs taken apart."""
+    found = []
+    for item in dis.get_instructions(code):
+        if item.opcode in VARIABLES and type(item.argval) is tuple:
+            verbs = [word for word in item.opname.split("_") if word in ("LOAD", "STORE")]
+            for verb, name in zip(verbs, item.argval, strict=True):
+                opname = f"{verb}_FAST"
+                found.append(item._replace(opname=opname, opcode=dis.opmap[opname], argval=name))
+        elif item.opname not in _PADDING:
+            found.append(item)
     return _without_logging(found)
 
 
 def span_of(item: Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-    line, last, column, last_column = item.positions
-    return (line or 0, column or 0), (last or 0, last_column or 0)
+    line, last, column, last_column = (n or 0 for n in item.positions or (0, 0, 0, 0))
+    return (line, column), (last, last_column)
 
 
 def _without_logging(items: list[Instruction]) -> list[Instruction]:
@@ -135,12 +101,27 @@ def listing(code: CodeType) -> str:
         for name in inner.co_varnames[: inner.co_argcount + inner.co_kwonlyargcount]:
             numbers.setdefault(name, len(numbers))
         for item in items:
-            argument: Any = item.argval
+            argument: Any = item.argval if item.opcode in _NAMES else item.argrepr or item.arg or ""
             if item.opcode in _CONSTANTS:
-                argument = _constant(item.argval, cautious)
+                argument = _constant(inner.co_consts[item.arg or 0], cautious)
             elif item.opcode in _JUMPS:
                 argument = bisect_left(items, item.argval, key=attrgetter("offset"))
             elif item.opcode in VARIABLES or item.opname.endswith("_GLOBAL"):
                 argument = f"v{numbers.setdefault(item.argval, len(numbers))}"
             lines.append(f"{item.opname.replace('LOAD_METHOD', 'LOAD_ATTR')} {argument}".rstrip())
     return "\n".join(lines)
+
+
+def literals_in(code: CodeType) -> str:
+    """The constants, masked as in a listing."""
+    found = []
+    for inner in codes_in(code):
+        cautious = _mentions_secret(inner)
+        found += [_constant(value, cautious) for value in inner.co_consts]
+    return "\n".join(found)
+
+
+def digest_of_code(code: CodeType, literals: str) -> str:
+    """Stricter than a listing, and far quicker. It pairs a function with and without its source."""
+    bodies = [f"{inner.co_code.hex()} {inner.co_names}" for inner in codes_in(code)]
+    return sha256("\n".join([*bodies, literals]))[:16]

@@ -83,6 +83,7 @@ class Literal(NamedTuple):
 Given = Chain | Literal | None
 # Words that stand for something that the code does, and that no name can spell.
 ANY_ATTRIBUTE, RUNS_TOOLS, READS_FILES = "<any attribute>", "<runs tools>", "<reads files>"
+RUNS_TOOL_NODE = "<runs a tool node>"
 
 
 @dataclass
@@ -136,14 +137,13 @@ class Analysis:
 def digest_of(tokens: list[str | Chain], filled: Mapping[Chain, str]) -> str:
     """Holes are numbered, except those that are `filled` with a literal."""
     numbers: dict[Chain, int] = {}
-    return sha256(
-        " ".join(
-            token
-            if isinstance(token, str)
-            else filled.get(token) or f"#{numbers.setdefault(token, len(numbers))}"
-            for token in tokens
-        )
-    )
+    written = [
+        token
+        if isinstance(token, str)
+        else filled.get(token) or f"#{numbers.setdefault(token, len(numbers))}"
+        for token in tokens
+    ]
+    return sha256(" ".join(written))
 
 
 def ambient_chain(chain: Chain) -> Chain | None:

@@ -21,6 +21,7 @@ from .syntax import (
 from .trees import nodes_in
 
 _MAX_ALIAS_DEPTH = 6
+_NEVER_BIND = frozenset({ast.Attribute, ast.Call, ast.Constant, ast.keyword, ast.Subscript})
 
 
 class Scope:
@@ -44,6 +45,8 @@ class Scope:
             return
         outer: set[str] = set()
         for inner in in_scope(node):
+            if type(inner) in _NEVER_BIND:
+                continue
             for name in names_bound(inner):
                 self.bindings[name] += 1
             if not isinstance(inner, ast.stmt):
@@ -122,13 +125,16 @@ class Scope:
 
     def _roots(self, root: ast.expr, depth: int) -> Iterator[Chain]:
         if isinstance(root, ast.Name):
+            owner = self.owner(root.id)
+            if owner and any(_copies(value, root.id) for value in owner.values.get(root.id, ())):
+                return
             yield self.chain(root)
-            if (owner := self.owner(root.id)) is not None:
+            if owner is not None:
                 for value in owner.values.get(root.id, ())[:4]:
                     yield from owner.may_be(value, depth)
                 for iterable in owner.iterables.get(root.id, ())[:4]:
                     yield from (c.then(ANY) for c in owner.may_be(_looped(iterable), depth))
-        elif isinstance(root, ast.Subscript):
+        elif isinstance(root, ast.Subscript) and not isinstance(root.slice, ast.Slice):
             yield from (chain.then(ANY) for chain in self.may_be(root.value, depth))
         elif isinstance(root, ast.Call):
             if last_name(root.func) == "type" and len(root.args) == 1:
@@ -140,6 +146,15 @@ class Scope:
         elif isinstance(root, ast.IfExp | ast.BoolOp):
             for option in root.values if isinstance(root, ast.BoolOp) else (root.body, root.orelse):
                 yield from self.may_be(option, depth)
+
+
+def _copies(value: ast.expr, name: str) -> bool:
+    """Whether `name = value` swaps an object for a copy, as `options = dict(options)` does."""
+    if isinstance(value, ast.Call):
+        is_new = last_name(value.func) in ("copy", "deepcopy", "dict", "list", "model_copy", "set")
+    else:
+        is_new = isinstance(value, (ast.BinOp, ast.Dict, ast.List, *COMPREHENSIONS))
+    return is_new and any(type(node) is ast.Name and node.id == name for node in nodes_in(value))
 
 
 def _looped(iterable: ast.expr) -> ast.expr:

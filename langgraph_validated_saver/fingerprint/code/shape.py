@@ -47,8 +47,10 @@ def analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> A
     """Analyse a cleaned function whose closure holds the names `free`."""
     nodes = nodes_in(function)
     text = _unparse(function)
-    respell(function, introspects(nodes))
+    keeps_variables = introspects(nodes)
+    respell(function, keeps_variables)
     writer = _Writer(function, free, class_name, nodes)
+    writer.introspects = keeps_variables
     writer.function(function, outermost=True)
     return Analysis(
         shape=digest_of(writer.out, {}),
@@ -89,7 +91,9 @@ class _Writer:
     ) -> None:
         self.scope = self.top = Scope(function, None, free)
         self.private_prefix = "_" + class_name.lstrip("_") if class_name else ""
-        self.has_private_names = any(type(n) is ast.Attribute and n.attr[:2] == "__" for n in nodes)
+        self.has_private_names = bool(class_name) and any(
+            type(node) is ast.Attribute and node.attr[:2] == "__" for node in nodes
+        )
         self.out: list[str | Chain] = []
         self.numbers: dict[Any, int] = {}
         self.references: dict[tuple[Chain, bool], Reference] = {}
@@ -97,7 +101,7 @@ class _Writer:
         self.writes: list[Write] = []
         self.returns: list[Chain] = []
         self.words: set[str] = set()
-        self.introspects = introspects(nodes)
+        self.introspects = False
         self.offered = {
             last_name(argument)
             for node in nodes
@@ -304,7 +308,7 @@ class _Writer:
             self.out += map(str, steps)
         if defaults:
             self.write(defaults)
-        if isinstance(node, ast.Attribute):
+        if steps and type(node) is ast.Attribute:
             self.words.update(deeds_of(node, self.scope))
         for step in steps:
             if type(step.key) is str:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 from ..ownership import is_library
 from ..peek import attributes_of
@@ -52,7 +52,7 @@ class Source:
                 if (getattr(node, "name", "<lambda>"), _first_line(node)) == (code.co_name, line):
                     found.append((node, outer))
                 outer = node
-            inside = children(node) if is_lambda else _clauses(node)
+            inside = children(node) if is_lambda else _clauses(node, line)
             stack += [(child, outer) for child in inside if _may_hold(child, line)]
         return found
 
@@ -63,8 +63,7 @@ class Source:
             named = self._compile(style, code.co_flags & _LAZY_ANNOTATIONS).get(code.co_name, [])
             for twin in sorted(named, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno)):
                 if twin == code or _behaviour(twin) == _behaviour(code):
-                    options = self._definitions(twin)
-                    return max(options, key=lambda o: _overlap(o[0], twin), default=None)
+                    return _best(self._definitions(twin), twin)
         return None
 
     def _compile(self, style: str, flags: int) -> dict[str, list[CodeType]]:
@@ -93,8 +92,11 @@ def _first_line(node: Any) -> int:
     return first
 
 
-def _clauses(node: ast.AST) -> list[ast.AST]:
-    return [child for child in children(node) if not isinstance(child, ast.expr | ast.arguments)]
+def _clauses(node: ast.AST, line: int) -> list[ast.AST]:
+    """The statements and clauses in it that do not end before the line."""
+    names = "body", "handlers", "cases", "orelse", "finalbody"
+    inside = (child for name in names for child in getattr(node, name, ()))
+    return [child for child in inside if getattr(child, "end_lineno", line) >= line]
 
 
 def _may_hold(node: Any, line: int) -> bool:
@@ -118,6 +120,23 @@ def _behaviour(value: Any) -> Any:
     if type(value) in (tuple, frozenset):
         return type(value)(map(_behaviour, value))
     return type(value), repr(value) if type(value) in (float, complex) else value
+
+
+def _best(
+    options: list[tuple[Function, ast.AST | None]], code: CodeType
+) -> tuple[Function, ast.AST | None] | None:
+    if len(options) < 2:
+        return next(iter(options), None)
+    best = max(options, key=lambda option: _overlap(option[0], code))
+    if _overlap(best[0], code)[0]:
+        return best
+    # Python 3.12 gives no position to a lambda that only returns a constant.
+    for lambda_, outer in options:
+        with contextlib.suppress(*_UNPARSABLE, TypeError), warnings.catch_warnings(action="ignore"):
+            alone = compile(ast.Expression(cast(ast.expr, lambda_)), "<source>", "eval")
+            if any(_behaviour(inner) == _behaviour(code) for inner in codes_in(alone)):
+                return lambda_, outer
+    return None
 
 
 def _overlap(node: Function, code: CodeType) -> tuple[int, int]:

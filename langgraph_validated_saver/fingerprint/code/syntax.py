@@ -68,12 +68,12 @@ def in_scope(scope: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a module, class or function, without the insides of nested definitions."""
     body: Any = getattr(scope, "body", [])
     stack: list[Any] = body[::-1] if type(body) is list else [body]
-    definitions = (*FUNCTIONS, ast.ClassDef)
+    skipped = {*FUNCTIONS, ast.ClassDef, ast.Name, ast.Constant}
     while stack:
         yield (node := stack.pop())
         if type(node) is ast.comprehension:  # Its target is not a variable of this scope.
             stack += [node.iter, *node.ifs]
-        elif type(node) not in definitions:
+        elif type(node) not in skipped:
             stack += reversed(children(node))
 
 

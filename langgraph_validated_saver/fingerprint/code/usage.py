@@ -9,7 +9,7 @@ from typing import Any
 
 from ..words import word_set
 from .cleanup import MODEL_MAKER, RUNS
-from .references import ANY_ATTRIBUTE, READS_FILES, RUNS_TOOLS, Given, Literal, Role
+from .references import ANY_ATTRIBUTE, READS_FILES, RUNS_TOOL_NODE, RUNS_TOOLS, Given, Literal, Role
 from .scopes import Scope, split
 from .syntax import last_name
 from .trees import nodes_in
@@ -57,6 +57,9 @@ def deeds_of(node: ast.expr, scope: Scope) -> Iterator[str]:
             yield READS_FILES
         elif _EXECUTES.fullmatch(name):
             yield RUNS_TOOLS
+            settings = {k.arg: getattr(k.value, "value", None) for k in node.keywords}
+            if name.endswith("ToolNode") or settings.get("checkpointer") is False:
+                yield RUNS_TOOL_NODE
     elif (
         isinstance(node, ast.Attribute)
         and node.attr in _RUNS_A_TOOL

@@ -35,6 +35,7 @@ from .schemas import unindented
 from .walk import Walk
 
 _SETTINGS = re.compile(r"(Settings|Config|Configuration|Context|Options)$")
+_NEVER_MOCKS = (ModuleType, type, dict, FunctionType)
 _FIELD_DESCRIPTORS = (MemberDescriptorType, type(vars(namedtuple("Pair", "first"))["first"]))
 
 
@@ -60,7 +61,7 @@ def class_of(value: Any) -> type:
 
 
 def is_mock(value: object) -> bool:
-    return has_base(type(value), "", "NonCallableMock")
+    return type(value) not in _NEVER_MOCKS and has_base(type(value), "", "NonCallableMock")
 
 
 def is_settings(walk: Walk, cls: type) -> bool:

@@ -91,7 +91,7 @@ def _describe_calls(
         return False
     for index, keys in enumerate(bindings):
         at = spot.child(f"call{index}") if index else spot
-        walk.value(partial(callee, **keys), at._replace(role=Role.CALL))
+        walk.value(partial(callee, **keys), at.but(role=Role.CALL))
     return True
 
 

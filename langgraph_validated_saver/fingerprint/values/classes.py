@@ -71,7 +71,7 @@ def when_mentioned(
         walk.by_words(pick, spot)
 
 
-def _own_members(walk: Walk, cls: type) -> tuple[list[str], list[str]]:
+def own_members(walk: Walk, cls: type) -> tuple[list[str], list[str]]:
     """The user's members that Python or a library calls, and those that only a name reaches."""
     libraries = [base for base in bases_of(cls) if not walk.owns_class(base)]
     hooks, others = set(), set()
@@ -118,7 +118,7 @@ def _decorated(cls: type, groups: tuple[str, ...]) -> list[str]:
 def describe_methods(walk: Walk, value: Any, spot: Spot) -> None:
     """The methods of an object that is handed to code which cannot be followed."""
     cls = type(value)
-    hooks, others = _own_members(walk, cls)
+    hooks, others = own_members(walk, cls)
     finished = (*CONSTRUCTORS, *_decorated(cls, _VALIDATORS))
     for name in (*hooks, *_decorated(cls, _SERIALIZERS)):
         if name not in finished:
@@ -167,7 +167,7 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     fields = fields_of(cls)
     partly = is_settings(walk, cls) and Role.OFFER not in spot.role
     prose = fields is not None and not partly and bool(spot.role & (Role.READ | Role.OFFER))
-    spot = spot._replace(name=name_of(cls), role=Role.READ, depth=0)
+    spot = spot.but(name=name_of(cls), role=Role.READ, depth=0)
     if spot.name in walk.ignore:
         return walk.skip(spot)
     if (key := (id(cls), prose)) in walk.described:
@@ -175,7 +175,7 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     walk.described[key] = spot.place, cls
     if is_typed_dict(cls) and not prose:
         return walk.add(spot, "dict", kind=USE)
-    hooks, others = _own_members(walk, cls)
+    hooks, others = own_members(walk, cls)
     hooks += _decorated(cls, _VALIDATORS + _SERIALIZERS)
     libraries = [
         library_name(module_of(base), name_of(base))
@@ -193,7 +193,7 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     types = TypeText(prose=prose)
     for name, field in ({} if partly else fields or {}).items():
         lines.append("  " + (types.field(name, field) if prose or is_pydantic(cls) else name))
-        _describe_default(walk, cls, name, field, spot)
+        describe_default(walk, cls, name, field, spot)
     if partly and fields:
         describe = partial(_describe_setting, walk, cls, fields, spot)
         when_mentioned(walk, fields, describe, spot, dumps=True)
@@ -203,22 +203,22 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
         kind=spot.kind if spot.kind == "tool" else walk.code_kind,
     )
     describe_mentioned_types(walk, types, spot)
-    instance = Instance(cls)
-
-    def describe_member(name: str) -> None:
-        owner, member = inherited(walk, bases_of(cls), name)
-        if owner is not None and (found := bound(walk, owner, name, member, instance)):
-            at = spot.attribute(name)
-            if found.written:
-                walk.skip(at, data.WRITTEN)
-            elif not describe_by_expression(
-                walk, found.value, attribute_origins(walk, cls, name), (), at
-            ):
-                walk.named(name, found.value, at)
-
     for name in dict.fromkeys(hooks):
-        describe_member(name)
-    when_mentioned(walk, set(others) - set(hooks) - set(fields or ()), describe_member, spot)
+        describe_member(walk, cls, name, spot)
+    members = set(others) - set(hooks) - set(fields or ())
+    when_mentioned(walk, members, partial(describe_member, walk, cls, spot=spot), spot)
+
+
+def describe_member(walk: Walk, cls: type, name: str, spot: Spot) -> None:
+    """A method, property or constant of a class whose objects do not exist yet."""
+    owner, member = inherited(walk, bases_of(cls), name)
+    if owner is None or (found := bound(walk, owner, name, member, Instance(cls))) is None:
+        return
+    at = spot.attribute(name)
+    if found.written:
+        walk.skip(at, data.WRITTEN)
+    elif not describe_by_expression(walk, found.value, attribute_origins(walk, cls, name), (), at):
+        walk.named(name, found.value, at)
 
 
 def describe_mentioned_types(walk: Walk, types: TypeText, spot: Spot) -> None:
@@ -230,7 +230,7 @@ def describe_mentioned_types(walk: Walk, types: TypeText, spot: Spot) -> None:
         walk.value(function, spot.child(f"validator{index}", role=Role.CALL))
 
 
-def _describe_default(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> None:
+def describe_default(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> None:
     default = field.factory if field.default is MISSING else field.default
     at = spot.attribute(name, Role.CALL if field.default is MISSING else Role.READ)
     if default is MISSING:
@@ -248,4 +248,4 @@ def _describe_setting(
     if describe_setting_variables(walk, cls, name, fields[name], spot):
         walk.skip(spot.attribute(name))
     else:
-        _describe_default(walk, cls, name, fields[name], spot)
+        describe_default(walk, cls, name, fields[name], spot)

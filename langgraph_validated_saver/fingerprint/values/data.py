@@ -182,7 +182,7 @@ class _Renderer:
                 f"{self.render(key, depth)}: {self.render(item, depth)}"
                 for key, item in entries_of(self.walk, value)
                 if type(key) is not str
-                or not self.walk.excludes(key, item, self.spot._replace(name=key))
+                or not self.walk.excludes(key, item, self.spot.but(name=key))
             ), "{}"
         if fields_of_tuple(value):
             raise _NotPlain
@@ -237,7 +237,7 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
     if len(set(labels)) < len(labels) or "" in labels:
         raise TooLarge("has keys that cannot be told apart")
     walk.add(spot, "{…}", kind=USE)
-    spot = spot._replace(role=spot.role & ~Role.ITERATE)
+    spot = spot.but(role=spot.role & ~Role.ITERATE)
     for label, (key, item) in sorted(zip(labels, entries, strict=True), key=lambda pair: pair[0]):
         if Role.CONFIGURE not in spot.role or not OPERATIONAL.fullmatch(label.strip('"')):
             walk.named(key, item, spot.labelled(label))

@@ -67,7 +67,7 @@ def _describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     elif is_a(value, type):
         _describe_class(walk, value, spot)
     elif cls is Instance:
-        _describe_class(walk, value.cls, spot._replace(role=Role.CALL))
+        _describe_class(walk, value.cls, spot.but(role=Role.CALL))
     elif is_a(value, ModuleType):
         name = str(attributes_of(value).get("__name__"))
         if walk.owns(name, attributes_of(value)):
@@ -153,7 +153,7 @@ def _describe_callable(
             return
         describe_library_function(walk, value, spot)
     else:
-        walk.value(value, spot._replace(depth=spot.depth + 1))
+        walk.value(value, spot.but(depth=spot.depth + 1))
     for index, argument in enumerate(given):
         walk.value(argument, spot.child(f"arg{index}", role=Role.READ))
     for name, argument in sorted(keywords.items()):

@@ -25,7 +25,7 @@ def is_environment(value: object) -> bool:
 
 
 def describe_variable(walk: Walk, name: str, spot: Spot, default: str | None = None) -> None:
-    spot = spot._replace(name=name, kind="env")
+    spot = spot.but(name=name, kind="env")
     value = environment_value(walk, name)
     value = default if value is None else value
     if (

@@ -87,7 +87,7 @@ def _describe_origin(walk: Walk, origin: Origin, spot: Spot) -> bool:
         used = [r for r in analysis.references if r.chain.scope == "free"]
         for number, reference in enumerate(used):
             name = reference.chain.root
-            at = spot.child(f"local{number}")._replace(name=name)
+            at = spot.child(f"local{number}").but(name=name)
             if Role.SECRET in reference.role or walk.excludes(name, "", at):
                 continue
             takes_arguments |= not index.values.get(name)

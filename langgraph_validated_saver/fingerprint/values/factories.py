@@ -24,14 +24,14 @@ def describe_library_function(walk: Walk, function: FunctionType, spot: Spot) ->
     if (key := ("closure", id(function))) in walk.active:
         return None
     walk.active.add(key)
-    inside = spot._replace(name="", kind="closure", only_offers_tools=True)
+    inside = spot.but(name="", kind="closure", only_offers_tools=True)
     for name, value in sorted(_variables(walk, function).items()):
         at = inside.attribute(name, Role.READ)
         if not is_framework(module):
             if callable(value):
                 walk.named(name, value, at)
             continue
-        walk.add(at._replace(place=at.place + CELL_MARK), "", kind=USE)
+        walk.add(at.but(place=at.place + CELL_MARK), "", kind=USE)
         if _is_local_to(function, value):
             for index, handler in enumerate(_handlers(walk, value)):
                 walk.value(handler, at.child(index))

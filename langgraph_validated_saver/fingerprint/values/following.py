@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..._langgraph import structure
@@ -73,8 +73,9 @@ class Route:
             holder, step, steps = value, steps[0], steps[1:]
             word, value = step.key, found.value
             shown = str(step._replace(kind="key") if step.kind == "get" else step)
-            spot = spot._replace(name=(spot.name + shown).removeprefix("."))
-            origins = _origins_in(walk, holder, step)
+            spot = spot.but(name=(spot.name + shown).removeprefix("."))
+            is_code = type(value) in (FunctionType, MethodType, ModuleType) or is_a(value, type)
+            origins = [] if is_code else _origins_in(walk, holder, step)
             if found.written:
                 walk.skip(spot, data.WRITTEN)
                 return walk.add_use(spot, steps)
@@ -86,7 +87,7 @@ class Route:
             if home and describe_library_data(walk, home, step.key, value, steps, spot):
                 return None
             if found.computed:
-                walk.value(value, spot._replace(role=Role.CALL))
+                walk.value(value, spot.but(role=Role.CALL))
                 return walk.add_use(spot, steps)
 
     def _splits(
@@ -103,7 +104,7 @@ class Route:
             return False
         route = Route(self.walk, None, Reference(self.reference.chain, False, Role.READ))
         for key in keys:
-            at = spot.entry(key)._replace(name=spot.name)
+            at = spot.entry(key).but(name=spot.name)
             self.walk.guarded(
                 partial(route.follow, None, table, (Step("key", key),), origins, at), at
             )
@@ -137,7 +138,7 @@ class Route:
             return None
         if self.frame and describe_chosen(walk, self.frame, reference, value, steps, spot):
             return None
-        if Role.INDEX in role:
+        if reference.keys:
             role = role & ~Role.INDEX | Role.READ
         if steps:
             if structure.is_graph(value) and steps[0].key in _READS_THE_GRAPH:
@@ -155,7 +156,7 @@ class Route:
                 if not self._hand_over(value, callee, position, spot.child(f"to{index}")):
                     role |= Role.READ
         if role:
-            walk.value(value, spot._replace(role=role))
+            walk.value(value, spot.but(role=role))
             if spot.place in walk.literals:
                 walk.literals[spot.place] += "".join(f" {step}" for step in steps)
 

@@ -95,7 +95,13 @@ def users_function(walk: Walk, value: Any) -> tuple[FunctionType, list[Any]] | N
     given: list[Any] = []
     if type(value) is MethodType:
         value, given = value.__func__, [value.__self__]
-    return (value, given) if type(value) is FunctionType and walk.owns_function(value) else None
+    for _ in range(20):
+        if type(value) is not FunctionType or not walk.owns_function(value):
+            return None
+        if (inner := forwarded_by(walk, value)) is MISSING:
+            break
+        value = inner
+    return value, given
 
 
 def callee_frame(

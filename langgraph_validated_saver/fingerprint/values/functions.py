@@ -6,7 +6,7 @@ import ast
 import builtins
 from collections.abc import Mapping, Sequence
 from functools import partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ..code.origins import Origin, absolute, assignments, imported_from, index_of
@@ -14,7 +14,7 @@ from ..code.references import READS_FILES, Analysis, Chain, Reference, Role, dig
 from ..code.source import FUNCTIONS
 from ..code.syntax import defaults_of
 from ..parts import REPEAT, Spot
-from ..peek import MISSING
+from ..peek import MISSING, is_a
 from ..words import word_set
 from . import data
 from .attributes import Instance, class_of
@@ -33,7 +33,7 @@ def describe_function(
     """Queue one of the user's functions, given the arguments that are bound to it."""
     name = function.__code__.co_qualname.rpartition("<locals>.")[2]
     name = (spot.name or "lambda") if name.endswith("<lambda>") else name
-    spot = spot._replace(name=name, only_offers_tools=False, role=Role.READ, depth=0)
+    spot = spot.but(name=name, only_offers_tools=False, role=Role.READ, depth=0)
     bound = [(key, id(class_of(v) if type(v) is Instance else v)) for key, v in arguments.items()]
     key = id(function), *bound
     if name in walk.ignore:
@@ -56,7 +56,9 @@ def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None
     literals: dict[Chain, str] = {}
     kept = []
     for index, reference in enumerate(_ordered(analysis)):
-        at = Spot(f"{spot.place}/{index}", "", "value", home=frame.home)
+        scope, root, _ = reference.chain
+        origin = "value" if scope in ("global", "import") else "closure"
+        at = Spot(f"{spot.place}/{index}", root.lstrip("."), origin, home=frame.home)
         if not _describe_reference(walk, frame, reference, at) and _fills_a_hole(reference):
             unfilled[index] = reference.chain
         if reference.is_slot and at.place in walk.literals:
@@ -89,8 +91,6 @@ def _fills_a_hole(reference: Reference) -> bool:
 def _describe_reference(walk: Walk, frame: Frame, reference: Reference, spot: Spot) -> bool:
     """Returns False if the reference leads to nothing that could be described."""
     chain = reference.chain
-    kind = "value" if chain.scope in ("global", "import") else "closure"
-    spot = spot._replace(name=chain.root.lstrip("."), kind=kind)
     if is_rebound(walk, frame, chain):
         walk.skip(spot, data.WRITTEN)
         walk.add_use(spot, chain.steps)
@@ -114,12 +114,15 @@ def _describe_reference(walk: Walk, frame: Frame, reference: Reference, spot: Sp
             walk.skip(spot, "has no value yet")
             return True
         return False
-    imported = imported_from(chain.root, frame.namespace) if chain.scope == "global" else None
+    is_code = type(value) in (FunctionType, ModuleType) or is_a(value, type)
+    is_global_data = chain.scope == "global" and not is_code
+    imported = imported_from(chain.root, frame.namespace) if is_global_data else None
     if imported and describe_library_data(walk, *imported, value, steps, spot):
         return True
     word = chain.root if chain.scope != "import" else None
     route = Route(walk, frame, reference)
-    walk.guarded(partial(route.follow, word, value, steps, _origins(frame, reference), spot), spot)
+    origins = [] if is_code else _origins(frame, reference)
+    walk.guarded(partial(route.follow, word, value, steps, origins, spot), spot)
     return True
 
 

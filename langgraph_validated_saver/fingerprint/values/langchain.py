@@ -80,7 +80,7 @@ def describe_steps(walk: Walk, steps: list[Any], spot: Spot) -> None:
     for index, step in enumerate(steps):
         walk.adopt(step if callable(step) and not is_a(step, BaseLanguageModel) else None)
         at = spot if len(steps) == 1 else spot.child(index, f".{_step_name(step, index)}")
-        walk.value(step, at._replace(role=Role.CALL, depth=spot.depth + 1))
+        walk.value(step, at.but(role=Role.CALL, depth=spot.depth + 1))
 
 
 def _step_name(step: Any, index: int) -> str:
@@ -94,13 +94,13 @@ def _step_name(step: Any, index: int) -> str:
 def _describe_binding(walk: Walk, binding: Any, spot: Spot) -> None:
     """Retries and tracing leave the bound runnable where it would be without them."""
     held = walk.watch.attributes(binding)
-    walk.value(walk.watch.item(held, "bound"), spot._replace(depth=spot.depth + 1))
-    bound = spot.child("bound")._replace(kind="model", role=Role.READ, only_offers_tools=True)
+    walk.value(walk.watch.item(held, "bound"), spot.but(depth=spot.depth + 1))
+    bound = spot.child("bound").but(kind="model", role=Role.READ, only_offers_tools=True)
     configurable = walk.watch.item(walk.watch.item(held, "config"), "configurable")
     for source in (walk.watch.item(held, "kwargs"), configurable):
         for key, item in data.entries_of(walk, source) if type(source) is dict else ():
             if key == "tools" and type(item) is list:
-                describe_bound_tools(walk, item, bound.attribute(key)._replace(kind="tool"))
+                describe_bound_tools(walk, item, bound.attribute(key).but(kind="tool"))
             elif not key.startswith("ls_") and not OPERATIONAL.fullmatch(key):
                 walk.named(
                     key, item, bound.attribute(key, Role.OFFER if is_a(item, type) else None)
@@ -110,13 +110,13 @@ def _describe_binding(walk: Walk, binding: Any, spot: Spot) -> None:
 def _describe_settings(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
     library = next(b for b in bases_of(cls) if not walk.owns_class(b) and not _is_made_up(b))
-    spot = spot._replace(role=Role.READ)
+    spot = spot.but(role=Role.READ)
     is_model = is_a(value, BaseLanguageModel) or has_base(cls, "langchain", "Embeddings")
     if is_model:
-        spot = spot._replace(kind="model", name=spot.name or "model")
+        spot = spot.but(kind="model", name=spot.name or "model")
     elif has_base(cls, "langchain", "AgentMiddleware"):
         walk.adopt(value)
-        spot = spot._replace(name=name_of(cls), only_offers_tools=True)
+        spot = spot.but(name=name_of(cls), only_offers_tools=True)
     # The package is left out, since integrations move from one package to another.
     walk.add(spot, name_of(library), kind="model" if is_model else USE)
     _note_configurable_fields(walk, value)

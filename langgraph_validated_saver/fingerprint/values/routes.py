@@ -13,15 +13,15 @@ from .walk import Walk
 
 def describe_routes(walk: Walk, graph: Any, node: Any, spot: Spot) -> None:
     routes = structure.routes_of(graph, node)
-    edges = spot.child("edges")._replace(kind="edge")
+    edges = spot.child("edges").but(kind="edge")
     for target, sides in routes.edges:
         text = f"{target}, once {' and '.join(sides)} have finished" if sides else target
-        walk.add(edges.child(text)._replace(name=f"edge to {target}"), text)
+        walk.add(edges.child(text).but(name=f"edge to {target}"), text)
     for channel, output in sorted(routes.outputs.items()):
         walk.value(output, spot.child("outputs").attribute(channel, Role.CALL))
     for index, router in enumerate(routes.routers):
-        at = spot.child(f"router{index}", role=Role.CALL)._replace(name="router", kind="router")
+        at = spot.child(f"router{index}", role=Role.CALL).but(name="router", kind="router")
         walk.value(router.function, at)
         for label, target in router.path_map.items():
             shown = scalar(label) or label_of(label)
-            walk.add(edges.child(f"{index}:{shown}")._replace(name=f"path for {shown}"), target)
+            walk.add(edges.child(f"{index}:{shown}").but(name=f"path for {shown}"), target)

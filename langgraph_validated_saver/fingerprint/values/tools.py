@@ -6,7 +6,8 @@ from types import FunctionType
 from typing import Any
 
 from ..._langgraph import structure
-from ..code.references import RUNS_TOOLS, Role
+from ..code.references import RUNS_TOOL_NODE, RUNS_TOOLS, Role
+from ..declaration import declared_on
 from ..parts import Spot
 from ..peek import MISSING, class_attribute, has_base, is_a
 from ..secrets import scrub
@@ -48,6 +49,8 @@ def _schema_text(schema: Any, indent: str = "") -> str:
 def describe_tool_node(walk: Walk, node: Any, spot: Spot) -> None:
     if spot.only_offers_tools:
         return
+    if getattr(declared_on(node), "side_effects", None) is not False:
+        walk.words.add(RUNS_TOOL_NODE)
     tools, settings = structure.tool_node_parts(node)
     for name, tool in data.entries_of(walk, tools):
         walk.value(tool, spot.child("tools").child(name, role=Role.CALL))
@@ -62,7 +65,7 @@ def describe_tool(walk: Walk, tool: Any, spot: Spot) -> None:
     name, description, schema = (
         walk.watch.item(held, k) for k in ("name", "description", "args_schema")
     )
-    spot = spot._replace(name=str(name), kind="tool")
+    spot = spot.but(name=str(name), kind="tool")
     if spot.name in walk.ignore:
         return walk.skip(spot)
     walk.add(spot, str(name))
@@ -94,9 +97,7 @@ def _describe_body(walk: Walk, tool: Any, schema: Any, spot: Spot) -> None:
     bodies = [walk.watch.item(held, key) for key in ("func", "coroutine")]
     for body in bodies if any(body not in (None, MISSING) for body in bodies) else [tool]:
         walk.adopt(body)
-    describe_fields(
-        walk, tool, spot._replace(role=Role.CALL), ("name", "description", "args_schema")
-    )
+    describe_fields(walk, tool, spot.but(role=Role.CALL), ("name", "description", "args_schema"))
     if walk.owns_class(type(tool)):
         describe_methods(walk, tool, spot.child("methods"))
     if is_a(schema, type) and walk.owns_class(schema):  # It may have validators.
@@ -140,7 +141,7 @@ def describe_signature(walk: Walk, function: Any, spot: Spot) -> None:
         for name in names
         if name not in ("self", "run_manager")
     }
-    spot = spot._replace(name=function.__name__, kind="tool")
+    spot = spot.but(name=function.__name__, kind="tool")
     walk.add(spot, function.__name__)
     description = walk.watch.attribute(function, "__doc__") or ""
     walk.named("description", unindented(description), spot.attribute("description"))

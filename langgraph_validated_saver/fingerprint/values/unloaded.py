@@ -43,7 +43,7 @@ class _Module(NamedTuple):
 def describe_statically(walk: Walk, module: str, steps: tuple[Step, ...], spot: Spot) -> None:
     if module not in sys.modules and _find(walk, module) is not None:
         walk.note(f"{module} is not imported yet, so only its source counts")
-    beside = spot._replace(place=spot.place + STATIC_MARK)
+    beside = spot.but(place=spot.place + STATIC_MARK)
     reference = Reference(Chain("import", module, steps), True, Role.READ)
     walk.guarded(partial(_follow, walk, module, steps, reference, beside), beside)
 
@@ -86,7 +86,7 @@ def _follow(
             break
         index, word = index_of(module.source), str(steps[0].key)
         if word in index.definitions or index.values.get(word):
-            return _describe_name(walk, module, word, steps[1:], spot._replace(name=word))
+            return _describe_name(walk, module, word, steps[1:], spot.but(name=word))
         stars = [absolute(star, module.namespace) for star in index.stars]
         if _find(walk, f"{name}.{word}") is not None:
             name, steps = f"{name}.{word}", steps[1:]
@@ -180,7 +180,7 @@ def _describe_node(walk: Walk, module: _Module, node: ast.AST, spot: Spot, kind:
     walk.ambient += analysis.ambient
     for number, reference in enumerate(r for r in analysis.references if r.is_slot):
         scope, root, steps = reference.chain
-        at = spot.child(number)._replace(name=root, depth=0)
+        at = spot.child(number).but(name=root, depth=0)
         if Role.SECRET in reference.role:
             continue
         if scope == "import":

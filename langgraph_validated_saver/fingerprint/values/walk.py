@@ -92,7 +92,8 @@ class Walk:
         # Run again whenever more code has been seen, since what they pick depends on its words.
         self._pickers: list[tuple[Callable[[], None], Spot]] = []
         self._last: deque[tuple[Callable[[], None], Spot]] = deque()
-        self._libraries: dict[tuple[str, int], tuple[bool, object]] = {}
+        # For each module: whether it is the user's, and else the package that could make it so.
+        self._owners: dict[tuple[str, int], tuple[bool, str, object]] = {}
         self._visits = self._characters = 0
 
     def add(self, spot: Spot, content: str, text: str | None = None, kind: str = "") -> None:
@@ -105,7 +106,7 @@ class Walk:
     def add_use(self, spot: Spot, steps: tuple[Step, ...]) -> None:
         if steps:
             rest = "".join(map(str, steps))
-            self.add(spot._replace(place=spot.place + USE_MARK), rest, spot.name + rest, USE)
+            self.add(spot.but(place=spot.place + USE_MARK), rest, spot.name + rest, USE)
 
     def skip(self, spot: Spot, reason: str = "") -> None:
         """Leave a value out. With a reason, it is listed as unchecked."""
@@ -124,14 +125,12 @@ class Walk:
     def owns(self, module: str, namespace: dict[str, Any] | None = None) -> bool:
         """Whether a module is the user's."""
         key = module, id(namespace)
-        if key not in self._libraries:
-            self._libraries[key] = ownership.is_library(module, namespace), namespace
-        if not self._libraries[key][0]:
-            return True
-        if any(module == name or module.startswith(name + ".") for name in self.packages):
-            return True
-        package = ownership.package_of(module)
-        return ownership.can_be_adopted(package) and self.knows("package", package)
+        if (known := self._owners.get(key)) is None:
+            is_listed = any(f"{module}.".startswith(f"{name}.") for name in self.packages)
+            is_own = is_listed or not ownership.is_library(module, namespace)
+            package = ownership.package_of(module) if ownership.can_be_adopted(module) else ""
+            known = self._owners[key] = is_own, package, namespace
+        return known[0] or (bool(known[1]) and self.knows("package", known[1]))
 
     def installed_packages(self) -> frozenset[str]:
         """The packages in site-packages that are known so far to be the user's."""
@@ -212,7 +211,7 @@ class Walk:
             self.skip(spot, f"could not be read ({type(error).__name__})")
 
     def later(self, action: Callable[[], None], spot: Spot) -> None:
-        self._waiting.append((action, spot._replace(depth=0)))
+        self._waiting.append((action, spot.but(depth=0) if spot.depth else spot))
 
     def by_words(self, picker: Callable[[], None], spot: Spot) -> None:
         self._pickers.append((picker, spot))
