@@ -113,7 +113,7 @@ FORMS = {
     "async def node(state, config):\n    return {'c': state['a']}": "a",
     "node = functools.partial(lambda fixed, state: {'c': [fixed['b'], state['a']]}, {})": "a",
     "class N:\n    def __call__(self, s): return {'c': [self.b, s['a']]}\nnode = N()": "a",
-    "class N:\n    @staticmethod\n    def __call__(s, t=0): return {'c': s['a']}\nnode = N()": None,
+    "class N:\n    @staticmethod\n    def __call__(s, t=0): return s['a']\nnode = N()": None,
     "class N:\n    def run(self, s): return {'c': s['a']}\nnode = N().run": "a",
     "def logged(f):\n    def wrapper(s):\n        print(s)\n        return f(s)\n    return wrapper\n"
     "node = logged(lambda state: {'c': state['a']})": "a",
@@ -123,7 +123,7 @@ FORMS = {
     "def node(*arguments):\n    return {'c': arguments[0]['a']}": None,
     "def peek(config):\n    return config['configurable']['__pregel_read']('b')\n"
     "def node(state, config):\n    return {'c': [state['a'], peek(config)]}": None,
-    "graph = None\ndef node(state, config):\n    return {'c': graph.get_state(config).values}": None,
+    "graph = None\ndef node(state, config):\n    return graph.get_state(config).values": None,
 }
 
 
