@@ -35,8 +35,8 @@ TARGETS = {
     SQLITE: {"chain": (1.0, 2), "fanout": (1.2, 1.5), "wide": (2.5, 15), "chat": (2.0, 100)},
     POSTGRES: {"chain": (1.2, 1), "fanout": (1.2, 1), "wide": (8, 10), "chat": (2.0, 40)},
 }
-# A short workload is noisy and cheap, so it gets more rounds.
-SHORT_SECONDS, SHORT_FACTOR = 0.25, 3
+# A short workload is noisy and cheap, so it gets more rounds. A long one gets fewer.
+ROUNDS_FACTOR = {"chain": 2, "fanout": 3, "wide": 2, "chat": 2 / 3}
 
 Key = tuple[str, str]  # A back end and a saver.
 
@@ -76,14 +76,17 @@ def _in_memory(name: str, size: int) -> tuple[float, Any]:
     return timed(partial(play, make(size), InMemorySaver()))
 
 
+def _rounds(bench: Bench, name: str) -> int:
+    return 1 if bench.quick else max(1, round(bench.rounds * ROUNDS_FACTOR.get(name, 1)))
+
+
 def _race(bench: Bench, name: str, run: Any) -> tuple[float, dict[Key, float], dict[Key, int]]:
     """The time in memory, each saver's median time, and each saver's bytes."""
     make, full = WORKLOADS[name]
     workload = partial(make, bench.sized(full))
     floor, expected = _in_memory(name, bench.sized(full))
     times, sizes = defaultdict(list), {}
-    short = floor < SHORT_SECONDS and not bench.quick
-    for turn in range(bench.rounds * (SHORT_FACTOR if short else 1)):
+    for turn in range(_rounds(bench, name)):
         for backend in bench.backends:
             for who in (STOCK, OURS) if turn % 2 else (OURS, STOCK):
                 with bench.database(backend) as database:

@@ -29,6 +29,7 @@ from ..errors import CorruptCheckpointError, UsageError
 from ..storage import reading
 from ..storage.backend import T, Transaction
 from ..storage.codec import Codec
+from ..storage.delta_channels import delta_history
 from ..storage.integrity import reporting_damage
 from ..storage.keys import checkpoint_name, thread_key
 from ..storage.store import Store
@@ -126,7 +127,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> Mapping[str, DeltaChannelHistory]:
         at, store = address_of(config), self._store
         address = at.thread_id, at.ns, at.checkpoint_id
-        history = self._read(at, lambda tx: reading.delta_history(tx, store, *address, channels))
+        history = self._read(at, lambda tx: delta_history(tx, store, *address, channels))
         with reporting_damage(store, at.thread_id, at.ns):
             return history.decode()
 

@@ -33,8 +33,9 @@ class Ref(NamedTuple):
 Slot = Inline | Ref
 
 # For a short chain, or for much of a long one, a range is cheaper than following each link.
-_NEAR_START = 64
+_NEAR_START = 16
 _MANY = 500
+_LINKS = "SELECT seq, chain, base, body"
 
 
 def inline_from(tag: Any, data: Any) -> Inline:
@@ -63,16 +64,21 @@ def blob_row(codec: Codec, tk: bytes, chain: int, seq: int, base: int | None, li
     return tk, chain, seq, base, frame(codec, link, _place(chain, seq, base))
 
 
-def _links_query(tk: bytes, chain: int, seqs: list[int]) -> Query:
+def _starts_query(tk: bytes, chains: list[int]) -> Query:
+    """The first links of these chains."""
+    sql = f"{_LINKS} FROM vs_blobs WHERE tk = ? AND chain IN {marks(chains)} AND seq < chain + ?"
+    return sql, (tk, *chains, _NEAR_START)
+
+
+def _path_query(tk: bytes, chain: int, seqs: list[int]) -> Query:
     """The links with these numbers, and all that they build on."""
     own, key = "FROM vs_blobs WHERE tk = ? AND chain = ? AND seq", (tk, chain)
-    columns = "SELECT seq, chain, base, body"
-    if seqs[-1] - chain < _NEAR_START or len(seqs) > _MANY:
-        return f"{columns} {own} <= ?", (*key, seqs[-1])
+    if len(seqs) > _MANY:
+        return f"{_LINKS} {own} <= ?", (*key, seqs[-1])
     return (
         f"WITH RECURSIVE path (link) AS (SELECT seq {own} IN {marks(seqs)} UNION "
         f"SELECT (SELECT base {own} = link) FROM path WHERE link IS NOT NULL) "
-        f"{columns} {own} IN (SELECT link FROM path)",
+        f"{_LINKS} {own} IN (SELECT link FROM path)",
         (*key, *seqs, *key, *key),
     )
 
@@ -95,7 +101,17 @@ class Blobs:
                     self._held[slot] = known
                 else:
                     wanted[slot.chain].add(slot.seq)
-        return [_links_query(self._tk, chain, sorted(seqs)) for chain, seqs in wanted.items()]
+        short = sorted(chain for chain, seqs in wanted.items() if max(seqs) - chain < _NEAR_START)
+        return [
+            *(
+                _starts_query(self._tk, short[at : at + _MANY])
+                for at in range(0, len(short), _MANY)
+            ),
+            *(
+                _path_query(self._tk, chain, sorted(wanted[chain]))
+                for chain in wanted.keys() - short
+            ),
+        ]
 
     def take(self, results: Iterable[list[Row]]) -> None:
         for rows in results:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import CheckpointTuple
 
 from .backend import Query, Row, Transaction
 from .blobs import Blobs, Ref, Slot
@@ -259,49 +259,6 @@ def line_of(
         for stored in with_writes(tx, store, found):
             stored.blobs = blobs
             yield stored
-
-
-class DeltaHistory(NamedTuple):
-    """For each channel, its last stored value and the (task id, write) pairs since."""
-
-    seeds: dict[str, Slot]
-    writes: dict[str, list[tuple[str, Slot]]]
-    blobs: Blobs
-
-    def decode(self) -> dict[str, DeltaChannelHistory]:
-        value = self.blobs.value
-        histories: dict[str, DeltaChannelHistory] = {
-            channel: {"writes": [(task, channel, value(slot)) for task, slot in reversed(writes)]}
-            for channel, writes in self.writes.items()
-        }
-        for channel, seed in self.seeds.items():
-            histories[channel]["seed"] = value(seed)
-        return histories
-
-
-def delta_history(
-    tx: Transaction,
-    store: Store,
-    thread_id: str,
-    ns: str,
-    checkpoint_id: str | None,
-    channels: Collection[str],
-) -> DeltaHistory:
-    blobs = Blobs(store, thread_key(thread_id))
-    history = DeltaHistory({}, {channel: [] for channel in channels}, blobs)
-    remaining = set(channels)
-    ancestors = line_of(tx, store, thread_id, ns, checkpoint_id)
-    next(ancestors, None)
-    while remaining and (stored := next(ancestors, None)):
-        for write, channel, slot in reversed(list(pending(stored.writes))):
-            if channel in remaining:
-                history.writes[channel].append((write.task_id, slot))
-        for channel in remaining & stored.row.slots.keys():
-            history.seeds[channel] = stored.row.slots[channel]
-            remaining.remove(channel)
-    written = (slot for writes in history.writes.values() for _, slot in writes)
-    blobs.fetch(tx, [*history.seeds.values(), *written])
-    return history
 
 
 def namespaces(tx: Transaction, tk: bytes) -> list[str]:

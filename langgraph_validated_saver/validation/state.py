@@ -14,6 +14,7 @@ from ..fingerprint.model import Declaration, Difference, Fingerprint, KeyPrint, 
 from ..storage import reading
 from ..storage.backend import Transaction
 from ..storage.blobs import Slot
+from ..storage.delta_channels import delta_history
 from ..storage.keys import from_column, thread_key
 from ..storage.reading import Stored
 from ..storage.rows import pending
@@ -155,7 +156,7 @@ class StateCheck:
             key for key in filter(names.is_state_key, self.held) if key not in stored.row.slots
         ]:
             address = stored.thread_id, stored.row.ns, stored.row.id
-            past = reading.delta_history(self._tx, self._store, *address, deltas)
+            past = delta_history(self._tx, self._store, *address, deltas)
             values += [(key, past.blobs.packed(slot)) for key, slot in past.seeds.items()]
             for key, writes in past.writes.items():
                 values += [(key, past.blobs.packed(slot)) for _, slot in writes]
