@@ -81,6 +81,7 @@ def is_secret(name: str, value: object) -> bool:
     return _KEY_VALUE.fullmatch(value) is not None
 
 
+@lru_cache(maxsize=4096)
 def is_secret_variable(name: str) -> bool:
     """In the environment, a `…_KEY` is a credential unless it plainly names data."""
     words = [word.lower() for word in _WORD.findall(name[-200:])]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
-from types import FunctionType
 from typing import Any
 
 from .._langgraph import structure
@@ -16,8 +15,9 @@ from .declaration import declarations_of, merged
 from .declared import describe_declared, is_read_each_run
 from .model import Declaration, Fingerprint, KeyPrint, Level, NodePrint
 from .parts import Spot
-from .peek import is_a, module_of, name_of
+from .peek import module_of, name_of
 from .reads import keys_read, mixes_fields, reaches_state_otherwise
+from .roots import callables_of, is_module_level, with_helpers
 from .values.classes import library_name
 from .values.dispatch import describe
 from .values.inputs import Input, describe_input, state_class
@@ -164,7 +164,7 @@ class Survey:
     def _routes(
         self, graph: Any, node: Any, found: structure.Routes, given: Input, ignore: tuple[str, ...]
     ) -> Trace:
-        functions = [f for router in found.routers for f in _callables(router.function)]
+        functions = [f for router in found.routers for f in callables_of(router.function)]
         plain = not found.outputs and all(type(k) is str for r in found.routers for k in r.path_map)
         maps = tuple(tuple(router.path_map.items()) for router in found.routers)
         shape = (tuple(found.edges), maps, *map(id, functions)) if plain else id(node)
@@ -179,7 +179,7 @@ class Survey:
             start,
             ignore,
             "router",
-            is_shared=plain and all(map(_is_module_level, (*functions, given.schema))),
+            is_shared=plain and all(map(is_module_level, (*functions, given.schema))),
         )
 
     def _runs_tools(self, path: str, body: Trace) -> bool:
@@ -198,7 +198,7 @@ class Survey:
         given = self.settings.nodes.get(self.prefix + path)
         declaration = reduce(merged, [*own, given], Declaration())
         ignore = self.settings.ignore + declaration.ignore
-        roots = [f for runnable in runnables for f in _callables(runnable)]
+        roots = [f for runnable in runnables for f in callables_of(runnable)]
 
         def start(walk: Walk) -> None:
             for index, root in enumerate(roots):
@@ -211,7 +211,7 @@ class Survey:
                 walk.unchecked.clear()
                 for index in range(len(roots)):
                     walk.skip(Spot(str(index), ""))
-            for found, place in _with_helpers(declaration, own, walk.declarations):
+            for found, place in with_helpers(declaration, own, walk.declarations):
                 describe_declared(walk, found, place)
 
         trace = self._trace(
@@ -219,9 +219,9 @@ class Survey:
             (roots, own, given, state),
             start,
             ignore,
-            is_shared=all(map(_is_module_level, (*roots, state.schema))),
+            is_shared=all(map(is_module_level, (*roots, state.schema))),
         )
-        declared = _with_helpers(declaration, own, trace.declarations)
+        declared = with_helpers(declaration, own, trace.declarations)
         return declaration, trace, [pair for pair in declared if is_read_each_run(pair[0])]
 
     def _tasks(self, node_path: str, tasks: dict[str, list[Any]], level: _Place) -> None:
@@ -270,7 +270,7 @@ class Survey:
             start,
             self.settings.ignore,
             "reducer",
-            is_shared=key.reducer is None or _is_module_level(key.reducer),
+            is_shared=key.reducer is None or is_module_level(key.reducer),
         )
         is_required = not key.starts_filled and key.name in required
         return KeyPrint(trace.fingerprint, self._type_text(key.type), is_required)
@@ -290,32 +290,3 @@ class Survey:
 class _Place:
     graphs: tuple[Any, ...]
     context_schema: Any
-
-
-def _callables(runnable: Any) -> list[Any]:
-    if task := structure.task_of(runnable):
-        return [task[1]]
-    return structure.wrapped_callables(runnable) or [runnable]
-
-
-def _is_module_level(value: Any) -> bool:
-    """Whether remembering it keeps nothing alive that would otherwise go."""
-    if type(value) is FunctionType:
-        return value.__globals__.get(value.__name__) is value or not (
-            value.__closure__
-            or value.__defaults__
-            or value.__kwdefaults__
-            or "<locals>" in value.__qualname__
-        )
-    if is_a(value, type):
-        return "<locals>" not in value.__qualname__
-    return value is None or type(value) is type(len)
-
-
-def _with_helpers(
-    node: Declaration, own: list[Declaration], reached: list[Declaration]
-) -> list[tuple[Declaration, str]]:
-    """The node's declaration, then those on the helpers and tools that it reaches."""
-    helpers = {id(found): found for found in reached if all(found is not o for o in own)}
-    counted = [d for d in helpers.values() if node.auto and (d.config, d.version) != (None, None)]
-    return [(node, "declared"), *((d, f"declared{index}") for index, d in enumerate(counted))]

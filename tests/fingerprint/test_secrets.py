@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from langgraph_validated_saver import StaleCheckpointError, ValidatedSaver, config_hash
-from langgraph_validated_saver.fingerprint import is_secret_name, scrub
+from langgraph_validated_saver.fingerprint import Fingerprinter, is_secret_name, scrub
 from langgraph_validated_saver.storage.codec import Codec
 from langgraph_validated_saver.storage.frames import unframe
 from tests.fingerprint.programs import CONFIG, graph_of, paused, print_of
@@ -65,6 +65,12 @@ PLACES = {
     "attribute": ('client = Client("eu", "@@")', 'use(client, client.login("a", ""))'),
     "dataclass": ('mail = Mail("ann", "@@")', "use(mail)"),
     "partial": ('dial = functools.partial(connect, "ann", "@@")', "dial()"),
+    "handed on under a plain name": ('TOKEN = "@@"\ndial = functools.partial(use, TOKEN)', "dial()"),
+    "handed on inside a text": (
+        'os.environ["SOME_SERVICE_KEY"] = "@@"\n'
+        'dial = functools.partial(use, ["Sign as " + os.environ["SOME_SERVICE_KEY"]])',
+        "dial()",
+    ),
     "default": ('def dial(token="@@"): return token', "dial()"),
     "getter": ('def get_api_key(): return "@@"', "use(get_api_key())"),
     "environment": ('os.environ["SOME_SERVICE_KEY"] = "@@"', 'use(os.getenv("SOME_SERVICE_KEY"))'),
@@ -146,6 +152,21 @@ def test_code_without_source_keeps_its_secrets_too(place):
         return print_of(namespace["node"]).body
 
     assert compiled(FIRST) == compiled(SECOND)
+
+
+def test_a_secret_that_comes_with_each_run(saver):
+    def node(state, config, runtime):
+        return {"out": len(config["configurable"]["user_token"] + runtime.context["database"])}
+
+    def printed(secret):
+        values = {"context": {"database": f"mysql://app:{secret}@db"}}
+        graph = graph_of(node, saver)
+        return Fingerprinter().graph(graph, configurable={"user_token": secret}, **values)
+
+    first, second = (printed(secret).nodes["work"].ambient for secret in (FIRST, SECOND))
+
+    assert first == second
+    assert "mysql://app:<secret>@db" in repr(first)
 
 
 def test_config_hash_leaves_secrets_out_even_when_asked_for_them():

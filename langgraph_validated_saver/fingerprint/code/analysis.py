@@ -16,9 +16,13 @@ from .bytecode import analyse_code
 from .cleanup import clean
 from .inert import Lookup
 from .instructions import PYTHON, digest_of_code, literals_in
-from .references import Analysis, quoted
-from .shape import analyse_tree
+from .references import Analysis, digest_of, quoted
+from .shape import Writer
 from .source import Source, locate
+from .spelling import respell
+from .syntax import introspects, statements_in
+from .trees import nodes_in
+from .usage import forwards_to, passes_on
 
 # By identity, since code objects compare by content and not by file.
 _analyses: dict[int, Analysis] = {}
@@ -46,7 +50,7 @@ def _analyse(code: CodeType, namespace: dict[str, Any]) -> Analysis:
             owners = [name for name, after in pairwise(path) if "<locals>" not in (name, after)]
             owner = owners[-1] if owners else ""
             tree, secrets = clean(tree, _lookup_in(namespace, owner))
-            found = analyse_tree(tree, frozenset(code.co_freevars), owner)
+            found = _analyse_tree(tree, frozenset(code.co_freevars), owner)
             found.source, found.definition, found.enclosing = source, definition, enclosing
     found = found or analyse_code(code)
     # Some secrets are known only from the tree. Then the instructions must not be hashed either.
@@ -63,11 +67,49 @@ def analyse_fragment(source: Source, node: ast.AST, free: frozenset[str] = froze
         body: Any = ast.Return(node) if isinstance(node, ast.expr) else node
         arguments = ast.arguments([], [], None, [], [], None, [])
         tree, _ = clean(_function("<expression>", arguments, [body]), lambda path: MISSING)
-        found = analyse_tree(tree, free)
+        found = _analyse_tree(tree, free)
         found.source = source
         source.notes[key] = found
     analysis: Analysis = source.notes[key]
     return analysis
+
+
+def _analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> Analysis:
+    """Analyse a cleaned function whose closure holds the names `free`."""
+    nodes = nodes_in(function)
+    text = _unparse(function)
+    keeps_variables = introspects(nodes)
+    respell(function, keeps_variables)
+    writer = Writer(function, free, class_name, nodes)
+    writer.introspects = keeps_variables
+    writer.function(function, outermost=True)
+    return Analysis(
+        shape=digest_of(writer.out, {}),
+        text=text,
+        references=list(writer.references.values()),
+        writes=list(dict.fromkeys(writer.writes)),
+        words=frozenset(writer.words),
+        ambient=list(writer.ambient.values()),
+        returns=writer.returns,
+        introspects=writer.introspects,
+        tokens=writer.out,
+        forwards_to=forwards_to(function, free),
+        passes_on=passes_on(function),
+    )
+
+
+def _unparse(function: Any) -> str:
+    # Defaults are values, and are shown as such.
+    function.args.defaults = []
+    function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
+    for node in (function, *statements_in(function, nested=True)):
+        if getattr(node, "body", None) == []:
+            vars(node)["body"] = [ast.Pass()]
+        vars(node).setdefault("lineno", 0)
+    if function.name == "<expression>" and len(function.body) == 1:
+        statement = function.body[0]
+        function = getattr(statement, "value", None) or statement
+    return ast.unparse(function)
 
 
 def _function(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:

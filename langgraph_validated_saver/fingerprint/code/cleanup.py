@@ -12,7 +12,7 @@ from ..ignore import is_ignored_by_default
 from ..peek import is_a, unwrapped
 from ..secrets import is_secret, is_secret_name
 from ..words import word_set
-from .inert import Lookup, is_inert, local_loggers
+from .inert import LOGGER_MAKERS, Lookup, is_inert, local_loggers
 from .leftovers import drop_leftovers
 from .masking import mask_secrets
 from .syntax import dotted, introspects, last_name, parameter_names, parameters_of, text_of
@@ -126,7 +126,19 @@ class _Cleaner(Rewriter):
             return None
         return self.visit(ast.copy_location(ast.Assign([node.target], node.value), node))
 
-    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+    def visit_With(self, node: ast.With) -> Any:
+        node.items = [
+            item
+            for item in node.items
+            if item.optional_vars or not is_inert(item.context_expr, self.lookup)
+        ]
+        self.generic_visit(node)
+        return node if node.items else ast.Try(node.body, [], [], [])
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
+        is_logger = isinstance(node.value, ast.Call) and last_name(node.value.func) in LOGGER_MAKERS
+        if is_logger and all(isinstance(target, ast.Attribute) for target in node.targets):
+            return None
         node.value = _untuned(last_name(node.targets[0]), node.value)
         return self.generic_visit(node)
 

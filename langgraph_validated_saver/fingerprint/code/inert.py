@@ -24,6 +24,7 @@ LOG_METHODS = word_set(
     """debug info warning warn error exception critical fatal log success trace msg adebug ainfo
     awarning aerror aexception acritical setLevel basicConfig"""
 )
+LOGGER_MAKERS = ("getLogger", "get_logger")
 _INERT = word_set(
     """print pprint pp rprint pprint.pprint pprint.pp rich.print console.print console.log
     console.rule warnings.warn traceback.print_exc traceback.print_stack sys.stdout.write
@@ -106,7 +107,7 @@ def local_loggers(nodes: list[Any]) -> dict[str, logging.Logger]:
         if type(node) in (ast.Assign, ast.AnnAssign) and type(node.value) is ast.Call:
             *owners, name = dotted(node.value.func)
             derived = name in ("bind", "getChild") and any(map(LOGGER_NAME.fullmatch, owners))
-            if derived or name in ("getLogger", "get_logger"):
+            if derived or name in LOGGER_MAKERS:
                 target = node.targets[0] if isinstance(node, ast.Assign) else node.target
                 found[last_name(target)] = logging.root
     return dict(found)
@@ -120,7 +121,9 @@ def _does_nothing(function: object, lookup: Lookup, depth: int, *, may_return: b
     if type(function) is not FunctionType or depth >= _MAX_HELPER_DEPTH:
         return False
     if "__wrapped__" in attributes_of(function):
-        return False
+        is_manager = function.__globals__.get("__name__") == "contextlib" and not may_return
+        inner = attributes_of(function)["__wrapped__"]
+        return is_manager and _does_nothing(inner, lookup, depth, may_return=False)
     found = locate(function.__code__, function.__globals__)
     if found is None or isinstance(found[1], ast.Lambda):
         return False
@@ -134,6 +137,10 @@ def _does_nothing(function: object, lookup: Lookup, depth: int, *, may_return: b
         if isinstance(statement, ast.If | ast.For):
             head = statement.test if isinstance(statement, ast.If) else statement.iter
             return is_pure(head) and all(map(is_idle, statement.body + statement.orelse))
+        if isinstance(statement, ast.Try):
+            return not statement.handlers and all(
+                map(is_idle, statement.body + statement.finalbody)
+            )
         if isinstance(statement, ast.Assign):
             is_local = all(isinstance(target, ast.Name) for target in statement.targets)
             return is_local and is_pure(statement.value)
@@ -141,7 +148,8 @@ def _does_nothing(function: object, lookup: Lookup, depth: int, *, may_return: b
             return statement.value is None or (may_return and is_pure(statement.value))
         if not isinstance(statement, ast.Expr):
             return False
-        if isinstance(statement.value, ast.Constant):
+        is_bare_yield = isinstance(statement.value, ast.Yield) and not statement.value.value
+        if is_bare_yield or isinstance(statement.value, ast.Constant):
             return True
         logs = True
         return is_inert(statement.value, inside, depth + 1)

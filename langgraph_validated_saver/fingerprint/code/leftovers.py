@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections import Counter
 from typing import Any
 
@@ -25,28 +26,40 @@ def drop_leftovers(function: Any, lookup: Lookup) -> None:
                 kept = [left for s in block for left in _what_is_left(s, used, lookup)]
                 if kept != block:
                     block[:], dropped = kept, True
-    given = function.args
-    while given.kwonlyargs and _is_unused_injection(given.kwonlyargs[-1], used):
+    _drop_unused_parameters(function.args, used)
+
+
+def _drop_unused_parameters(given: ast.arguments, used: Counter[str]) -> None:
+    """Those at the end that no caller has to pass, such as `verbose=False`."""
+
+    def is_idle(parameter: ast.arg, is_optional: bool) -> bool:
+        return (is_optional or parameter.arg in _INJECTED) and not used[parameter.arg]
+
+    while given.kwonlyargs and is_idle(given.kwonlyargs[-1], bool(given.kw_defaults[-1])):
         del given.kwonlyargs[-1], given.kw_defaults[-1]
-    while len(given.args) > 1 and _is_unused_injection(given.args[-1], used):
+    while given.args[1:] and not given.vararg and is_idle(given.args[-1], bool(given.defaults)):
         del given.args[-1], given.defaults[-1:]
-
-
-def _is_unused_injection(parameter: ast.arg, used: Counter[str]) -> bool:
-    return parameter.arg in _INJECTED and not used[parameter.arg]
 
 
 def _uses(function: ast.AST, statements: list[ast.AST]) -> Counter[str]:
     nodes = nodes_in(function)
     used = Counter(n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is not ast.Store)
+    counters = _counters(statements)
     for node in statements:
         if isinstance(node, ast.Global | ast.Nonlocal):
             used.update(node.names)
-        elif isinstance(node, ast.AugAssign):
+        elif isinstance(node, ast.AugAssign) and last_name(node.target) not in counters:
             used[last_name(node.target)] += 1
         elif isinstance(node, ast.ClassDef):
             used.update(last_name(t) for s in node.body for t in getattr(s, "targets", ()))
     return used
+
+
+def _counters(statements: list[ast.AST]) -> set[str]:
+    """The variables that start as numbers, so that `+=` changes no object."""
+    starts = [(last_name(s.targets[0]), s.value) for s in statements if type(s) is ast.Assign]
+    others = {name for name, v in starts if type(getattr(v, "value", None)) not in (int, float)}
+    return {name for name, _ in starts} - others
 
 
 def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> list[ast.stmt]:
@@ -54,6 +67,10 @@ def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> li
         if all(isinstance(t, ast.Name) and not used[t.id] for t in statement.targets):
             value = statement.value
             return [] if is_pure(value, lookup) else [ast.copy_location(ast.Expr(value), statement)]
+    elif isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
+        return [] if not used[statement.target.id] and is_pure(statement.value) else [statement]
+    elif isinstance(statement, ast.For) and (plain := _without_index(statement, used)):
+        return [plain]
     elif isinstance(statement, ast.If) and not statement.body and not statement.orelse:
         return [] if is_pure(statement.test, lookup) else [statement]
     elif isinstance(statement, ast.For) and not statement.body and not statement.orelse:
@@ -67,6 +84,18 @@ def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> li
         if not statement.body and not any(handler.body for handler in handlers):
             return statement.orelse + statement.finalbody
     return [statement]
+
+
+def _without_index(loop: ast.For, used: Counter[str]) -> ast.For | None:
+    """`for item in items`, if the loop is over `enumerate(items)` and its index is not read."""
+    call, targets = loop.iter, getattr(loop.target, "elts", [])
+    if not isinstance(call, ast.Call) or last_name(call.func) != "enumerate" or not call.args:
+        return None
+    if len(targets) != 2 or not isinstance(targets[0], ast.Name) or used[targets[0].id]:
+        return None
+    plain = copy.copy(loop)
+    plain.target, plain.iter = targets[1], call.args[0]
+    return plain
 
 
 def _without_empty_loop(loop: ast.For, used: Counter[str], lookup: Lookup) -> list[ast.stmt]:

@@ -12,7 +12,6 @@ from typing import Any
 from .references import (
     MUTATING_FUNCTIONS,
     MUTATORS,
-    Analysis,
     Chain,
     Given,
     Reference,
@@ -20,72 +19,29 @@ from .references import (
     Step,
     Write,
     ambient_chain,
-    digest_of,
     quoted,
 )
 from .scopes import Scope, split
 from .source import FUNCTIONS
-from .spelling import respell
 from .syntax import (
     COMPREHENSIONS,
     defaults_of,
     imports_of,
-    introspects,
     last_name,
     parameters_of,
-    statements_in,
     text_of,
 )
-from .trees import nodes_in
-from .usage import ARGUMENT_ROLES, deeds_of, forwards_to, given, passes_on, role_of_argument
+from .usage import ARGUMENT_ROLES, deeds_of, given, role_of_argument
 
 _UNWRITTEN = frozenset({"ctx", "kind", "type_comment", "type_params", "simple"})
 _Passed = tuple[Chain, int | str] | None
-
-
-def analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> Analysis:
-    """Analyse a cleaned function whose closure holds the names `free`."""
-    nodes = nodes_in(function)
-    text = _unparse(function)
-    keeps_variables = introspects(nodes)
-    respell(function, keeps_variables)
-    writer = _Writer(function, free, class_name, nodes)
-    writer.introspects = keeps_variables
-    writer.function(function, outermost=True)
-    return Analysis(
-        shape=digest_of(writer.out, {}),
-        text=text,
-        references=list(writer.references.values()),
-        writes=list(dict.fromkeys(writer.writes)),
-        words=frozenset(writer.words),
-        ambient=list(writer.ambient.values()),
-        returns=writer.returns,
-        introspects=writer.introspects,
-        tokens=writer.out,
-        forwards_to=forwards_to(function, free),
-        passes_on=passes_on(function),
-    )
-
-
-def _unparse(function: Any) -> str:
-    # Defaults are values, and are shown as such.
-    function.args.defaults = []
-    function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
-    for node in (function, *statements_in(function, nested=True)):
-        if getattr(node, "body", None) == []:
-            vars(node)["body"] = [ast.Pass()]
-        vars(node).setdefault("lineno", 0)
-    if function.name == "<expression>" and len(function.body) == 1:
-        statement = function.body[0]
-        function = getattr(statement, "value", None) or statement
-    return ast.unparse(function)
 
 
 def _is_chain(node: ast.expr) -> bool:
     return type(node) in (ast.Name, ast.Attribute) or split(node)[0] is not node
 
 
-class _Writer:
+class Writer:
     def __init__(
         self, function: Any, free: frozenset[str], class_name: str, nodes: list[Any]
     ) -> None:

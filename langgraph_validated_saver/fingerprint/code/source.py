@@ -15,7 +15,7 @@ from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any, cast
 
-from ..ownership import is_library
+from ..ownership import is_library, package_of
 from ..peek import attributes_of
 from .trees import children
 
@@ -196,6 +196,23 @@ def remember_loaded_sources() -> None:
             namespace = attributes_of(module)
             if not is_library(name, namespace):
                 module_source(namespace)
+
+
+def users_sources(packages: frozenset[str]) -> list[tuple[Source, Any]]:
+    """The user's modules, each with its namespace."""
+    return _users_sources(len(sys.modules), packages)
+
+
+@lru_cache(maxsize=8)
+def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[Source, Any]]:
+    """`module_count` only expires the cache."""
+    found = []
+    for name, module in sys.modules.copy().items():
+        namespace = attributes_of(module)
+        is_users = package_of(name) in packages or not is_library(name, namespace)
+        if is_users and (source := module_source(namespace)) is not None:
+            found.append((source, namespace))
+    return found
 
 
 def locate(

@@ -19,6 +19,7 @@ from ..code.references import Role, quoted
 from ..parts import MAX_TEXT, USE, Spot
 from ..peek import attributes_of, class_attribute, is_a, members_of
 from ..secrets import scrub
+from .credentials import is_credential, without_credentials
 from .stamps import is_clock_reading, is_random_argument, without_stamps
 from .walk import MAX_DEPTH, TooLarge, Walk
 
@@ -96,7 +97,10 @@ def describe_scalar(walk: Walk, value: Any, canonical: str, spot: Spot) -> None:
         return walk.skip(spot, "is a reading of the clock")
     shown = steady = canonical
     if (text := as_text(value)) is not None:
-        text = scrub(text)
+        if is_credential(walk, text):
+            return walk.skip(spot)
+        text = without_credentials(walk, scrub(text))
+        shown = steady = canonical = quoted(text)
         if spot.kind in _MADE_AT_START_UP:
             steady = quoted(without_stamps(text, walk.installed_packages))
         # Prose is shown as it is, for a line diff. Quotes show what would be invisible.
@@ -116,6 +120,7 @@ def describe_scalar(walk: Walk, value: Any, canonical: str, spot: Spot) -> None:
 
 
 def _describe_plain(walk: Walk, text: str, spot: Spot) -> None:
+    text = without_credentials(walk, text)
     is_made = spot.kind in _MADE_AT_START_UP and len(text) < MAX_TEXT
     steady = without_stamps(text, walk.installed_packages) if is_made else text
     walk.add(spot, relative(steady, spot.home), text)

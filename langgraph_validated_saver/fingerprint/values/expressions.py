@@ -18,6 +18,7 @@ from ..peek import has_base, is_a
 from ..secrets import scrub
 from . import data
 from .attributes import take
+from .credentials import without_credentials
 from .frames import Frame
 from .stamps import describe_dated_text, steady_text
 from .walk import Walk
@@ -56,7 +57,7 @@ def describe_by_expression(
     if found - {"location"} == {"volatile", "file"}:
         describe_dated_text(walk, text, at)
     elif takes_arguments and (steady := steady_text(origins[-1], text)) is not None:
-        walk.add(at, scrub(steady))
+        walk.add(at, without_credentials(walk, scrub(steady)))
     elif takes_arguments:
         walk.skip(at, "mixes an argument with the time or an id, so only its expression counts")
     return True

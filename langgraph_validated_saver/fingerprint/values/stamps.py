@@ -18,13 +18,11 @@ from typing import Any, NamedTuple
 
 from ..code.analysis import global_named
 from ..code.origins import Origin
-from ..code.source import FUNCTIONS, Source, module_source
+from ..code.source import FUNCTIONS, Source, users_sources
 from ..code.syntax import dotted, parameter_names, text_of
 from ..code.taints import taints
 from ..code.trees import children
-from ..ownership import is_library, package_of
 from ..parts import Spot
-from ..peek import attributes_of
 from ..secrets import scrub
 from .walk import Walk
 
@@ -67,7 +65,7 @@ def is_random_argument(name: str, value: Any, packages: Callable[[], frozenset[s
     is_id = type(value) is str and len(value) < 80 and " " not in value and _RANDOM_ID.search(value)
     if not is_id and type(value) is not uuid.UUID:
         return False
-    for source, namespace in _sources(len(sys.modules), packages()):
+    for source, namespace in users_sources(packages()):
         if "random arguments" not in source.notes:
             source.notes["random arguments"] = set(_random_arguments(source, namespace))
         if name.lstrip("_") in source.notes["random arguments"]:
@@ -137,7 +135,7 @@ def without_stamps(text: str, packages: Callable[[], frozenset[str]]) -> str:
     for template in _templates(len(sys.modules), packages()):
         if (masked := template.mask(text)) is not None:
             return masked
-    return _without_today(text, _sources(len(sys.modules), packages()))
+    return _without_today(text, users_sources(packages()))
 
 
 def describe_dated_text(walk: Walk, text: str, spot: Spot) -> None:
@@ -173,21 +171,9 @@ def _today(last: datetime.date) -> re.Pattern[str]:
 
 
 @lru_cache(maxsize=8)
-def _sources(module_count: int, packages: frozenset[str]) -> list[tuple[Source, Any]]:
-    """The user's modules, each with its namespace. `module_count` only expires the cache."""
-    found = []
-    for name, module in sys.modules.copy().items():
-        namespace = attributes_of(module)
-        is_users = package_of(name) in packages or not is_library(name, namespace)
-        if is_users and (source := module_source(namespace)) is not None:
-            found.append((source, namespace))
-    return found
-
-
-@lru_cache(maxsize=8)
 def _templates(module_count: int, packages: frozenset[str]) -> list[_Template]:
     found: list[_Template] = []
-    for source, namespace in _sources(module_count, packages):
+    for source, namespace in users_sources(packages):
         if _MAY_READ_A_CLOCK.search(source.text):
             if "templates" not in source.notes:
                 source.notes["templates"] = list(_templates_in(source, namespace))

@@ -75,6 +75,7 @@ class Walk:
         self.parts: dict[str, Part] = {}
         # The places that hold a number or a string, each written as in code.
         self.literals: dict[str, str] = {}
+        self.credentials: frozenset[str] | None = None
         self.unchecked: dict[str, None] = {}
         self.facts: set[Fact] = set()
         self.assumed: dict[Fact, bool] = {}
