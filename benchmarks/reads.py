@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import multiprocessing
 import statistics
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
-from .bench import OURS, STOCK, Bench, open_saver, play, require, thread, timed
+from .bench import OURS, STOCK, Bench, is_url, open_saver, play, require, thread, timed
 from .report import Figures, duration, ratio, table
 from .workloads import WORKLOADS, Record, count, in_sequence
 
@@ -29,15 +31,31 @@ def _cold_read(bench: Bench, backend: str, name: str) -> dict[str, float]:
     context.set_forkserver_preload([__name__])
     with ExitStack() as stack:
         databases = {who: stack.enter_context(bench.database(backend)) for who in (STOCK, OURS)}
-        for who, database in databases.items():
-            with open_saver(who, database) as saver:
-                play(make(bench.sized(full)), saver)
+        with (
+            open_saver(OURS, databases[OURS]) as ours,
+            open_saver(STOCK, databases[STOCK]) as stock,
+        ):
+            play(make(bench.sized(full)), ours)
+            # A stock saver reads no history, and takes long to write one.
+            _, latest, metadata, *_ = ours.get_tuple(thread())
+            root = {"configurable": {**thread()["configurable"], "checkpoint_ns": ""}}
+            stock.put(root, latest, metadata, latest["channel_versions"])
         pool = stack.enter_context(context.Pool(1, maxtasksperchild=1))
         rounds = [
             [pool.apply(_first_read, pair) for pair in databases.items()]
             for _ in range(bench.rounds * 2 + 1)
         ]
     return dict(zip(databases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+@contextmanager
+def _unsynced(who: str, database: str) -> Iterator[Any]:
+    """Quicker to fill. Only its reads are timed."""
+    options = "?options=-c%20synchronous_commit%3Doff" if is_url(database) else ""
+    with open_saver(who, database + options) as saver:
+        if who == STOCK and not options:
+            saver.conn.execute("PRAGMA synchronous = OFF")
+        yield saver
 
 
 def _filtered_listing(bench: Bench, backend: str, threads: int) -> dict[str, float]:
@@ -48,7 +66,7 @@ def _filtered_listing(bench: Bench, backend: str, threads: int) -> dict[str, flo
 
     with ExitStack() as stack:
         savers = {
-            who: stack.enter_context(open_saver(who, stack.enter_context(bench.database(backend))))
+            who: stack.enter_context(_unsynced(who, stack.enter_context(bench.database(backend))))
             for who in (STOCK, OURS)
         }
         for saver in savers.values():

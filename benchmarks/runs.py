@@ -72,7 +72,7 @@ def _in_memory(name: str, size: int) -> tuple[float, Any]:
     """The floor, and the state in which every saver must end."""
     make = WORKLOADS[name][0]
     with open_saver(OURS, ":memory:") as saver:
-        play(make(size), saver)  # Generates the text, which is cached.
+        play(make(size), saver)  # Fills the caches of generated text and of analysed code.
     return timed(partial(play, make(size), InMemorySaver()))
 
 
@@ -80,11 +80,13 @@ def _rounds(bench: Bench, name: str) -> int:
     return 1 if bench.quick else max(1, round(bench.rounds * ROUNDS_FACTOR.get(name, 1)))
 
 
-def _race(bench: Bench, name: str, run: Any) -> tuple[float, dict[Key, float], dict[Key, int]]:
+def _race(
+    bench: Bench, name: str, run: Any, share: float = 1
+) -> tuple[float, dict[Key, float], dict[Key, int]]:
     """The time in memory, each saver's median time, and each saver's bytes."""
     make, full = WORKLOADS[name]
-    workload = partial(make, bench.sized(full))
-    floor, expected = _in_memory(name, bench.sized(full))
+    workload = partial(make, bench.sized(round(full * share)))
+    floor, expected = _in_memory(name, *workload.args)
     times, sizes = defaultdict(list), {}
     for turn in range(_rounds(bench, name)):
         for backend in bench.backends:
@@ -138,7 +140,7 @@ def sync_runs(bench: Bench) -> Figures:
 def async_runs(bench: Bench) -> Figures:
     rows = []
     for name in TARGETS[SQLITE]:
-        _, times, _ = _race(bench, name, _async_run)
+        _, times, _ = _race(bench, name, _async_run, share=1 / 3 if name == "chat" else 1)
         for backend in bench.backends:
             stock, ours = times[backend, STOCK], times[backend, OURS]
             rows.append([name, backend, duration(stock), duration(ours), ratio(stock / ours, 1)])

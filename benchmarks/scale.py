@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import os
+import tempfile
 import tracemalloc
 from dataclasses import replace
 from functools import partial
@@ -141,6 +143,20 @@ def _progress_saves(bench: Bench, backend: str, saves: int) -> list[str]:
 
 
 def progress_saves(bench: Bench) -> Figures:
-    counts = (10, bench.sized(10_000))
-    rows = [_progress_saves(bench, backend, n) for backend in bench.backends for n in counts]
-    return Figures(table(["Saves of 10 KB", "Database", "One save", "Database afterwards"], rows))
+    rows = [
+        _progress_saves(bench, backend, saves)
+        for backend in bench.backends
+        for saves in (10, bench.sized(10_000 if backend == SQLITE else 1000))
+    ]
+    saves = table(["Saves of 10 KB", "Database", "One save", "Database afterwards"], rows)
+    return Figures(f"{saves}\n\nWriting 10 KB to a file and syncing it takes {_bare_sync()}.")
+
+
+def _bare_sync() -> str:
+    with tempfile.TemporaryFile() as file:
+
+        def write() -> None:
+            os.pwrite(file.fileno(), bytes(10_000), 0)
+            os.fsync(file.fileno())
+
+        return duration(median_seconds(write, 201))

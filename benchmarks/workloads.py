@@ -144,13 +144,14 @@ def delta_chat(turns: int) -> Workload:
 def endless_chat(turns: int) -> Workload:
     """A chat as one run, which need not load its history at every turn and so is quick to play."""
 
-    def ask(state):
+    def turn(state):
         seed = f"question {len(state['messages'])}"
-        return {"messages": [HumanMessage(prose(1000, seed), id=message_id(seed))]}
+        asked = [HumanMessage(prose(1000, seed), id=message_id(seed))]
+        return {"messages": asked + reply({"messages": asked})["messages"]}
 
-    builder = in_sequence(AppendedChat, ask, reply)
+    builder = in_sequence(AppendedChat, turn)
     builder.add_conditional_edges(
-        "reply_1", lambda state: "ask_0" if len(state["messages"]) < 2 * turns else END
+        "turn_0", lambda state: "turn_0" if len(state["messages"]) < 2 * turns else END
     )
     return Workload(builder, [{"messages": []}])
 

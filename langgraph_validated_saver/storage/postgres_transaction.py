@@ -20,6 +20,7 @@ _SETTINGS = {
     "statement_timeout": "60s",
     "lock_timeout": "30s",
     "idle_in_transaction_session_timeout": "60s",
+    "random_page_cost": "1.1",  # Or a few dozen look-ups by key become a scan of the table.
     "jit": "off",  # Compiling takes longer than any of these queries.
 }
 # Which of the opening statements reads the clock.
