@@ -5,28 +5,17 @@ import os
 
 import pytest
 
-from tests.fingerprint.edits.play import GOLDEN, digests_in, load_cases, play
+from tests.fingerprint.edits.play import GOLDEN, digests_in, play
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="Each program runs in a fork.")
 
-CASES = load_cases()
-
-
-@pytest.fixture(scope="module")
-def played(tmp_path_factory):
-    root = tmp_path_factory.mktemp("edits")
-    return play(root), digests_in(root)
-
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("program", sorted({case.program for case in CASES}))
-def test_meaningful_edits_are_refused_and_harmless_ones_resume(program, played):
-    problems = {case.id: played[0][case.id] for case in CASES if case.program == program}
+def test_each_edit_gets_its_verdict_and_each_program_its_released_fingerprint(tmp_path):
+    """One test, so that the programs are played once however tests are shared out."""
+    problems = play(tmp_path)
 
+    assert len(problems) > 700
     assert not "\n".join(f"{name}: {problem}" for name, problem in problems.items() if problem)
-
-
-@pytest.mark.timeout(1200)
-def test_fingerprints_are_those_of_the_release_on_every_python(played):
-    """If this fails, an upgrade would make users' threads stale. Undo it, or raise ALGORITHM."""
-    assert played[1] == json.loads(GOLDEN.read_text())
+    # If this fails, an upgrade would make users' threads stale. Undo it, or raise ALGORITHM.
+    assert digests_in(tmp_path) == json.loads(GOLDEN.read_text())

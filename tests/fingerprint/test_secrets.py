@@ -65,7 +65,10 @@ PLACES = {
     "attribute": ('client = Client("eu", "@@")', 'use(client, client.login("a", ""))'),
     "dataclass": ('mail = Mail("ann", "@@")', "use(mail)"),
     "partial": ('dial = functools.partial(connect, "ann", "@@")', "dial()"),
-    "handed on under a plain name": ('TOKEN = "@@"\ndial = functools.partial(use, TOKEN)', "dial()"),
+    "handed on under a plain name": (
+        'TOKEN = "@@"\ndial = functools.partial(use, TOKEN)',
+        "dial()",
+    ),
     "handed on inside a text": (
         'os.environ["SOME_SERVICE_KEY"] = "@@"\n'
         'dial = functools.partial(use, ["Sign as " + os.environ["SOME_SERVICE_KEY"]])',

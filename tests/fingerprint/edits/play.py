@@ -28,6 +28,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 HERE = Path(__file__).parent
+AT_ONCE = min(os.cpu_count() or 1, 4)
 GOLDEN = HERE / "golden.json"
 
 
@@ -159,23 +160,25 @@ def resume(case, root):
     return "resumed a stale thread" if case.stale else ""
 
 
-def in_child(action, case, root):
-    """What went wrong, or "". A fork gives each program fresh modules at no cost in imports."""
-    reader, writer = os.pipe()
-    if pid := os.fork():
-        os.close(writer)
-        with open(reader) as pipe:
-            answer = pipe.read()
+def in_children(action, cases, root):
+    """What went wrong with each, or "". A fork gives a program fresh modules at no cost."""
+    running, results = [], {name: root / f"{action.__name__}-{n}" for n, name in enumerate(cases)}
+    for name, case in cases.items():
+        if len(running) == AT_ONCE:
+            os.waitpid(running.pop(0), 0)
+        if pid := os.fork():
+            running.append(pid)
+            continue
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                problem = action(case, root)
+        except BaseException:
+            problem = traceback.format_exc()
+        results[name].write_text(json.dumps(problem))
+        os._exit(0)
+    for pid in running:
         os.waitpid(pid, 0)
-        return json.loads(answer) if answer else "died"
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            problem = action(case, root)
-    except BaseException:
-        problem = traceback.format_exc()
-    with open(writer, "w") as pipe:
-        json.dump(problem, pipe)
-    os._exit(0)
+    return {n: json.loads(p.read_text()) if p.exists() else "died" for n, p in results.items()}
 
 
 def warm_up():
@@ -198,10 +201,9 @@ def play_half(half, root, only):
     warm_up()
     cases = load_cases(only)
     if half == "pause":
-        programs = {case.program: case for case in cases}
-        problems = {name: in_child(pause, case, root) for name, case in programs.items()}
+        problems = in_children(pause, {case.program: case for case in cases}, root)
     else:
-        problems = {case.id: in_child(resume, case, root) for case in cases}
+        problems = in_children(resume, {case.id: case for case in cases}, root)
     (root / f"{half}.json").write_text(json.dumps(problems))
 
 
