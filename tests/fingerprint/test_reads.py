@@ -115,7 +115,8 @@ FORMS = {
     "class N:\n    def __call__(self, s): return {'c': [self.b, s['a']]}\nnode = N()": "a",
     "class N:\n    @staticmethod\n    def __call__(s, t=0): return s['a']\nnode = N()": None,
     "class N:\n    def run(self, s): return {'c': s['a']}\nnode = N().run": "a",
-    "def logged(f):\n    def wrapper(s):\n        print(s)\n        return f(s)\n    return wrapper\n"
+    "def logged(f):\n    def wrapper(s):\n        print(s)\n"
+    "        return f(s)\n    return wrapper\n"
     "node = logged(lambda state: {'c': state['a']})": "a",
     "def padded(f):\n    @functools.wraps(f)\n    def wrapper(s):\n"
     "        return f(s) | {'b': s['b']}\n    return wrapper\n"

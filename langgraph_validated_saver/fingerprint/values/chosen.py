@@ -15,7 +15,7 @@ from ..code.references import Chain, Given, Literal, Reference, Role, Step
 from ..parts import Spot
 from ..peek import MISSING, class_attribute, is_a, unwrapped
 from . import data
-from .attributes import proxied
+from .attributes import Instance, proxied
 from .frames import Frame, is_rebound, value_of
 from .walk import Walk
 
@@ -41,7 +41,9 @@ def _fixed_key(walk: Walk, frame: Frame, given: Given) -> Any:
     """The value of a key, or MISSING if it can differ from one run to the next."""
     value: Any = given.value if isinstance(given, Literal) else MISSING
     if isinstance(given, Chain) and not is_rebound(walk, frame, given):
-        if given.scope == "param" and given.root not in frame.bound:
+        # An object that is yet to be made can replace its class's attribute.
+        is_known = given.root in frame.bound and type(frame.arguments[given.root]) is not Instance
+        if given.scope == "param" and not is_known:
             return MISSING
         value = value_of(walk, frame, given)
     hasher = class_attribute(type(value), "__hash__")
