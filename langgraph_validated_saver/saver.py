@@ -323,7 +323,7 @@ class ValidatedSaver(Checkpointer):
         """Delete threads that have been idle this long, or with `keep_last` only their history."""
         age, wanted = (
             upkeep.microseconds("older_than", older_than),
-            upkeep.statuses(status or "done"),
+            upkeep.statuses("done" if status is None else status),
         )
         return expire(self._store, age, wanted, keep_last, dry_run, on_progress)
 

@@ -151,6 +151,10 @@ class Watcher:
         return since and max(time.monotonic() - since, 1e-9)
 
     @property
+    def is_streamed_async(self) -> bool:
+        return self.is_async and self._queue is not None
+
+    @property
     def was_left(self) -> bool:
         return isinstance(self.error, GeneratorExit | asyncio.CancelledError)
 
@@ -226,6 +230,8 @@ class Watcher:
     def _ending(self) -> Ending:
         if self.loop.status == "done" and self.error is None:
             return "done"
+        if self.loop.status == "interrupt_after" and not (self.loop.tasks or self.loop.is_nested):
+            return "done"  # The breakpoint is after the last node.
         if self.loop.status == "draining" or isinstance(self.error, GraphDrained):
             return "abandoned"  # Its worker is shutting down, and nobody is being asked.
         waits = self.error is None or isinstance(self.error, GraphInterrupt | GeneratorExit)

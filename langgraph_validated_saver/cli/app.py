@@ -14,9 +14,10 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import ValidatedSaverError
+from ..moving.foreign import OTHER_SERIALIZER
 from ..storage.frames import Damaged
 from . import checking, copying, reading, repairing, showing, upkeep
-from .problems import ATTENTION, OTHER_SERIALIZER, WRONG_CALL, exit_code, in_command_words
+from .problems import ATTENTION, WRONG_CALL, exit_code, in_command_words
 from .terminal import complain, say
 
 app = typer.Typer(

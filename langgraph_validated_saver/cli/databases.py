@@ -66,7 +66,7 @@ class Database:
         if model._store.backend.location == self.backend.location:
             return model
         saver = copy.copy(model)
-        saver._bound = model.serde, replace(model._store, backend=self.backend)
+        saver._bound = model.serde, replace(model._store, backend=self.backend, facts={})
         return saver
 
     @contextmanager

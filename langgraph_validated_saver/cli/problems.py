@@ -14,11 +14,10 @@ from ..errors import (
     ThreadBusyError,
     ValidatedSaverError,
 )
+from ..moving.foreign import OTHER_SERIALIZER
 from ..moving.outcomes import IncompleteTransfer
 
 ATTENTION, WRONG_CALL = 1, 2
-# What LangGraph says of a value that was pickled, encrypted or written by a custom serializer.
-OTHER_SERIALIZER = "Unknown serialization type"
 
 # The library's remedies name its own arguments.
 _WORDS = {

@@ -245,7 +245,9 @@ def invalidate(
     space = Workspace(call, graph, db, schema)
     chosen = choice.matching(space)
     if node and not choice.ids:  # Other graphs' threads have no such node.
-        chosen = [name for name in chosen if has_result(space, name, node)]
+        had_any, chosen = chosen, [name for name in chosen if has_result(space, name, node)]
+        if had_any and not chosen:
+            raise UsageError(f"No matching thread has a result of {node!r}. Check the node's name.")
     if chosen:
         what = f"the results of {node}" if node else "every result"
         confirm(f"Mark {what} as stale in {counted(len(chosen), 'thread')} ({some(chosen)})?", yes)

@@ -6,7 +6,6 @@ import asyncio
 import copy
 import threading
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -19,6 +18,8 @@ from .verbatim import verbatim
 _STOCK = tuple(f"langgraph.checkpoint.{name}" for name in ("memory", "sqlite", "postgres"))
 _SQLITE, _POSTGRES = _STOCK[1:]
 _PAGE = 64
+# What LangGraph says of a value that was pickled, encrypted or written by a custom serializer.
+OTHER_SERIALIZER = "Unknown serialization type"
 
 Visit = Callable[[CheckpointTuple], object]
 
@@ -126,8 +127,11 @@ class Foreign:
 
     def _either(self, plain: Callable[[], Any], awaited: Callable[[], Any]) -> Any:
         ways: list[Callable[[], Any]] = [plain, lambda: self._await(awaited())]
-        with suppress(NotImplementedError):
+        try:
             return ways[self._prefers_async]()
+        except NotImplementedError as error:
+            if OTHER_SERIALIZER in str(error):
+                raise
         result = ways[not self._prefers_async]()
         self._prefers_async = not self._prefers_async
         return result

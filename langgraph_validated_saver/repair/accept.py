@@ -62,7 +62,7 @@ def accept(
 class Acceptance:
     def __init__(self, tx: Transaction, target: Target, renames: Renames) -> None:
         self._target, self._renames = target, renames
-        check = target.check(tx)
+        check = replace(target.check(tx), passes_damage=True)
         self._report, self._is_head = check.report(), check.with_pending
         reader = Reader(tx, target.store, target.at.thread_id, target.current)
         self._head = reader.line([check.head]).steps[0]
@@ -132,7 +132,7 @@ class Acceptance:
     def _refuse_if_stuck(self, batch: Batch) -> None:
         """Checked under the old records, which say what the state was made for."""
         batch.flush()
-        check = self._target.check(batch.tx)
+        check = replace(self._target.check(batch.tx), passes_damage=True)
         check.subgraphs = [(stored, own and self._renamed(own)) for stored, own in check.subgraphs]
         if stuck := [change for change in check.of_state() if change.kind in STRUCTURAL]:
             lines = [f"Thread {quoted(self._report.thread_id)} could not go on under this graph:"]

@@ -123,7 +123,7 @@ def put_edit(
             record = _inherited(Check(checker, tx, store, current, edited, record), current, edit)
         if current and record:
             encoders = {digest: snapshot.encode for digest, snapshot in current.by_digest().items()}
-            prints.use(tx, store.codec, batch.thread.tk, encoders)
+            prints.use(tx, store, batch.thread.tk, encoders)
             record = with_classes(
                 record, [new.values[key] for key in new.new_versions if key in new.values]
             )

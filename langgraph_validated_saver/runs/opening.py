@@ -13,8 +13,8 @@ from .._langgraph import names
 from .._langgraph.discovery import Start, task_of
 from .._langgraph.loop import Refusal, current_consumer
 from .._langgraph.schemas import same_graph
-from ..errors import StaleCheckpointError, StaleCheckpointWarning
-from ..storage import reading
+from ..errors import StaleCheckpointError, StaleCheckpointWarning, UsageError
+from ..storage import reading, stock
 from ..storage.backend import Transaction
 from ..storage.codec import class_shape
 from ..storage.integrity import reporting_damage
@@ -199,6 +199,10 @@ class Opening:
         record = record_in(stored.row.record) if stored else None
         scope.session.will_use(current, record.digests() if record else ())
         scope.is_first_run = stored is None
+        if thread:
+            self._contender.check_way_was_given()
+        if thread and not thread.counter and not scope.director:
+            self._check_not_left_with_stock(tx)
         scope.clears_progress = scope.is_root and start.addressed
         resumes, found = bool(stored and start.resumes(*stored.skeleton)), record
         if stored and resumes:
@@ -213,6 +217,17 @@ class Opening:
         # What the resume has learned goes with its first write, even if it makes no checkpoint.
         scope.ledger.cell.unsaved = resumes and not start.time_travels and record != found
         return stored
+
+    def _check_not_left_with_stock(self, tx: Transaction) -> None:
+        """After the one-line change, a paused thread would otherwise look empty and start anew."""
+        if stock.holds_thread(tx, self.scope.store, self._at.thread_id):
+            said = (
+                f"thread {quoted(self._at.thread_id)} is only in a stock saver's tables of this "
+                "database. Copy it first, with `validated-saver import` or saver.import_from."
+            )
+            if not self._start.has_new_input:
+                raise UsageError(f"Nothing was run or saved: {said}")
+            self._warning = StaleCheckpointWarning(f"A run begins without its history: {said}")
 
     def _resume(
         self, tx: Transaction, current: Current, stored: Stored, record: Record | None

@@ -30,6 +30,8 @@ OnBusy = Literal["raise", "wait", "allow"]
 TAKEOVER_SECONDS = 30
 # How long a stream that another thread or task reads must rest to count as left behind.
 _RESTING_SECONDS = 1.0
+# How long an async stream that its reader has let go of may take to hear of it.
+_CLOSING_SECONDS = 0.25
 
 _sessions: dict[tuple[str, bytes], Session] = {}
 
@@ -117,7 +119,7 @@ class Session:
 
         def both(batch: Batch) -> None:
             unstored = {d: encode for d, encode in new.items() if d not in batch.used_prints}
-            prints.use(batch.tx, batch.store.codec, self.tk, unstored)
+            prints.use(batch.tx, batch.store, self.tk, unstored)
             batch.used_prints.update(new)
             batch.on_commit.append(lambda: self._mark_stored(new))
             change(batch)
@@ -196,6 +198,8 @@ class Contender:
     began: float = 0.0
     # The thread's counter when it was first found busy with a run that would not give way.
     counter: int | None = None
+    # A run that is given a moment to turn out to have been left.
+    doubted: Session | None = None
 
     def pause(self, thread: ThreadRow) -> float:
         self.began = self.began or time.monotonic()
@@ -214,10 +218,22 @@ class Contender:
                     return 0
                 if is_left or waited < rested:
                     return 0.005
+            # A break out of astream_events cancels its run only when the event loop gets to it.
+            if watcher and watcher.is_streamed_async and waited < _CLOSING_SECONDS:
+                self.doubted = other
+                return 0.005
+            if other.ending and other is self.doubted:
+                return 0.002
         if self.session.on_busy != "wait":
             raise self._busy("is busy with another run. Nothing was run or saved")
         self.counter = thread.counter if self.counter is None else self.counter
         return min(0.005 + waited / 10, 0.25)
+
+    def check_way_was_given(self) -> None:
+        """A run that ended by itself during that moment had the thread, like any other."""
+        is_refused = self.resumes or self.session.on_busy != "wait"
+        if self.doubted and is_refused and not (self.doubted.was_left or self.doubted.taken_over):
+            raise self._busy("was busy with another run. Nothing was run or saved")
 
     def check_unmoved(self, thread: ThreadRow) -> None:
         """A resume that has waited would answer the next question, and not the one it saw."""

@@ -15,7 +15,7 @@ from ..errors import UsageError
 from .backend import Backend
 from .sqlite import SqliteBackend
 
-_POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+_POSTGRES = re.compile(r"\s*postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 _SQLITE = re.compile(r"sqlite(\+\w+)?:///")
 _KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|port|password|service|sslmode)\s*=")
 
@@ -34,9 +34,10 @@ def sqlite_path(database: str | os.PathLike[str]) -> str | None:
     elif name.startswith("file:"):
         parts = urlsplit(name)
         name = ":memory:" if "mode=memory" in parts.query else unquote(parts.path)
-    elif scheme := re.match(r"([\w+]{2,})://", name):
+    elif scheme := re.match(r"[\s'\"]*([\w+]{2,})://", name):
         raise UsageError(
-            f"{scheme[1]}:// databases are not supported. Pass a file path or a postgresql:// URL."
+            f"A database that begins {scheme[0]!r} is not supported. "
+            "Pass a file path or a postgresql:// URL."
         )
     if not name.strip() or "\0" in name:
         raise UsageError('The database is not a path. Pass a file path, a URL or ":memory:".')
@@ -77,7 +78,7 @@ def _open_postgres(database: Any, schema: str | None) -> Backend:
     if schema is not None and not is_name:
         raise UsageError("schema= takes a printable name of 1 to 63 bytes. Choose another name.")
     if isinstance(database, str):
-        database = _POSTGRES.sub("postgresql://", database, count=1)
+        database = _POSTGRES.sub("postgresql://", database.rstrip(), count=1)
     return PostgresBackend(database, schema)
 
 

@@ -39,6 +39,12 @@ def reporting_damage(store: Store, thread_id: str, ns: str = "") -> Iterator[Non
     """Turn `Damaged` into the error that users get. Use it outside any transaction."""
     try:
         yield
+    except prints.DamagedPrints as damage:
+        raise CorruptCheckpointError(
+            f"Thread {thread_id[:200]!r} cannot be checked: {damage}. Its state is whole. "
+            "Keep its results with saver.accept, or restore a backup.",
+            thread_id,
+        ) from None
     except Damaged as damage:
         if isinstance(damage, DamagedThread):
             thread_id = damage.thread_id

@@ -6,11 +6,11 @@ import os
 import sqlite3
 import threading
 import time
-import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
 
 from ..errors import StorageError
 from . import schema
@@ -29,7 +29,7 @@ _REMEDIES = {
     "SQLITE_CANTOPEN": "cannot be opened. Check that its folder exists and may be written",
     "SQLITE_FULL": "cannot grow: the disk is full. Free some space and resume the thread",
     "SQLITE_IOERR": "cannot be read or written. Check the disk and its free space, then resume",
-    "SQLITE_BUSY": "stayed locked by another program. End that program's transaction and retry",
+    "SQLITE_BUSY": "stayed locked by another connection. Commit or end its transaction and retry",
     "SQLITE_CORRUPT": "is damaged. Restore it from a backup",
 }
 
@@ -39,7 +39,7 @@ class SqliteBackend:
 
     def __init__(self, path: str | None, connection: sqlite3.Connection | None = None) -> None:
         self._path = path and os.path.realpath(path)
-        self.location = self._path or f":memory:{id(connection) if connection else uuid.uuid4()}"
+        self.location = self._path or f":memory:{id(connection) if connection else token_hex(8)}"
         self._writer = connection
         self._ready = self._read_only = False
         self._synchronous = ""

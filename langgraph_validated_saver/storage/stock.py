@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import StorageError
+from .backend import Transaction
+from .store import Store
 
 THREAD_IDS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
 
@@ -45,14 +47,37 @@ def sqlite_contents(path: str) -> Contents:
         with closing(read_only(path)) as connection:
             return Contents.of({n for (n,) in connection.execute("SELECT name FROM sqlite_master")})
     except sqlite3.Error as error:
+        is_damaged = "CORRUPT" in getattr(error, "sqlite_errorname", "")
+        remedy = "Restore it from a backup" if is_damaged else "Check the path"
         raise StorageError(
-            f"{path} cannot be read as a SQLite database ({error}). Check the path."
-        ) from None
+            f"{path} cannot be read as a SQLite database ({error}). {remedy}."
+        ) from error
 
 
 def has_task_paths(connection: sqlite3.Connection) -> bool:
     """Files of older stock savers lack this column."""
     return any(row[1] == "task_path" for row in connection.execute("PRAGMA table_info(writes)"))
+
+
+def has_checkpoints(tx: Transaction) -> bool:
+    """Whether a stock saver's checkpoints can be read on this connection."""
+    if not tx.postgres:
+        sql = "SELECT name FROM pragma_table_info('checkpoints')"
+    else:
+        sql = (
+            "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('checkpoints') "
+            "AND has_table_privilege(attrelid, 'SELECT')"
+        )
+    return {name for (name,) in tx.rows(sql)} >= {"thread_id", "parent_checkpoint_id", "checkpoint"}
+
+
+def holds_thread(tx: Transaction, store: Store, thread_id: str) -> bool:
+    """Whether a stock saver has this thread in the same database."""
+    if "stock" not in store.facts:
+        store.facts["stock"] = has_checkpoints(tx)
+    if not (store.facts["stock"] and thread_id.isprintable()):
+        return False
+    return bool(tx.rows("SELECT 1 FROM checkpoints WHERE thread_id = ? LIMIT 1", (thread_id,)))
 
 
 def postgres_contents(connection: Any, schema: str | None) -> Contents:

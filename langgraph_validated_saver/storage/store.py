@@ -83,6 +83,8 @@ class Store:
     queryable: bool | frozenset[str] = False
     # Serialized values with the cost of reading them, keyed by checksum and so never outdated.
     values: Cache[tuple[bytes, int]] = field(default_factory=lambda: Cache(VALUE_CACHE_BYTES))
+    # What has been looked up once about the database.
+    facts: dict[Hashable, bool] = field(default_factory=dict)
     # Apart, so that a dashboard's reads never queue behind writes.
     reading: Lane = field(default_factory=lambda: Lane("read"))
     writing: Lane = field(default_factory=lambda: Lane("write"))

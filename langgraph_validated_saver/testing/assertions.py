@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 def assert_ran(graph: Graph, config: RunnableConfig, *nodes: str) -> None:
     """Exactly these nodes have finished, in the order of `nodes_that_ran`."""
     __tracebackhide__ = True
+    if not all(isinstance(node, str) for node in nodes):
+        raise UsageError('Name each node by itself: assert_ran(graph, config, "draft", "review").')
     ran = nodes_that_ran(graph, config)
     if ran != list(nodes):
         lines = (line for line in difflib.ndiff(nodes, ran) if not line.startswith("?"))

@@ -15,7 +15,6 @@ from ..fingerprint.model import ALGORITHM, Fingerprint, OnStale
 from ..storage import prints
 from ..storage.backend import Transaction
 from ..storage.codec import class_shape
-from ..storage.frames import Damaged
 from ..storage.reading import Stored
 from ..storage.store import Cache, Store
 from .record import (
@@ -89,6 +88,8 @@ class Check:
     with_pending: bool = True
     fingerprinted: bool = True
     read_values: bool = False
+    # Whether damaged fingerprints count as none.
+    passes_damage: bool = False
 
     def report(self) -> Report:
         record, current = self.record, self.current
@@ -137,11 +138,13 @@ class Check:
         if known is None:
             try:
                 data = prints.load(self.tx, self.store.codec, digest)
-            except StorageError:
+                if data is None:
+                    raise prints.DamagedPrints("its fingerprints are missing")
+            except (StorageError, prints.DamagedPrints) as error:
+                if isinstance(error, prints.DamagedPrints) and not self.passes_damage:
+                    raise
                 self.fingerprinted = False
                 return None
-            if data is None:
-                raise Damaged("its fingerprints are missing")
             known = Snapshot.decode(data)
             self.checker.stored.put(digest, known, len(data))
         if known.algorithm != ALGORITHM:

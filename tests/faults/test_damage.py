@@ -13,6 +13,7 @@ from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.errors import CorruptCheckpointError
 from tests.faults import raw
 from tests.faults.graphs import Box, asking, complete, ledger, thread
+from tests.support.releases import CONFIG, App
 
 FLIPS = 1000
 CELLS = [
@@ -143,3 +144,27 @@ def test_a_damaged_key_column_is_noticed_too(saver, database, change):
         saver.get_tuple(thread())
         list(saver.list(thread()))
     assert {damage.thread_id for damage in saver.verify()} == {"t"}
+
+
+def test_damaged_fingerprints_can_be_accepted_and_are_mended_by_their_next_use(database, tmp_path):
+    source = """
+        class State(TypedDict):
+            n: int
+        builder = chain(State, ("set", lambda s: {"n": 1}), ("ask", lambda s: {"n": interrupt(0)}))
+    """
+    with ValidatedSaver(database) as first:
+        App(tmp_path, first).release(source).invoke({"n": 0}, CONFIG)
+    with raw.connect(database) as connection:
+        connection.execute("UPDATE vs_prints SET body = substr(body, 2)")
+
+    with ValidatedSaver(database) as saver:
+        app = App(tmp_path, saver)
+        graph = app.release(source.replace('"n": 1', '"n": 2'))
+        with pytest.raises(CorruptCheckpointError, match="accept"):
+            graph.invoke(Command(resume=5), CONFIG)
+        saver.accept(graph, CONFIG, reason="The old fingerprints are lost.")
+        assert graph.invoke(Command(resume=5), CONFIG) == {"n": 5}
+
+        assert saver.verify() != []
+        app.release(source).invoke({"n": 0}, thread("later"))
+        assert saver.verify() == []
