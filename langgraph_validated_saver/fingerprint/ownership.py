@@ -46,9 +46,10 @@ def _is_library_folder(folder: str) -> bool:
     return os.path.join(os.path.realpath(folder), "").startswith(_STANDARD_LIBRARY)
 
 
-@lru_cache(maxsize=8192)
 def is_library_file(path: str) -> bool:
-    return path.startswith("<frozen ") or _is_library_folder(os.path.dirname(path))
+    if "/site-packages/" in path or path.startswith(("<frozen ", _STANDARD_LIBRARY)):
+        return True
+    return _is_library_folder(os.path.dirname(path))
 
 
 def is_library(module: str, namespace: Mapping[str, Any] | None = None) -> bool:

@@ -170,7 +170,8 @@ def read_file(path: str, namespace: Mapping[str, Any] | None = None) -> str:
 
 # The text of each module when it was first seen, with the spec that marks that import of it.
 _as_imported: dict[tuple[str, int], tuple[object, Source]] = {}
-_seen_modules: dict[str, int] = {}
+# Each module's id when it was last looked at, and whether it is a library's.
+_seen_modules: dict[str, tuple[int, bool]] = {}
 
 
 def module_source(namespace: Mapping[str, Any], newer: Source | None = None) -> Source | None:
@@ -191,11 +192,17 @@ def module_source(namespace: Mapping[str, Any], newer: Source | None = None) -> 
 def remember_loaded_sources() -> None:
     """Read the user's modules now, before a deploy replaces the files under this process."""
     for name, module in sys.modules.copy().items():
-        if _seen_modules.get(name) != id(module):
-            _seen_modules[name] = id(module)
-            namespace = attributes_of(module)
-            if not is_library(name, namespace):
-                module_source(namespace)
+        _is_library(name, module)
+
+
+def _is_library(name: str, module: object) -> bool:
+    known = _seen_modules.get(name)
+    if known is None or known[0] != id(module):
+        namespace = attributes_of(module)
+        known = _seen_modules[name] = id(module), is_library(name, namespace)
+        if not known[1]:
+            module_source(namespace)
+    return known[1]
 
 
 def users_sources(packages: frozenset[str]) -> list[tuple[Source, Any]]:
@@ -208,9 +215,8 @@ def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[So
     """`module_count` only expires the cache."""
     found = []
     for name, module in sys.modules.copy().items():
-        namespace = attributes_of(module)
-        is_users = package_of(name) in packages or not is_library(name, namespace)
-        if is_users and (source := module_source(namespace)) is not None:
+        is_users = not _is_library(name, module) or (packages and package_of(name) in packages)
+        if is_users and (source := module_source(namespace := attributes_of(module))):
             found.append((source, namespace))
     return found
 
