@@ -228,7 +228,7 @@ class ValidatedSaver(Checkpointer):
         return accept(self._target(graph, config, context), reason, by, renames, migrate)
 
     def invalidate(self, thread_id: Any, node: str | None = None) -> int:
-        """Mark the results of one node, or of all, stale. Returns how many nodes that adds."""
+        """Mark the results of one node, or of all, stale. Returns how many that adds."""
         return invalidate(self._store, self._settings, thread_name(thread_id), node)
 
     def _repair(self, start: Start) -> bool:

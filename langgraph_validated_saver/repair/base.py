@@ -39,9 +39,9 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
         _go_back_to_first_change(check, verdict, line, history)
         base_id: str | None = line[-1].row.id
     else:
-        while not _begins_run(line[-1]) and (earlier := next(history, None)):
+        while not begins_run(line[-1]) and (earlier := next(history, None)):
             line.append(earlier)
-        base_id = _before_run(check, line[-1], next(history, None))
+        base_id = _before_run(line[-1], next(history, None))
     reader = Reader(tx, target.store, head.thread_id, target.current)
     past = reader.line(line[::-1])
     steps = [step for one in past.lines() for step in one.steps]
@@ -67,7 +67,7 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
 
 def _was_approved_before(base: Stored, history: Iterator[Stored]) -> bool:
     """The base's own record also knows of an approval that was given at the base."""
-    if _begins_run(base):
+    if begins_run(base):
         return False
     parent = next(history, base) if base.row.origin == "step" else base
     record = record_in(parent.row.record)
@@ -130,6 +130,8 @@ def _go_back_to_first_change(
                 "Convert the state with saver.accept(graph, config, reason=…, migrate=…)."
             )
         if stored.row.origin == "leap" or not (earlier := next(history, None)):
+            if stored.row.origin != "leap":
+                _before_run(stored, None)  # Raises where input= would not help either.
             raise _missing_history(stored.thread_id, leaps=stored.row.origin == "leap")
         line.append(earlier)
 
@@ -150,18 +152,18 @@ def _was_answered(stored: Stored) -> bool:
 
 
 def _starts_with_input(stored: Stored) -> bool:
-    return stored.row.origin != "leap" and _begins_run(stored)
+    return stored.row.origin != "leap" and begins_run(stored)
 
 
-def _begins_run(stored: Stored) -> bool:
+def begins_run(stored: Stored) -> bool:
     record = record_in(stored.row.record)
     return bool(record and record.marks & BEGINS_RUN) or stored.row.origin == "input"
 
 
-def _before_run(check: Check, oldest: Stored, earlier: Stored | None) -> str | None:
+def _before_run(oldest: Stored, earlier: Stored | None) -> str | None:
     """The checkpoint on which the current run's input was given, if there was one."""
     record = record_in(oldest.row.record)
-    if (record and record.marks & FIRST_RUN) or (_begins_run(oldest) and not oldest.row.parent):
+    if (record and record.marks & FIRST_RUN) or (begins_run(oldest) and not oldest.row.parent):
         return None
     if earlier is None:
         raise RepairError(

@@ -54,6 +54,8 @@ class Course:
         self._seen: Counter[str] = Counter()
         self._seen_before_step: Counter[str] = Counter()
         self._last_nodes: Sequence[str] = ()
+        # Whether this step holds a task at which the thread had stopped.
+        self._has_arrived = False
         self._stops: dict[Point, list[Breakpoints | None]] = defaultdict(list)
         self._passed: Counter[Point] = Counter()
         self.edits: deque[tuple[Edit, Counter[str]]] = deque()
@@ -101,6 +103,7 @@ class Course:
     def begin_step(self, nodes: Sequence[str]) -> None:
         self._passed.update(_points(nodes, self._last_nodes))
         self._last_nodes, self._seen_before_step = nodes, self._seen.copy()
+        self._has_arrived = False
 
     def count(self, live: Live) -> None:
         self._seen[live.task.name] += 1
@@ -117,6 +120,7 @@ class Course:
                 else past.path == live.path or self._seen[node] >= self._done[node]
             ):
                 self._unfinished.remove(past)
+                self._has_arrived = True
                 return past
         return None
 
@@ -127,14 +131,14 @@ class Course:
             return False
         head = self.line.steps[-1]
         waiting = {self._node(task) for task in head.tasks if not task.result}
-        if node in waiting and node not in self._done:
-            return True
+        if node in waiting and node not in self._done:  # One more `Send` may put its question.
+            return not any(task.asks for task in head.tasks if self._node(task) == node)
         to_come = {*(self._done - self._seen), *map(self._node, self._unfinished)}
         if self._replaces_an_asker(live, waiting):
             return False
-        # A side branch runs for as long as another is on its way to where the thread waited.
-        beside = self._last_nodes if waiting.isdisjoint(self._last_nodes) else [node]
-        if all(to_come.isdisjoint(self.flow.after(other)) for other in beside):
+        # A side branch runs until another has got past the point at which the thread waited.
+        leads_on = any(to_come & self.flow.after(other) for other in self._last_nodes)
+        if not (leads_on or self._has_arrived):
             return True
         was_ahead = live.name not in verdict.added and live.name not in verdict.ran
         is_late = self._seen_before_step.total() >= self._earlier.total()

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from itertools import takewhile
+
 from ..errors import RepairError, ThreadNotFoundError, UsageError
 from ..runs.opening import Settings
-from ..storage import events, prints, reading
+from ..storage import events, outputs, prints, reading
 from ..storage.backend import Transaction
 from ..storage.store import Store
 from ..storage.writing import Batch
 from ..validation.record import FINISHED, HAS_PROGRESS, HELD, INVALID, Record, record_in
 from ..validation.report import printable, quoted
 from ..validation.snapshots import Snapshot, is_under, shown
+from .base import begins_run
 from .target import commit, session_for, take, whoever
 from .verdict import is_entry
 
@@ -21,7 +25,7 @@ def invalidate(store: Store, settings: Settings, thread_id: str, node: str | Non
 
     session = session_for(store, settings, thread_id)
     try:
-        head_id, record = take(session, lambda tx: _read(tx, store, thread_id, node))
+        head_id, record, results = take(session, lambda tx: _read(tx, store, thread_id, node))
         # Saved progress is a result too, though its node has not finished.
         has_result = FINISHED | (HELD if record.marks & HAS_PROGRESS else 0)
 
@@ -41,12 +45,23 @@ def invalidate(store: Store, settings: Settings, thread_id: str, node: str | Non
 
         if names:
             commit(session, change)
-        return len(names)
+        return sum(max(results[name], 1) for name in names)
     finally:
         session.end()
 
 
-def _read(tx: Transaction, store: Store, thread_id: str, node: str | None) -> tuple[str, Record]:
+def _results_of_run(tx: Transaction, store: Store, thread_id: str) -> Counter[str]:
+    line = reading.line_of(tx, store, thread_id, "")
+    start = next((stored.row.id for stored in line if begins_run(stored)), "")
+    rows = takewhile(
+        lambda row: row.checkpoint_id >= start, outputs.on_branch(tx, store, thread_id)
+    )
+    return Counter(row.node for row in rows)
+
+
+def _read(
+    tx: Transaction, store: Store, thread_id: str, node: str | None
+) -> tuple[str, Record, Counter[str]]:
     if not (head := reading.fetch(tx, store, thread_id)):
         raise ThreadNotFoundError(thread_id)
     if not (record := record_in(head.row.record)):
@@ -63,4 +78,4 @@ def _read(tx: Transaction, store: Store, thread_id: str, node: str | None) -> tu
                 f"The graph of thread {quoted(thread_id)} has no node {node!r:.200}. "
                 f"Nothing was changed. Its nodes are: {listed}."
             )
-    return head.row.id, record
+    return head.row.id, record, _results_of_run(tx, store, thread_id)

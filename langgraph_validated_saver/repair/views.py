@@ -159,7 +159,7 @@ class Live:
     def approved_keys(self) -> Keys:
         """What the node shows, and what the nodes after it act on. In doubt, the whole state."""
         own, after = self.print.reads if self.print else None, self.flow.after(self.task.name)
-        if self.outer or not own or not after:
+        if self.outer or not own:
             return None
         prints = [self.scope.ledger.current.prints.nodes.get(name) for name in after]
         reads: Collection[Keys] = [

@@ -106,7 +106,8 @@ class Check:
             self.head.thread_id,
             changes,
             fingerprinted=self.fingerprinted and record is not None,
-            worker_out_of_date=bool(changes) and self._is_older_than(older),
+            worker_out_of_date=any(map(self._comes_with_release, changes))
+            and self._is_older_than(older),
             thread_version=made_by.version if made_by else None,
             version=self.checker.version,
         )
@@ -244,6 +245,11 @@ class Check:
             for path in self.current.prints.nodes:
                 if path not in old.bodies:
                     yield Change(shown(path), "added", shown(path), None, "is new")
+
+    def _comes_with_release(self, change: Change) -> bool:
+        """What a declared callable returns can go back and forth under one release."""
+        is_read_each_run = callable(self.current.declared(change.node, "config"))
+        return not (change.kind == "declared" and is_read_each_run and change.name != "version")
 
     def _is_older_than(self, sources: list[Source]) -> bool:
         own = self.current.source.graph

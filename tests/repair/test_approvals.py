@@ -360,3 +360,11 @@ def test_a_reviewers_edit_of_a_tool_call_survives_new_call_ids(app, rerun):
     _, call, result, closing = rerun(allow=after_approval)["messages"]
     assert (closing.content, app.calls()) == ("Settled.", [])
     assert result.tool_call_id == call.tool_calls[0]["id"]
+
+
+def test_a_new_node_beside_the_question_runs_as_it_would_have(app, rerun):
+    app.release(MAIL).invoke({"topic": "all"}, CONFIG)
+    side = '.add_node("side", lambda state: ran("side")).add_edge("write", "side")'
+    app.edit("review, send)", f"review, send){side}")
+    rerun()
+    assert (app.state().next, app.calls()) == (("review",), ["side"])

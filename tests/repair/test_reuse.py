@@ -351,3 +351,26 @@ def test_a_node_is_not_run_without_the_configurable_that_it_had(app):
     with pytest.raises(RepairError, match="last ran with language"):
         app.saver.rerun(app.edit('"in "', '"auf "'), CONFIG)
     assert app.saver.rerun(app.graph, config) == {"text": "auf de"}
+
+
+def test_invalidate_counts_each_result_of_the_current_run(app):
+    graph = app.release(LOOP)
+    for start in (0, 1):
+        graph.invoke({"n": start}, CONFIG)
+    assert app.saver.invalidate("t", "note") == 2
+
+
+def test_a_declared_value_that_goes_back_is_no_sign_of_an_old_worker(app, rerun):
+    graph = app.release("""
+        INDEX = {}
+        class State(TypedDict):
+            n: int
+        look = declare(config=lambda: {"index": INDEX["hash"]})(lambda state: ran("look"))
+        builder = chain(State, ("look", look))
+    """)
+    app.module.INDEX["hash"] = "first"
+    graph.invoke({"n": 0}, CONFIG)
+    for content in ("second", "first"):
+        app.module.INDEX["hash"] = content
+        rerun()
+    assert app.calls() == ["look"] * 3
