@@ -9,10 +9,11 @@ from typing import Any
 
 from .._langgraph import structure
 from .code.analysis import analyse
-from .code.references import Role
+from .code.references import Chain, Given, Reference, Role, Step
 from .ownership import is_framework
 from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
 from .values.schemas import fields_of, is_pydantic
+from .values.walk import Fact
 from .words import word_set
 
 _OTHER_WAYS_IN = word_set(
@@ -54,15 +55,21 @@ def reaches_state_otherwise(words: Set[str]) -> bool:
     return not _OTHER_WAYS_IN.isdisjoint(words)
 
 
-def keys_read(runnable: Any, keys: Collection[str]) -> frozenset[str] | None:
-    """The constant keys that the runnable reads, or None if it may read others."""
+def keys_read(
+    runnable: Any, keys: Collection[str], variables: set[Fact] | None = None
+) -> frozenset[str] | None:
+    """The constant keys that the runnable reads, or None if it may read others.
+
+    Given `variables`, a key may be held by a global, a closure or a default. Those that code could
+    assign to are added to the set, and the answer holds only if none does.
+    """
     functions = structure.wrapped_callables(runnable)
     if not functions or "__root__" in keys:
         return None
     found: frozenset[str] = frozenset()
     for function in functions:
         try:
-            more = _read_by(function, keys)
+            more = _read_by(function, keys, variables)
         except Exception:  # No object, however odd, may fail a run.
             more = None
         if more is None:
@@ -71,8 +78,10 @@ def keys_read(runnable: Any, keys: Collection[str]) -> frozenset[str] | None:
     return found
 
 
-def _read_by(function: Any, keys: Collection[str]) -> frozenset[str] | None:
-    position = 0
+def _read_by(
+    function: Any, keys: Collection[str], variables: set[Fact] | None
+) -> frozenset[str] | None:
+    position, given = 0, function
     for _ in range(20):
         if type(function) is FunctionType:
             if not function.__closure__ or not (inner := analyse(function).forwards_to):
@@ -98,6 +107,12 @@ def _read_by(function: Any, keys: Collection[str]) -> frozenset[str] | None:
         if reference.chain[:2] != ("param", state) or not (reference.role or reference.passed):
             continue
         steps = reference.chain.steps
+        if variables is not None and (named := _keys_in_variables(reference)):
+            held = {_text_in(function, key, variables, function is given) for key in named}
+            if None in held:
+                return None
+            found |= {key for key in held if key is not None}
+            continue
         if not steps or type(steps[0].key) is not str:
             return None
         is_method = len(steps) == 1 and Role.CALL in reference.role
@@ -107,3 +122,32 @@ def _read_by(function: Any, keys: Collection[str]) -> frozenset[str] | None:
             return None
         found.add(steps[0].key)
     return frozenset(found)
+
+
+def _keys_in_variables(reference: Reference) -> list[Given]:
+    """The `key` of each `state[key]` or `state.get(key)`, if that is all that it stands for."""
+    steps = reference.chain.steps
+    if reference.passed:
+        return []
+    if not steps and reference.role is Role.INDEX:
+        return reference.keys
+    is_get = steps == (Step("attr", "get"),) and reference.role is Role.CALL
+    return [call.get(0) for call in reference.calls] if is_get else []
+
+
+def _text_in(function: Any, key: Given, variables: set[Fact], has_defaults: bool) -> str | None:
+    value, code = None, function.__code__
+    if not isinstance(key, Chain) or key.steps:
+        return None
+    if key.scope == "global":
+        value = function.__globals__.get(key.root)
+        variables.add((id(function.__globals__), key.root))
+    elif key.scope == "free":
+        cell = function.__closure__[code.co_freevars.index(key.root)]
+        value = cell.cell_contents
+        variables.add((id(cell), ""))
+    elif key.scope == "param" and has_defaults:  # A partial or a wrapper may pass another value.
+        names = reversed(code.co_varnames[: code.co_argcount])
+        defaults = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
+        value = (defaults | (function.__kwdefaults__ or {})).get(key.root)
+    return value if type(value) is str else None

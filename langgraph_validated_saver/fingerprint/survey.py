@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -65,11 +65,15 @@ class Survey:
             self.entries: dict[str, Entry] = {}
             self.levels: dict[str, Level] = {}
             self.watch = Watch()
+            self._key_variables: dict[str, set[Fact]] = {}
             self._level(graph, "", (), graph.context_schema)
             self._reusable = self.traces
             if all(trace.agrees_with(self.facts) for _, trace in self.traces.values()):
                 break
         self._reusable = {}
+        for path, variables in self._key_variables.items():
+            if variables & self.facts:  # Some node assigns to it, so it is no constant.
+                self.entries[path].print = replace(self.entries[path].print, reads=None)
         adopted = (fact[1] for fact in self.facts if fact[0] == "package")
         self.packages = (*settings.packages, *adopted)
         self.ambient_writes: list[Write] = []
@@ -143,6 +147,8 @@ class Survey:
         routes = self._routes(graph, node, found, Input(state_class(main), route_reads), ignore)
         if reaches_state_otherwise(body.words | routes.words):
             reads = route_reads = None
+        elif reads is None and keys is not None and runnable is not None:
+            reads = keys_read(runnable, keys, self._key_variables.setdefault(path, set()))
         self.entries[path] = Entry(
             NodePrint(
                 body.fingerprint,

@@ -12,7 +12,7 @@ from langgraph.graph import END, START, StateGraph
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from langgraph_validated_saver.fingerprint import Fingerprinter
-from tests.fingerprint.programs import print_of
+from tests.fingerprint.programs import graph_of, print_of
 
 
 class Letters(TypedDict, total=False):
@@ -24,11 +24,19 @@ class Letters(TypedDict, total=False):
 HEAD = """
 import functools, logging
 KEY, log = "b", logging.getLogger()
+MOVING = "a"
+def move():
+    global MOVING
+    MOVING = "b"
 def helper(value):
     return len(value)
 """
 PLAIN = {
     "pass": "",
+    "out = state[KEY]": "b",
+    "out = state.get(KEY, state['a'])": "ab",
+    "out = state[KEY]": "b",
+    "out = state.get(KEY, state['a'])": "ab",
     "out = state['a']": "a",
     "out = state.get('a'), state.get('b', [])": "ab",
     "out = state.get('a', state['b'])": "ab",
@@ -56,8 +64,8 @@ WHOLE = [
     "out = '{a}'.format(**state)",
     "out = '{0[a]}'.format(state)",
     "out = '%(a)s' % state",
-    "out = state[KEY]",
-    "out = state.get(KEY)",
+    "out = state[KEY + '']",
+    "out = state[KEY], state[state['a'] and 'c']",
     "out = KEY in state",
     "out = [state[key] for key in 'ab']",
     "out = list(state.values())",
@@ -109,6 +117,12 @@ def test_a_key_that_is_not_read_cannot_change_the_result(load, statements):
 
 
 FORMS = {
+    "node = (lambda key: lambda state: {'c': state[key]})('b')": "b",
+    "node = lambda state, key='b': {'c': state.get(key)}": "b",
+    "node = functools.partial(lambda state, key='a': {'c': state[key]}, key='b')": "b",
+    "class N:\n    key = 'b'\n    def __call__(self, s): return s[self.key]\nnode = N()": "b",
+    "def node(state, key='b'):\n    key = state['a']\n    return state[key], key": None,
+    "from langchain_core.runnables import chain\nnode = chain(lambda s: {'c': s['a']})": "a",
     "node = lambda state: {'c': state['a']}": "a",
     "async def node(state, config):\n    return {'c': state['a']}": "a",
     "node = functools.partial(lambda fixed, state: {'c': [fixed['b'], state['a']]}, {})": "a",
@@ -135,7 +149,17 @@ def test_forms_of_node(source, load):
     assert print_of(load(HEAD + source).node, Letters).reads == (expected and set(expected))
 
 
-def test_a_runnable_reads_everything():
+def test_a_key_in_a_variable_is_looked_up_at_each_run(load):
+    module, fingerprinter = load(HEAD + "node = lambda state: {'c': state[KEY]}"), Fingerprinter()
+    graph = graph_of(module.node, schema=Letters)
+    assert fingerprinter.graph(graph).nodes["work"].reads == {"b"}
+
+    module.KEY = "a"
+
+    assert fingerprinter.graph(graph).nodes["work"].reads == {"a"}
+
+
+def test_a_chain_reads_everything():
     assert print_of(RunnableLambda(lambda s: s) | (lambda s: {"c": s["a"]}), Letters).reads is None
 
 
@@ -200,3 +224,16 @@ def test_routers_are_told_apart_from_their_node(router, expected):
     node = Fingerprinter().graph(builder.compile()).nodes["work"]
 
     assert (node.reads, node.route_reads) == ({"a"}, expected)
+
+
+KEYS_IN_VARIABLES = {
+    "def make(key):\n    return lambda state: {'c': state[key]}\nnode = make('a')": {"a"},
+    "def node(state, key='b'):\n    return {'c': state.get(key)}": {"b"},
+    "node = functools.partial(lambda state, key='b': {'c': state[key]}, key='a')": None,
+    "def node(state):\n    global KEY\n    out, KEY = state[KEY], 'a'\n    return {'c': out}": None,
+}
+
+
+@pytest.mark.parametrize(("source", "expected"), KEYS_IN_VARIABLES.items())
+def test_a_key_in_a_variable_is_constant_unless_something_can_change_it(source, expected, load):
+    assert print_of(load(f"{HEAD}\n{source}").node, Letters).reads == expected
