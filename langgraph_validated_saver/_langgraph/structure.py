@@ -130,7 +130,7 @@ def schemas_of(graph: Any) -> list[Any]:
 
 
 def input_of(graph: Any, name: str) -> tuple[Any, tuple[tuple[str, bool], ...]]:
-    """The schema of a node's input. If it has its own, also each state key and whether it gets it."""
+    """A node's input schema. If that is its own, also each state key and whether it gets it."""
     spec = graph.builder.nodes.get(name) if is_state_graph(graph) else None
     if spec is None:
         return None, ()

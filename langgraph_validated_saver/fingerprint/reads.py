@@ -7,13 +7,16 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+from langchain_core.runnables import RunnableLambda
+
 from .._langgraph import structure
-from .code.analysis import analyse
-from .code.references import Chain, Given, Reference, Role, Step
+from .code.references import Reference, Role
 from .ownership import is_framework
 from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
+from .values.chosen import GET, fixed_key
+from .values.frames import Frame, forwarded_by, frame_of
 from .values.schemas import fields_of, is_pydantic
-from .values.walk import Fact
+from .values.walk import Walk
 from .words import word_set
 
 _OTHER_WAYS_IN = word_set(
@@ -55,99 +58,70 @@ def reaches_state_otherwise(words: Set[str]) -> bool:
     return not _OTHER_WAYS_IN.isdisjoint(words)
 
 
-def keys_read(
-    runnable: Any, keys: Collection[str], variables: set[Fact] | None = None
-) -> frozenset[str] | None:
-    """The constant keys that the runnable reads, or None if it may read others.
-
-    Given `variables`, a key may be held by a global, a closure or a default. Those that code could
-    assign to are added to the set, and the answer holds only if none does.
-    """
+def keys_read(walk: Walk, runnable: Any, keys: Collection[str]) -> frozenset[str] | None:
+    """The fixed keys that the runnable reads, or None if it may read others."""
     functions = structure.wrapped_callables(runnable)
+    if type(runnable) is RunnableLambda:
+        functions = [f for name in ("func", "afunc") if (f := vars(runnable).get(name))]
     if not functions or "__root__" in keys:
         return None
-    found: frozenset[str] = frozenset()
-    for function in functions:
-        try:
-            more = _read_by(function, keys, variables)
-        except Exception:  # No object, however odd, may fail a run.
-            more = None
-        if more is None:
-            return None
-        found |= more
-    return found
+    try:
+        found = [_read_by(walk, function, keys) for function in functions]
+    except Exception:  # No object, however odd, may fail a run.
+        return None
+    return None if None in found else frozenset[str]().union(*filter(None, found))
 
 
-def _read_by(
-    function: Any, keys: Collection[str], variables: set[Fact] | None
-) -> frozenset[str] | None:
-    position, given = 0, function
+def _entered(walk: Walk, function: Any) -> tuple[Frame, str] | None:
+    """The frame of the function that gets the state, and its name for the state."""
+    given: list[Any] = []
+    keywords: dict[str, Any] = {}
     for _ in range(20):
         if type(function) is FunctionType:
-            if not function.__closure__ or not (inner := analyse(function).forwards_to):
+            if (inner := forwarded_by(walk, function)) is MISSING:
                 break
-            cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
-            function = cells[inner].cell_contents
+            function = inner
         elif type(function) is partial:
-            position, function = position + len(function.args), function.func
+            given, keywords = [*function.args, *given], function.keywords | keywords
+            function = function.func
         elif type(function) is MethodType:
-            position, function = position + 1, function.__func__
+            given, function = [function.__self__, *given], function.__func__
         else:
-            position, function = position + 1, class_attribute(type(function), "__call__")
-    if type(function) is not FunctionType or position >= function.__code__.co_argcount:
+            given, function = [function, *given], class_attribute(type(function), "__call__")
+    if type(function) is not FunctionType or len(given) >= function.__code__.co_argcount:
         return None
     if is_framework(str(function.__globals__.get("__name__"))):
         return None
-    analysis = analyse(function)
-    if analysis.introspects or analysis.source is None:
+    names = function.__code__.co_varnames
+    frame = frame_of(walk, function, dict(zip(names, given, strict=False)) | keywords)
+    state = names[len(given)]
+    frame.bound = frozenset(frame.arguments) - {state}  # LangGraph replaces no other default.
+    return frame, state
+
+
+def _read_by(walk: Walk, function: Any, keys: Collection[str]) -> frozenset[str] | None:
+    if (entered := _entered(walk, function)) is None:
         return None
-    state = function.__code__.co_varnames[position]
-    found = set()
-    for reference in analysis.references:
+    frame, state = entered
+    if frame.analysis.introspects or frame.analysis.source is None:
+        return None
+    found: list[Any] = []
+    for reference in frame.analysis.references:
         if reference.chain[:2] != ("param", state) or not (reference.role or reference.passed):
             continue
-        steps = reference.chain.steps
-        if variables is not None and (named := _keys_in_variables(reference)):
-            held = {_text_in(function, key, variables, function is given) for key in named}
-            if None in held:
-                return None
-            found |= {key for key in held if key is not None}
-            continue
-        if not steps or type(steps[0].key) is not str:
+        steps, use = reference.chain.steps, Role.READ if reference.passed else reference.role
+        if not steps and use is Role.INDEX:
+            found += [fixed_key(walk, frame, key) for key in reference.keys]
+        elif steps == GET and use is Role.CALL and reference.calls:
+            found += [fixed_key(walk, frame, call.get(0)) for call in reference.calls]
+        elif not steps or (steps[0].kind == "attr" and not _is_field(reference, keys)):
             return None
-        is_method = len(steps) == 1 and Role.CALL in reference.role
-        if steps[0].kind == "attr" and (
-            is_method or steps[0].key not in keys or hasattr(dict, steps[0].key)
-        ):
-            return None
-        found.add(steps[0].key)
-    return frozenset(found)
+        else:
+            found.append(steps[0].key)
+    return frozenset(found) if all(type(key) is str for key in found) else None
 
 
-def _keys_in_variables(reference: Reference) -> list[Given]:
-    """The `key` of each `state[key]` or `state.get(key)`, if that is all that it stands for."""
-    steps = reference.chain.steps
-    if reference.passed:
-        return []
-    if not steps and reference.role is Role.INDEX:
-        return reference.keys
-    is_get = steps == (Step("attr", "get"),) and reference.role is Role.CALL
-    return [call.get(0) for call in reference.calls] if is_get else []
-
-
-def _text_in(function: Any, key: Given, variables: set[Fact], has_defaults: bool) -> str | None:
-    value, code = None, function.__code__
-    if not isinstance(key, Chain) or key.steps:
-        return None
-    if key.scope == "global":
-        value = function.__globals__.get(key.root)
-        variables.add((id(function.__globals__), key.root))
-    elif key.scope == "free":
-        cell = function.__closure__[code.co_freevars.index(key.root)]
-        value = cell.cell_contents
-        variables.add((id(cell), ""))
-    elif key.scope == "param" and has_defaults:  # A partial or a wrapper may pass another value.
-        names = reversed(code.co_varnames[: code.co_argcount])
-        defaults = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
-        value = (defaults | (function.__kwdefaults__ or {})).get(key.root)
-    return value if type(value) is str else None
+def _is_field(reference: Reference, keys: Collection[str]) -> bool:
+    first, *rest = reference.chain.steps
+    is_method = not rest and Role.CALL in reference.role
+    return not is_method and first.key in keys and not hasattr(dict, first.key)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -65,15 +65,15 @@ class Survey:
             self.entries: dict[str, Entry] = {}
             self.levels: dict[str, Level] = {}
             self.watch = Watch()
-            self._key_variables: dict[str, set[Fact]] = {}
+            # It looks up the variables that nodes use as keys of the state.
+            self._reader = Walk(describe, self.facts, packages=settings.packages)
             self._level(graph, "", (), graph.context_schema)
             self._reusable = self.traces
-            if all(trace.agrees_with(self.facts) for _, trace in self.traces.values()):
+            traces = [self._reader.finish(), *(trace for _, trace in self.traces.values())]
+            if all(trace.agrees_with(self.facts) for trace in traces):
                 break
+        self.watch.absorb(self._reader.watch)
         self._reusable = {}
-        for path, variables in self._key_variables.items():
-            if variables & self.facts:  # Some node assigns to it, so it is no constant.
-                self.entries[path].print = replace(self.entries[path].print, reads=None)
         adopted = (fact[1] for fact in self.facts if fact[0] == "package")
         self.packages = (*settings.packages, *adopted)
         self.ambient_writes: list[Write] = []
@@ -135,8 +135,8 @@ class Survey:
         routers = [router.function for router in found.routers]
         reads = route_reads = None
         if keys is not None:
-            reads = None if runnable is None else keys_read(runnable, keys)
-            by_router = [keys_read(router, keys) for router in routers]
+            reads = None if runnable is None else keys_read(self._reader, runnable, keys)
+            by_router = [keys_read(self._reader, router, keys) for router in routers]
             if None not in by_router:
                 route_reads = frozenset().union(*filter(None, by_router))
         schema, view = structure.input_of(graph, name)
@@ -147,8 +147,6 @@ class Survey:
         routes = self._routes(graph, node, found, Input(state_class(main), route_reads), ignore)
         if reaches_state_otherwise(body.words | routes.words):
             reads = route_reads = None
-        elif reads is None and keys is not None and runnable is not None:
-            reads = keys_read(runnable, keys, self._key_variables.setdefault(path, set()))
         self.entries[path] = Entry(
             NodePrint(
                 body.fingerprint,

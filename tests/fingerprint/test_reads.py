@@ -35,8 +35,7 @@ PLAIN = {
     "pass": "",
     "out = state[KEY]": "b",
     "out = state.get(KEY, state['a'])": "ab",
-    "out = state[KEY]": "b",
-    "out = state.get(KEY, state['a'])": "ab",
+    "get = state.get; out = get('a'), get('b')": "ab",
     "out = state['a']": "a",
     "out = state.get('a'), state.get('b', [])": "ab",
     "out = state.get('a', state['b'])": "ab",
@@ -67,12 +66,13 @@ WHOLE = [
     "out = state[KEY + '']",
     "out = state[KEY], state[state['a'] and 'c']",
     "out = KEY in state",
+    "out = state[MOVING]; move()",
     "out = [state[key] for key in 'ab']",
     "out = list(state.values())",
     "out = state.copy()",
     "out = state.pop('a')",
     "out = state.setdefault('a', [])",
-    "get = state.get; out = get('a'), get('b')",
+    "out = list(map(state.get, 'ab'))",
     "out = [state][0]['a']",
     "one = two = state; out = two['a']",
     "one, two = state, 1; out = one['a']",
@@ -229,7 +229,7 @@ def test_routers_are_told_apart_from_their_node(router, expected):
 KEYS_IN_VARIABLES = {
     "def make(key):\n    return lambda state: {'c': state[key]}\nnode = make('a')": {"a"},
     "def node(state, key='b'):\n    return {'c': state.get(key)}": {"b"},
-    "node = functools.partial(lambda state, key='b': {'c': state[key]}, key='a')": None,
+    "node = functools.partial(lambda state, key='b': {'c': state[key]}, key='a')": {"a"},
     "def node(state):\n    global KEY\n    out, KEY = state[KEY], 'a'\n    return {'c': out}": None,
 }
 

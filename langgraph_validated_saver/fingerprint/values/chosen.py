@@ -19,7 +19,7 @@ from .attributes import Instance, proxied
 from .frames import Frame, is_rebound, value_of
 from .walk import Walk
 
-_GET = (Step("attr", "get"),)
+GET = (Step("attr", "get"),)
 
 
 def describe_chosen(
@@ -32,12 +32,12 @@ def describe_chosen(
         return _describe_entries(walk, frame, value, reference.keys, spot)
     if reference.role is not Role.CALL or not reference.calls:
         return False
-    if steps == _GET:
+    if steps == GET:
         return _describe_entries(walk, frame, value, [c.get(0) for c in reference.calls], spot)
     return not steps and _describe_calls(walk, frame, value, reference, spot)
 
 
-def _fixed_key(walk: Walk, frame: Frame, given: Given) -> Any:
+def fixed_key(walk: Walk, frame: Frame, given: Given) -> Any:
     """The value of a key, or MISSING if it can differ from one run to the next."""
     value: Any = given.value if isinstance(given, Literal) else MISSING
     if isinstance(given, Chain) and not is_rebound(walk, frame, given):
@@ -56,7 +56,7 @@ def _describe_entries(walk: Walk, frame: Frame, table: Any, given: list[Given], 
     table = proxied(table) if type(table) is MappingProxyType else table
     if type(table) is not dict or walk.knows(id(table)):
         return False
-    keys = [_fixed_key(walk, frame, one) for one in given]
+    keys = [fixed_key(walk, frame, one) for one in given]
     if not keys or any(key is MISSING for key in keys):
         return False
     for index, key in enumerate(keys):
@@ -88,7 +88,7 @@ def _describe_calls(
             for position, one in call.items()
             if not isinstance(position, int) or position < len(names)
         }
-        bindings.append({name: _fixed_key(walk, frame, passed.get(name)) for name in wanted})
+        bindings.append({name: fixed_key(walk, frame, passed.get(name)) for name in wanted})
     if not bindings or any(key is MISSING for keys in bindings for key in keys.values()):
         return False
     for index, keys in enumerate(bindings):
@@ -102,7 +102,7 @@ def _parameters_used_as_keys(function: FunctionType) -> list[str]:
     found = []
     for reference in analyse(function).references:
         keys = list(reference.keys)
-        if reference.chain.steps[-1:] == _GET:
+        if reference.chain.steps[-1:] == GET:
             keys += [call.get(0) for call in reference.calls]
         for key in keys if reference.is_slot else ():
             if isinstance(key, Chain) and key.scope == "param" and not key.steps:
