@@ -1,0 +1,40 @@
+"""Imports point down the table in docs/architecture.md."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import langgraph_validated_saver
+
+PACKAGE = Path(langgraph_validated_saver.__file__).parent
+LAYERS = [
+    {"__init__", "__main__", "cli", "testing"},
+    {"saver", "arguments"},
+    {"moving"},
+    {"repair"},
+    {"runs"},
+    {"validation"},
+    {"fingerprint"},
+    {"storage"},
+    {"_langgraph"},
+    {"errors"},
+]
+DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
+
+
+def imports():
+    """(importing part, imported part, file) for each import within the package."""
+    for file in PACKAGE.rglob("*.py"):
+        parts = file.relative_to(PACKAGE.parent).with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                module = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
+                for name in node.names:
+                    yield parts[1], f"{module}.{name.name}".split(".")[1], "/".join(parts)
+
+
+def test_imports_point_down():
+    found = list(imports())
+    assert len(found) > 100
+    assert [one for one in found if DEPTH[one[0]] > DEPTH.get(one[1], 0)] == []
+    assert [one for one in found if one[:2] == ("fingerprint", "storage")] == []
