@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -34,6 +35,10 @@ _RESTING_SECONDS = 1.0
 _CLOSING_SECONDS = 0.25
 
 _sessions: dict[tuple[str, bytes], Session] = {}
+# By token, from before the lease is taken: another run may see it held a moment after the commit.
+_claims: dict[int | None, Session] = {}
+# Whether each of the last runs to end was left, for one that saw it held a moment before.
+_ended: deque[tuple[int, bool]] = deque(maxlen=1024)
 
 
 class Held(Exception):
@@ -96,10 +101,12 @@ class Session:
             if self.ending:
                 raise lost_lease(self.thread_id)
             settle(self.store, self.thread_id)
+            _claims[self.lease.token] = self
             try:
                 result, self.found = self.store.backend.transact("lease", claim)
             except BaseException:
                 self.lease.drop()
+                del _claims[self.lease.token]
                 raise
             _sessions[self.store.backend.location, self.tk] = self
             self.journal.writer.epoch = self.found.epoch
@@ -140,6 +147,8 @@ class Session:
                     self._release(self.found, outcome)
             finally:
                 self.lease.drop()
+                _ended.append((self.lease.token, self.was_left))
+                _claims.pop(self.lease.token, None)
                 if _sessions.get((self.store.backend.location, self.tk)) is self:
                     del _sessions[self.store.backend.location, self.tk]
                 self.watcher = self.found = None
@@ -204,12 +213,15 @@ class Contender:
     def pause(self, thread: ThreadRow) -> float:
         self.began = self.began or time.monotonic()
         waited = time.monotonic() - self.began
-        other = session_on(self.session.store, thread.thread_id)
-        if other and other.lease.token == thread.token and waited < TAKEOVER_SECONDS:
+        other, may_follow = _claims.get(thread.token), self.counter is not None or not self.resumes
+        was_left = None if other else dict(_ended.copy()).get(thread.token or 0)
+        if was_left is not None and (was_left or may_follow) and waited < TAKEOVER_SECONDS:
+            return 0.002
+        if other and waited < TAKEOVER_SECONDS:
             watcher = other.watcher
             if watcher and watcher.was_left:  # Its nodes are being cancelled.
                 return 0.002
-            if other.ending and (self.counter is not None or not self.resumes or other.was_left):
+            if other.ending and (may_follow or other.was_left):
                 return 0.002
             if watcher and (rested := watcher.resting_for()):
                 is_left = watcher.consumer == self.consumer or rested > _RESTING_SECONDS
@@ -251,3 +263,4 @@ class Contender:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_sessions.clear)
+    os.register_at_fork(after_in_child=_claims.clear)
