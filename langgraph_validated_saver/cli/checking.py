@@ -11,6 +11,7 @@ import typer
 from ..errors import UsageError
 from ..fingerprint.model import NodePrint, Part
 from ..fingerprint.parts import REPEAT, SKIPPED, USE
+from ..repair.verdict import is_entry
 from ..storage import threads
 from ..storage.threads import Status
 from ..validation.snapshots import is_under, shown
@@ -92,7 +93,7 @@ def fingerprint(
         say_json({"nodes": [_as_data(path, node) for path, node in chosen.items()]})
         return
     for path, node in chosen.items():
-        say(shown(path) if _is_start(path) else f"{shown(path)}  {node.body.digest[:16]}", "bold")
+        say(shown(path) if is_entry(path) else f"{shown(path)}  {node.body.digest[:16]}", "bold")
         parts = _parts(node)
         for part in parts if nodes else parts[:_PARTS_SHOWN]:
             say("\n".join(_lines(part, in_full=bool(nodes))))
@@ -101,22 +102,16 @@ def fingerprint(
         for what in _unchecked(node):
             say(f"  {'unchecked':<12} {what}", "yellow")
     unchecked = sum(len(_unchecked(node)) for node in chosen.values())
-    total = counted(sum(not _is_start(path) for path in chosen), "node")
+    total = counted(sum(not is_entry(path) for path in chosen), "node")
     say(f"\n{total}, {counted(unchecked, 'thing') if unchecked else 'nothing'} unchecked.")
 
 
 def require_node(space: Workspace, name: str, former: Iterable[str] = ()) -> None:
-    paths = [
-        path for path in space.model.fingerprint(space.bare_graph).nodes if not _is_start(path)
-    ]
+    paths = [path for path in space.model.fingerprint(space.bare_graph).nodes if not is_entry(path)]
     if not any(is_under(path, name) for path in (*paths, *former)):
         raise UsageError(
             f"{space.spec} has no node {name!r}. It has: {', '.join(map(shown, paths))}."
         )
-
-
-def _is_start(path: str) -> bool:
-    return path.rpartition("/")[2] == "__start__"
 
 
 def _parts(node: NodePrint) -> list[Part]:

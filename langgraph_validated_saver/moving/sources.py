@@ -167,14 +167,8 @@ class OwnThread:
         self._store, self._thread_id = store, thread_id
         self.footprint = Footprint(exact)
         self._remembered: dict[Place, Stored] = {}
-        list_page = partial(reading.list_page, store=store, wanted=reading.Listing(thread_id))
-        after = None
-        while True:
-            page, after = store.read(partial(list_page, after=after, limit=None))
-            for stored in page:
-                self._note(stored)
-            if after is None:
-                return
+        for stored in reading.listed(store, reading.Listing(thread_id)):
+            self._note(stored)
 
     def _note(self, stored: Stored) -> None:
         place, value = (stored.row.id, stored.row.ns), stored.blobs.value

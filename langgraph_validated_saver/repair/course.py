@@ -33,7 +33,7 @@ def ways_taken(lines: Iterable[Line]) -> dict[str, set[str]]:
         slots = task.result.slots if task.result else ()
         value = task.step.stored.blobs.value
         writes = ((key, value(slot) if key == names.SENDS else None) for key, slot in slots)
-        taken[task.name.removeprefix(task.step.line.prefix)].update(names.destinations(writes))
+        taken[task.node].update(names.destinations(writes))
     return taken
 
 
@@ -48,7 +48,7 @@ class Course:
         # A subgraph of a task that had finished is free to run to its end.
         self.is_bounded = bool(self._unfinished) and not (line and line.outer and line.outer.result)
         self._earlier = Counter(node for step in steps[:-1] for node in step.nodes)
-        self._done = self._earlier + Counter(self._node(task) for task in last if task.result)
+        self._done = self._earlier + Counter(task.node for task in last if task.result)
         if line and not case.is_whole:
             self._done |= Counter(name.removeprefix(line.prefix) for name in case.verdict.ran)
         self._seen: Counter[str] = Counter()
@@ -61,9 +61,6 @@ class Course:
         self.edits: deque[tuple[Edit, Counter[str]]] = deque()
         if line:
             self._survey(line)
-
-    def _node(self, task: PastTask) -> str:
-        return task.name.removeprefix(task.step.line.prefix)
 
     def _survey(self, line: Line) -> None:
         edits = list(edits_in(self._case, line))
@@ -114,7 +111,7 @@ class Course:
         if not self.is_bounded or self._seen_before_step[node] < self._earlier[node]:
             return None
         for past in self._unfinished:
-            if self._node(past) == node and (
+            if past.node == node and (
                 live.inputs().equals(live.inputs(past))
                 if alike
                 else past.path == live.path or self._seen[node] >= self._done[node]
@@ -130,10 +127,10 @@ class Course:
         if not (self.is_bounded and self.line) or self._seen[node] < self._done[node]:
             return False
         head = self.line.steps[-1]
-        waiting = {self._node(task) for task in head.tasks if not task.result}
+        waiting = {task.node for task in head.tasks if not task.result}
         if node in waiting and node not in self._done:  # One more `Send` may put its question.
-            return not any(task.asks for task in head.tasks if self._node(task) == node)
-        to_come = {*(self._done - self._seen), *map(self._node, self._unfinished)}
+            return not any(task.asks for task in head.tasks if task.node == node)
+        to_come = {*(self._done - self._seen), *(task.node for task in self._unfinished)}
         if self._replaces_an_asker(live, waiting):
             return False
         # A side branch runs until another has got past the point at which the thread waited.

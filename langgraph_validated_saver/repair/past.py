@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import Any
 
 from .._langgraph import names, tasks
+from ..fingerprint.model import NodePrint
 from ..storage import outputs, progress, reading
 from ..storage.backend import Transaction
 from ..storage.codec import Packed
@@ -37,6 +38,16 @@ class PastTask:
     calls: list[PastTask] = field(default_factory=list)
     subgraphs: list[Line] = field(default_factory=list)
     progress: tuple[progress.Label, Packed] | None = None
+
+    @property
+    def node(self) -> str:
+        """Its name within its own graph."""
+        return self.name.removeprefix(self.step.line.prefix)
+
+    def was_made_by(self, node: NodePrint | None) -> bool:
+        """Whether its result is stamped with this node's fingerprint."""
+        stamp = self.result.note.fingerprint.hex() if self.result else ""
+        return bool(node and stamp and node.body.digest.startswith(stamp))
 
     @property
     def is_call(self) -> bool:
@@ -114,12 +125,11 @@ class Step:
     @property
     def scheduled(self) -> list[str]:
         """Its nodes, without the error handlers that joined them."""
-        paths = (task.path for task in self.tasks)
-        return [n for n, path in zip(self.nodes, paths, strict=True) if not tasks.is_handler(path)]
+        return [task.node for task in self.tasks if not tasks.is_handler(task.path)]
 
     @property
     def nodes(self) -> list[str]:
-        return [task.name.removeprefix(self.line.prefix) for task in self.tasks]
+        return [task.node for task in self.tasks]
 
 
 @dataclass(eq=False)
@@ -162,15 +172,8 @@ class Reader:
             if steps and steps[-1][1]:
                 self._by_task[steps[-1][1]].append(ns)
             else:
-                self.persistent[ns] = list(self._listed(ns))
-
-    def _listed(self, ns: str) -> Iterator[Stored]:
-        wanted, after = reading.Listing(self._thread_id, ns), None
-        while True:
-            page, after = reading.list_page(self._tx, self._store, wanted, after, None)
-            yield from page
-            if after is None:
-                return
+                wanted = reading.Listing(thread_id, ns)
+                self.persistent[ns] = list(reading.listed(store, wanted, tx))
 
     def line(self, checkpoints: Sequence[Stored], outer: PastTask | None = None) -> Line:
         """`checkpoints` go from parent to child."""

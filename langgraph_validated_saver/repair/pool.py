@@ -53,8 +53,7 @@ class Pool:
         if why := self._case.why_unusable(past):
             return why
         if self._case.is_built_inside(past) or live.name not in self._case.verdict.nodes:
-            stamp = past.result.note.fingerprint.hex() if past.result else ""
-            if not (live.print and stamp and live.print.body.digest.startswith(stamp)):
+            if not past.was_made_by(live.print):
                 return "it changed, or cannot be compared"
             outer = past.outer.name if past.outer else ""
             if any(c.kind == "invalidated" for c in self._case.verdict.changed.get(outer, ())):

@@ -116,9 +116,7 @@ class Verdict:
         return self.has_side_effects(task.name, recorded)
 
     def is_stamped_current(self, task: PastTask) -> bool:
-        node = self.nodes.get(task.name)
-        stamp = task.result.note.fingerprint.hex() if task.result else ""
-        return bool(node and stamp and node.body.digest.startswith(stamp))
+        return task.was_made_by(self.nodes.get(task.name))
 
     def why_changed(self, task: PastTask) -> str | None:
         """Why the task's own code would not give its result, whatever its inputs."""

@@ -70,14 +70,8 @@ def timeline(store: Store, thread_id: str) -> Timeline:
     settle(store, thread_id)
     with reporting_damage(store, thread_id):
         thread, happened = store.read(read)
-        list_page = partial(reading.list_page, store=store, wanted=reading.Listing(thread_id))
-        after = None
-        while True:
-            page, after = store.read(partial(list_page, after=after, limit=None))
-            for stored in page:
-                reader.add(stored)
-            if after is None:
-                break
+        for stored in reading.listed(store, reading.Listing(thread_id)):
+            reader.add(stored)
     entries = [*reader.entries(), *map(_of_event, happened)]
     entries += [
         Entry(task.saved_at, "progress", None, task.node, _amount(task.done, task.total))

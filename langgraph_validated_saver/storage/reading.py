@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -199,6 +199,17 @@ def list_page(
         raise DamagedThread(found[0][0], damage) from None
     fetch_blobs(tx, page)
     return page, after
+
+
+def listed(store: Store, wanted: Listing, tx: Transaction | None = None) -> Iterator[Stored]:
+    """Every checkpoint of a listing: within `tx`, or else in a transaction for each page."""
+    after = None
+    while True:
+        read = partial(list_page, store=store, wanted=wanted, after=after, limit=None)
+        page, after = store.read(read) if tx is None else read(tx)
+        yield from page
+        if after is None:
+            return
 
 
 def _matches(store: Store, row: CheckpointRow, wanted: Mapping[str, Any]) -> bool:
