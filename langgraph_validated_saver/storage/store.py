@@ -17,6 +17,7 @@ from .codec import Codec
 from .sqlite import SqliteBackend
 
 VALUE_CACHE_BYTES = 64 * 2**20
+STEP_CACHE_BYTES = 32 * 2**20
 _THREADS_PER_LANE = 10
 
 
@@ -83,6 +84,8 @@ class Store:
     queryable: bool | frozenset[str] = False
     # Serialized values with the cost of reading them, keyed by checksum and so never outdated.
     values: Cache[tuple[bytes, int]] = field(default_factory=lambda: Cache(VALUE_CACHE_BYTES))
+    # For each thread and namespace, the decoded rows that a DeltaChannel was last rebuilt from.
+    steps: Cache[Any] = field(default_factory=lambda: Cache(STEP_CACHE_BYTES))
     # What has been looked up once about the database.
     facts: dict[Hashable, bool] = field(default_factory=dict)
     # Apart, so that a dashboard's reads never queue behind writes.
