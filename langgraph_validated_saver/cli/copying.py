@@ -12,7 +12,7 @@ from langgraph.pregel import Pregel
 
 from ..errors import UsageError
 from ..moving.move import Move
-from ..moving.outcomes import BUSY
+from ..moving.outcomes import BUSY, IncompleteTransfer
 from ..validation.report import quoted
 from .databases import Database
 from .loading import find
@@ -95,8 +95,13 @@ def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bo
 
 
 def _copy(source: Any, target: Any, threads: list[str] | None, json: bool) -> None:
-    with progress_bar("Copying") as (advance, set_total):
-        done = Move(source, target, threads or None, advance, set_total).run()
+    try:
+        with progress_bar("Copying") as (advance, set_total):
+            done = Move(source, target, threads or None, advance, set_total).run()
+    except IncompleteTransfer as error:
+        if json:
+            say_json({**vars(error.done), "failed": error.failed})
+        raise
     if json:
         say_json(done)
     else:

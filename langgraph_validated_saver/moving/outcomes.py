@@ -36,6 +36,10 @@ class Transfer:
 class IncompleteTransfer(StorageError):
     """Some threads could not be copied. The others were."""
 
+    def __init__(self, message: str, done: Transfer, failed: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.done, self.failed = done, failed
+
 
 class Skip(Exception):
     """Leave this thread alone, for the reason given."""
@@ -73,7 +77,7 @@ def copy_each(
             *(f"  {quoted(name)}: {why}" for name, why in list(failed.items())[:10]),
             "The source is unchanged. Remove the cause or leave these out, and copy again.",
         ]
-        raise IncompleteTransfer("\n".join(lines)) from first
+        raise IncompleteTransfer("\n".join(lines), done, failed) from first
     return done
 
 

@@ -53,6 +53,21 @@ def test_import_from_a_stock_file_changes_no_byte_of_it(project):
     assert 'Skipped "a"' in project.run("import", "old.db").stdout
 
 
+def test_the_json_of_a_partial_export_names_the_threads_that_failed(project):
+    project.pause("damaged", "whole")
+    with raw.connect("runs.db") as connection:
+        connection.execute(
+            "UPDATE vs_checkpoints SET body = x'00' "
+            "WHERE tk = (SELECT tk FROM vs_threads WHERE thread_id = 'damaged')"
+        )
+
+    result = project.json("export", "stock.db", status=1)
+
+    assert result["copied"] == 1
+    assert list(result["failed"]) == ["damaged"]
+    assert "CorruptCheckpointError" in result["failed"]["damaged"]
+
+
 def test_in_and_out_within_one_database(project, database):
     kind = PostgresSaver if raw.is_postgres(database) else SqliteSaver
     builder = project.load().builder
