@@ -15,10 +15,9 @@ from ..runs.sameness import essence
 from .case import SAME_INPUT, Case
 from .edits import edits_in
 from .past import Line, PastTask
-from .plan import Plan, tally
+from .plan import Entry, Plan, tally
 from .verdict import is_entry, listing
 
-Entry = tuple[str, str, str]
 _ANY_KEY = "the state"
 _NO_RESULT = "it has no result of its own on record"
 

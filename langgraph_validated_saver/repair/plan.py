@@ -10,6 +10,9 @@ from typing import Any
 from ..validation.report import Report, printable, quoted
 from .verdict import is_entry
 
+# A node, an action and the reason for it.
+Entry = tuple[str, str, str]
+
 
 @dataclass(frozen=True)
 class PlanStep:
@@ -26,7 +29,7 @@ class PlanStep:
         return printable(f"{self.action:<8} {self.node}{times}: {self.reason}")
 
 
-def tally(entries: Iterable[tuple[str, str, str]]) -> tuple[PlanStep, ...]:
+def tally(entries: Iterable[Entry]) -> tuple[PlanStep, ...]:
     counted = Counter(entry for entry in entries if not is_entry(entry[0]))
     return tuple(PlanStep(*entry, count) for entry, count in counted.items())
 

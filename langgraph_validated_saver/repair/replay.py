@@ -1,29 +1,25 @@
-"""Directing the run that repairs a thread: for each task, reuse it, run it or leave it waiting."""
+"""Directing the run that repairs a thread: it meets the old edits and breakpoints on its way."""
 
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
 from .._langgraph import names, steering
 from .._langgraph.flow import Flow
-from .._langgraph.loop import Breakpoints, Task, is_subgraph_node
+from .._langgraph.loop import Breakpoints, Task
 from ..runs.scope import Scope
 from ..validation.record import APPROVED, PAUSED
 from . import standins
 from .case import Case
 from .course import Course, ways_taken
+from .deciding import Decider
 from .edits import Edit
-from .guard import Guard
-from .past import Line, PastTask, Step
-from .pool import Pool
-from .verdict import is_entry
+from .past import Line, Step
 from .views import Live, Moment, OldStates
 
-_STOPS_HERE = "the thread had got no further"
 _SENDS = frozenset([names.SENDS])
 
 
@@ -32,21 +28,18 @@ class Replay:
 
     def __init__(self, case: Case, location: str, armed: Breakpoints) -> None:
         self.case, self.location, self._armed = case, location, armed
-        self.pool = Pool(case)
-        self.guard = Guard(case, self.pool)
+        self.decider = Decider(case)
         self.old = OldStates(None)
-        self.log: list[tuple[str, str, str]] = []
         # The edit at which the run has stopped, with the ids that its messages have now.
         self.edit: tuple[Edit, dict[str, str]] | None = None
         # The edits that were not made again, each with the reason.
         self.lost_edits: dict[Edit, str] = {}
         self.failure: Exception | None = None
-        self.at_breakpoint = False
+        self._has_paused = False
         self._root: Course | None = None
         self._courses: dict[str, Course] = {}
         self._flows: dict[tuple[str, int], Flow] = {}
         self._live: dict[tuple[str, str], Live] = {}
-        self._calls_seen: Counter[tuple[Live, str]] = Counter()
         self._starts = dict(case.subgraph_starts)
         self._passed: set[Step] = set()
         self._followed: set[Line | None] = set()
@@ -65,6 +58,10 @@ class Replay:
             except Exception as error:
                 self.failure = error
                 scope.watcher.stop()
+
+    @property
+    def at_breakpoint(self) -> bool:
+        return self._has_paused or self.decider.kept_breakpoint
 
     def unmet_edits(self) -> dict[Edit, str]:
         ahead = (edit for course in self._courses.values() for edit, _ in course.edits)
@@ -108,7 +105,7 @@ class Replay:
             self._meet_breakpoint(course, moment, lives)
             course.begin_step([live.task.name for live in lives])
             self._live |= {(scope.name, live.task.id): live for live in lives}
-            self._decide(course, lives)
+            self.decider.decide_step(course, lives)
         return True
 
     def called(self, scope: Scope, task: Task) -> None:
@@ -117,19 +114,13 @@ class Replay:
             caller = self._live.get((scope.name, steering.direct_caller(scope.watcher, task) or ""))
             live = Live(moment, task, caller or self._outer(scope), flow)
             self._live[scope.name, task.id] = live
-            if live.is_call and (past := self.pool.take(live)):
-                self._reuse(live, past)
-                self._calls_seen[caller or live, live.name] += 1
-            elif caller and caller.follows:
-                self._call_near_the_end(live, caller, caller.follows)
-            else:
-                self._run(live, [])
+            self.decider.decide_call(live, caller)
 
     def step_ran(self, scope: Scope) -> None:
         with self._deciding(scope):
             for task in scope.watcher.tasks():
                 self._live.pop((scope.name, task.id), None)
-                self.pool.produced(scope.shown_prefix + task.name, task.live.writes)
+                self.decider.pool.produced(scope.shown_prefix + task.name, task.live.writes)
 
     # Between steps
 
@@ -155,7 +146,7 @@ class Replay:
                 s for s in outer.follows.subgraphs if s.ns.partition(outer.follows.id)[2] == own
             )
             line = next(lines, None)
-        elif outer and (past := self.pool.predecessor(outer)):
+        elif outer and (past := self.decider.pool.predecessor(outer)):
             line = next((own for own in past.subgraphs if own not in self._followed), None)
             self._followed.add(line)
         return Course(self.case, line, self._flow(scope), armed)
@@ -183,7 +174,8 @@ class Replay:
             return
         passed = next(self._same_steps(moment, lives), None)
         if passed is None:
-            self.log += [(live.name, "wait", "the thread stops at a breakpoint") for live in lives]
+            why = "the thread stops at a breakpoint"
+            self.decider.log += [(live.name, "wait", why) for live in lives]
             self._pause(scope, breakpoints)
         self._passed.add(passed)
         if passed.record is None or passed.record.breakpoints:
@@ -207,123 +199,16 @@ class Replay:
                     yield step
 
     def _pause(self, scope: Scope, breakpoints: Breakpoints) -> NoReturn:
-        self.at_breakpoint = True
+        self._has_paused = True
         if self.case.was_asking(before_edits=True):
             standins.withdraw_question(scope)
         scope.pause_at(breakpoints)
         scope.watcher.stop()
-
-    # Tasks
-
-    def _decide(self, course: Course, lives: Sequence[Live]) -> None:
-        """Results go first to the tasks that they fit, whatever the order of the tasks."""
-        # Twice, since an answer stands only once the tasks beside it are known to be reused.
-        rest = self._reuse_any(course, self._reuse_any(course, lives))
-        for live in rest:
-            if past := course.unfinished_like(live, alike=True):
-                self._follow(live, past, alike=True)
-        for live in (live for live in rest if not live.follows):
-            if past := course.unfinished_like(live, alike=False):
-                self._follow(live, past, alike=False)
-            elif course.is_beyond(live):
-                self._wait(live)
-            else:
-                self._run(live, lives)
-                course.count(live)
-
-    def _reuse_any(self, course: Course, lives: Sequence[Live]) -> list[Live]:
-        """Returns the tasks that no result fits."""
-        rest = []
-        for live in lives:
-            if past := self.pool.take(live):
-                self._reuse(live, past)
-                course.count(live)
-            else:
-                rest.append(live)
-        return rest
-
-    def _reuse(self, live: Live, past: PastTask) -> None:
-        reroute = self.pool.needs_rerouting(live, past)
-        standins.reuse(live, past, reroute)
-        why = "it and its inputs are unchanged"
-        self.log.append((live.name, "reuse", f"{why}; it is routed anew" if reroute else why))
-        for inner in past.within():
-            if inner is not past and inner.result:
-                self.log.append((inner.name, "reuse", why))
-                self.pool.produced(inner.name, inner.writes())
-
-    def _run(self, live: Live, step: Sequence[Live]) -> None:
-        why = self.pool.why_not(live)
-        if not is_subgraph_node(live.task):
-            self.guard.before_running(live, why, step)
-        self.log.append((live.name, "run", why))
-        outer = live.outer
-        if outer and live.is_call:
-            outer.retraces = False
-        while outer and not is_entry(live.name):
-            outer.ran_inside, outer = True, outer.outer
-
-    def _wait(self, live: Live, past: PastTask | None = None) -> None:
-        standins.wait(live, past)
-        self.log.append((live.name, "wait", _STOPS_HERE))
-        stopped, scope = self.case.head.record, live.scope
-        if not (past and past.asks) and self.case.was_asking(before_edits=False):
-            standins.withdraw_question(scope)
-        if stopped and stopped.marks & PAUSED:
-            scope.top.ledger.update(lambda record: record.marked(PAUSED))
-        if stopped and stopped.breakpoints and not self.case.head.went_on:
-            self.at_breakpoint = True
-            scope.top.pause_at(stopped.breakpoints)
-
-    def _follow(self, live: Live, past: PastTask, alike: bool) -> None:
-        """The task takes the place of one that was unfinished."""
-        live.follows = past
-        own = self.case.why_outdated(past) or (None if alike else "its inputs changed")
-        why = own or self.case.why_unusable(past)
-        unseen = any(map(self.case.is_built_inside, past.within()))
-        live.retraces = own is None
-        if (
-            not why
-            and past.has(names.RESUME)
-            and (unseen or not self.pool.answer_stands(live, past))
-        ):
-            why = "its answers were given to another state"
-        if why is None:
-            standins.carry_progress(live, past)
-        if past.calls or past.subgraphs:
-            # Only its own code can lead back to where it was, as in any resume.
-            if why is None:
-                steering.give_answers(live.task, past.standing(names.RESUME))
-            self.log.append((live.name, "run" if why else "wait", why or _STOPS_HERE))
-        elif why and past.asks:
-            self.log.append((live.name, "run", f"{why}, so it asks again"))
-        else:
-            self._wait(live, None if why else past)
-
-    def _call_near_the_end(self, live: Live, caller: Live, past_caller: PastTask) -> None:
-        """A call of a task that had not finished."""
-        alike = [call for call in past_caller.calls if call.name == live.name]
-        done = sum(1 for call in alike if call.result)
-        index = self._calls_seen[caller, live.name]
-        self._calls_seen[caller, live.name] += 1
-        unfinished = [call for call in alike if not call.result][max(index - done, 0) :]
-        if index >= done and unfinished:
-            self._follow(live, unfinished[0], alike=caller.retraces)
-        elif index < done or past_caller.asks or self._has_more_to_do(caller, past_caller):
-            self._run(live, [])
-        else:
-            self._wait(live)
-
-    def _has_more_to_do(self, live: Live, past: PastTask) -> bool:
-        made = Counter(
-            {name: self._calls_seen[live, name] for name in (c.name for c in past.calls)}
-        )
-        return bool(Counter(call.name for call in past.calls) - made)
 
     def _stop_if_caller_is_caught_up(self, scope: Scope, outer: Live | None) -> None:
         """A task that had failed after its subgraph ended must not go on to finish now."""
         line = self._courses[scope.name].line
         if outer and outer.follows and not outer.follows.asks:
             is_last = line is None or line is outer.follows.subgraphs[-1]
-            if is_last and not self._has_more_to_do(outer, outer.follows):
+            if is_last and not self.decider.has_more_to_do(outer, outer.follows):
                 scope.watcher.stop()

@@ -27,7 +27,7 @@ from . import guard
 from .base import open_case
 from .case import SAME_INPUT, Case
 from .forecast import Forecast, unaffected
-from .plan import Plan, tally
+from .plan import Entry, Plan, tally
 from .replay import Replay
 from .target import Target, commit, session_for, take, whoever
 from .verdict import listing
@@ -161,9 +161,9 @@ class Rerun:
         if not case.has_work or found is None:
             return
         rows = self._scratch.read(partial(self._new_rows, after_seq=found.counter))
-        replay.guard.at_the_end(rows.thread.status == "done")
+        replay.decider.guard.at_the_end(rows.thread.status == "done")
         self._warnings = list(self._losses())
-        steps = tally([*unaffected(case), *replay.log, *self._dropped()])
+        steps = tally([*unaffected(case), *replay.decider.log, *self._dropped()])
         details = {
             "changes": [change.to_dict() for change in case.verdict.report.changes],
             "steps": [asdict(step) for step in steps],
@@ -202,9 +202,9 @@ class Rerun:
             )
         return rows
 
-    def _dropped(self) -> Iterator[tuple[str, str, str]]:
-        met = {name for name, _, _ in self.replay.log}
-        for task in self.replay.pool.finished:
+    def _dropped(self) -> Iterator[Entry]:
+        met = {name for name, _, _ in self.replay.decider.log}
+        for task in self.replay.decider.pool.finished:
             if task.name not in met:
                 yield task.name, "drop", "it is no longer on the thread's path"
 
