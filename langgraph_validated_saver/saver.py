@@ -131,8 +131,8 @@ class ValidatedSaver(Checkpointer):
         return _Done()
 
     def close(self) -> None:
-        """Close the connections that the saver opened. It opens them again if it is used."""
-        self._store.backend.close()
+        """Close the saver's connections and threads. It opens them again if it is used."""
+        self._store.close()
 
     def __enter__(self) -> Self:
         return self

@@ -32,6 +32,7 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "60000",
 }
+_SESSION: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 _AT_IN_PATH = re.compile(r"\w+://[^/?]*/[^?]*@")
 _SET_UP_LOCK = 0x76735F736574
 _PASSING = (
@@ -112,19 +113,25 @@ class PostgresBackend:
                 self._pool = self._users_pool
                 return self._pool
             # A pool would hide a wrong password or host behind its timeout.
-            with psycopg.connect(self._conninfo, autocommit=True) as connection:
-                self._set_up(connection)
-            self._pool = ConnectionPool(
+            first = psycopg.connect(self._conninfo, **_SESSION)
+            try:
+                self._set_up(first)
+            except BaseException:
+                first.close()
+                raise
+            pool = ConnectionPool(
                 self._conninfo,
-                kwargs={"autocommit": True, "prepare_threshold": None},
+                connection_class=_beginning_with(first),
+                kwargs=_SESSION,
                 min_size=1,
                 max_size=POOL_SIZE,
                 open=True,
             )
-            weakref.finalize(self, _close_in, os.getpid(), weakref.ref(self._pool))
-            # So that the first read after setup() does not pay for the connection.
-            self._pool.putconn(self._pool.getconn(RECONNECT_SECONDS))
-            return self._pool
+            weakref.finalize(self, _close_in, os.getpid(), weakref.ref(pool))
+            # Asked before it has that connection, the pool would open a second.
+            pool.wait(RECONNECT_SECONDS)
+            self._pool = pool
+            return pool
 
     def _set_up(self, connection: Connection) -> None:
         def create(tx: Transaction) -> None:
@@ -150,6 +157,18 @@ class PostgresBackend:
             else "Remove that cause and try again; nothing acknowledged is lost"
         )
         return StorageError(f"{self.location} could not be used: {cause}. {remedy}.")
+
+
+def _beginning_with(first: Connection) -> type[Connection]:
+    """A pool takes in only what its class has connected, and connecting is slow."""
+    unused = [first]
+
+    class Connector(Connection):
+        @classmethod
+        def connect(cls, *arguments: Any, **options: Any) -> Any:
+            return unused.pop() if unused else psycopg.connect(*arguments, **options)
+
+    return Connector
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class Lane:
         )
         try:
             return executor.submit(work, *arguments)
-        except RuntimeError:  # The interpreter is exiting, and starts no more threads.
+        except RuntimeError:  # It was closed just now, or the interpreter is exiting.
             done: Future[T] = Future()
             done.set_result(work(*arguments))
             return done
@@ -74,6 +74,11 @@ class Lane:
     async def call(self, work: Callable[..., T], *arguments: Any) -> T:
         context = contextvars.copy_context()
         return await asyncio.wrap_future(self.submit(context.run, work, *arguments))
+
+    def close(self) -> None:
+        """Its threads end when their work is done. Later work gets new ones."""
+        if executor := self._executors.pop(os.getpid(), None):
+            executor.shutdown(wait=False)
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,11 @@ class Store:
 
     def write(self, work: Callable[[Transaction], T]) -> T:
         return self.backend.transact("write", work)
+
+    def close(self) -> None:
+        self.backend.close()
+        self.reading.close()
+        self.writing.close()
 
     def with_codec(self, codec: Codec) -> Store:
         return replace(self, codec=codec)

@@ -1,6 +1,7 @@
 """What a saver is opened on: a wrong file is left untouched, and a user's connection works."""
 
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -171,3 +172,27 @@ def test_a_users_connection_without_autocommit(postgres_url):
         complete(saver, "t", 2)
         connection.rollback()
     assert_persisted(postgres_url, "t")
+
+
+async def test_closing_ends_the_savers_threads_and_it_can_be_used_again(database):
+    before = set(threading.enumerate())
+    async with ValidatedSaver(database) as saver:
+        await acomplete(saver, "first", 1)
+        own = [t for t in set(threading.enumerate()) - before if "saver-write" in t.name]
+    assert own
+    for one in own:
+        one.join(30)
+        assert not one.is_alive()
+
+    async with saver:
+        assert await acomplete(saver, "second", 1) == balanced(1)
+
+
+def test_the_connection_that_sets_up_goes_on_to_serve(postgres_url, mocker):
+    connects = mocker.spy(psycopg, "connect")
+    with ValidatedSaver(postgres_url) as saver, raw.connect(postgres_url) as watcher:
+        assert saver.threads() == []
+        query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() "
+        query += "AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        first = connects.spy_return_list[1]
+        assert watcher.execute(query).fetchall() == [(first.info.backend_pid,)]
