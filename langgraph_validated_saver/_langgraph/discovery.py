@@ -12,7 +12,11 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _constants as keys
 from langgraph.constants import END
 from langgraph.pregel import Pregel
-from langgraph.pregel._checkpoint import acheckpoint_superseded, checkpoint_superseded
+from langgraph.pregel._checkpoint import (
+    acheckpoint_superseded,
+    checkpoint_superseded,
+    create_checkpoint,
+)
 from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 from langgraph.types import Command
 
@@ -163,6 +167,14 @@ def find_start(config: Mapping[str, Any], required: bool) -> Start | None:
 def wants_only_the_id() -> bool:
     """Whether LangGraph reads the latest checkpoint just to see that a run starts from another."""
     return any(id(frame.f_code) in _SUPERSEDED for frame in _callers())
+
+
+def joins_text_versions() -> bool:
+    """Whether a channel's first version will stand among a stock saver's, which are text."""
+    for frame in _callers():
+        if frame.f_code is create_checkpoint.__code__:
+            return any(isinstance(v, str) for v in frame.f_locals["channel_versions"].values())
+    return False
 
 
 @dataclass

@@ -143,7 +143,7 @@ def with_renamed_memory(ns: str, renamed: Callable[[str], str]) -> str:
 
 
 def next_version(current: Any) -> Any:
-    if isinstance(current, str):  # A thread put here by hand, with a stock saver's versions.
+    if isinstance(current, str):  # A thread that came from a stock saver.
         return f"{int(current.split('.')[0]) + 1:032}"
     return 1 if current is None else current + 1
 

@@ -23,7 +23,13 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._langgraph import names
-from .._langgraph.discovery import Start, find_edit, find_start, wants_only_the_id
+from .._langgraph.discovery import (
+    Start,
+    find_edit,
+    find_start,
+    joins_text_versions,
+    wants_only_the_id,
+)
 from .._langgraph.outbox import ERRAND_KEY
 from ..errors import CorruptCheckpointError, UsageError
 from ..storage import reading
@@ -60,7 +66,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         return self
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        return names.next_version(current)
+        return names.next_version("0" if current is None and joins_text_versions() else current)
 
     # Reading
 

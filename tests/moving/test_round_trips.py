@@ -3,9 +3,11 @@
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 
 from langgraph_validated_saver import Transfer, ValidatedSaver
 from tests.moving import flows
@@ -118,3 +120,22 @@ def test_a_transcript_moves_in_and_out_to_savers_that_have_none(stock):
         for name in ("imported", "native"):
             said = flows.chat(one, Transcribed).invoke(Command(resume="more"), thread(name))
             assert [m.content for m in said["messages"][::2]] == ["hello", "yes", "more"]
+
+
+@pytest.mark.parametrize("by_edit", [False, True])
+def test_an_imported_thread_forks_before_a_delta_channels_first_write(stock, by_edit):
+    class State(TypedDict, total=False):
+        text: str
+        notes: Annotated[list, DeltaChannel(lambda held, new: held + new)]
+
+    builder = StateGraph(State).add_node("note", lambda state: {"notes": state["text"]})
+    builder.add_edge(START, "note").compile(stock).invoke({"text": "first"}, thread())
+    saver = ValidatedSaver()
+    saver.import_from(stock)
+    graph = builder.compile(saver)
+    before_note = list(graph.get_state_history(thread()))[1].config
+
+    if by_edit:
+        before_note = graph.update_state(before_note, {"text": "second"})
+
+    assert graph.invoke(None, before_note)["notes"] == ["second" if by_edit else "first"]
