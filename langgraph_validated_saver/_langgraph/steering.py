@@ -12,6 +12,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
+from langgraph.channels import AnyValue, EphemeralValue, LastValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -95,6 +96,16 @@ def stored_state(specs: Mapping[str, Any], saver: Any, saved: CheckpointTuple) -
     return own | values_in(rebuilt)
 
 
+def accumulates(graph: Any, key: str) -> bool:
+    """Whether what is written to the key is combined with what it holds."""
+    return not isinstance(graph.channels[key], LastValue | EphemeralValue | AnyValue)
+
+
+def takes_as_input(graph: Any, key: str) -> bool:
+    builder = getattr(graph, "builder", None)
+    return builder is None or key in builder.schemas[builder.input_schema]
+
+
 def _instead(act: Callable[[Callable[[Sequence[names.Write]], None]], Any]) -> RunnableCallable:
     def run(_: Any, config: RunnableConfig) -> Any:
         return act(config[keys.CONF][keys.CONFIG_KEY_SEND])
@@ -129,6 +140,19 @@ def keep_waiting(
         raise GraphInterrupt(names.readdressed(questions, task.ns, len(answers)))
 
     loop.tasks[task.id] = replace(task.live, proc=_instead(wait), timeout=None)
+
+
+def tools_called(task: Task) -> list[str]:
+    """The names in a task's input, in each of the forms in which a ToolNode takes tool calls."""
+    given = task.live.input
+    if isinstance(given, Mapping):
+        given = [given["tool_call"]] if "tool_call" in given else given.get("messages")
+    else:
+        given = getattr(given, "messages", given)
+    if not (isinstance(given, list) and given):
+        return []
+    calls = getattr(given[-1], "tool_calls", given)
+    return [c["name"] for c in calls if isinstance(c, Mapping) and c.get("type") == "tool_call"]
 
 
 def has_no_context(task: Task) -> bool:

@@ -23,6 +23,7 @@ from ..validation.record import (
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
 from .case import SAME_INPUT, Case
 from .past import Reader
+from .salvage import beyond_salvage, missing_start, salvage
 from .target import Target
 from .verdict import Verdict, listing
 
@@ -41,7 +42,8 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
     else:
         while not begins_run(line[-1]) and (earlier := next(history, None)):
             line.append(earlier)
-        base_id = _before_run(line[-1], next(history, None))
+        earlier = None if _is_first_run(line[-1]) else next(history, None)
+        base_id = earlier.row.id if earlier else None
     reader = Reader(tx, target.store, head.thread_id, target.current)
     past = reader.line(line[::-1])
     steps = [step for one in past.lines() for step in one.steps]
@@ -53,6 +55,11 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
     if not is_whole and new_input is SAME_INPUT and verdict.report.stale:
         leaps = any(step.stored.row.origin == "leap" for step in steps)
         raise _missing_history(head.thread_id, leaps)
+    if base_id is None and not _is_first_run(line[-1]):
+        if reader.persistent:
+            raise beyond_salvage(head.thread_id)
+        case.salvage = salvage(line[-1], target.current.graph, new_input)
+        case.base_id, case.input = case.salvage.checkpoint["id"], case.salvage.input
     if reader.persistent:
         case.subgraph_starts = _subgraph_starts(check, reader.persistent, base_id)
     if new_input is SAME_INPUT:
@@ -130,8 +137,8 @@ def _go_back_to_first_change(
                 "Convert the state with saver.accept(graph, config, reason=…, migrate=…)."
             )
         if stored.row.origin == "leap" or not (earlier := next(history, None)):
-            if stored.row.origin != "leap":
-                _before_run(stored, None)  # Raises where input= would not help either.
+            if stored.row.origin != "leap" and not _is_first_run(stored):
+                raise missing_start(stored, check.current.graph)
             raise _missing_history(stored.thread_id, leaps=stored.row.origin == "leap")
         line.append(earlier)
 
@@ -160,18 +167,11 @@ def begins_run(stored: Stored) -> bool:
     return bool(record and record.marks & BEGINS_RUN) or stored.row.origin == "input"
 
 
-def _before_run(oldest: Stored, earlier: Stored | None) -> str | None:
-    """The checkpoint on which the current run's input was given, if there was one."""
+def _is_first_run(oldest: Stored) -> bool:
     record = record_in(oldest.row.record)
-    if (record and record.marks & FIRST_RUN) or (begins_run(oldest) and not oldest.row.parent):
-        return None
-    if earlier is None:
-        raise RepairError(
-            f"Thread {quoted(oldest.thread_id)} no longer holds the state that its run began "
-            "with, because it was pruned. Nothing was changed. Keep its results with saver.accept, "
-            "or begin a new run with graph.invoke(input, config)."
-        )
-    return earlier.row.id
+    return bool(record and record.marks & FIRST_RUN) or (
+        begins_run(oldest) and not oldest.row.parent
+    )
 
 
 def _missing_history(thread_id: str, leaps: bool) -> RepairError:

@@ -22,7 +22,9 @@ from ..validation.record import (
     Record,
     Use,
 )
+from .askers import Askers
 from .past import Line, PastTask, Step
+from .salvage import Salvage
 from .verdict import Verdict, is_entry, reason
 
 
@@ -51,6 +53,8 @@ class Case:
     was_approved: bool = True
     # The nodes with side effects that ran after the checkpoint which the caller named.
     left_behind: Sequence[str] = ()
+    # The base, where that was pruned and has to be made anew.
+    salvage: Salvage | None = None
 
     @property
     def head(self) -> Step:
@@ -59,6 +63,10 @@ class Case:
     @cached_property
     def recorded(self) -> list[PastTask]:
         return list(self.past.everything())
+
+    @cached_property
+    def askers(self) -> Askers:
+        return Askers(self.verdict)
 
     @cached_property
     def _with_results(self) -> set[str]:
@@ -74,6 +82,14 @@ class Case:
         # The root graph's check cannot see into a subgraph that is built inside a node.
         unseen = self.is_whole and any(map(self.is_built_inside, self.recorded))
         return self.verdict.report.stale or self.input is not SAME_INPUT or unseen
+
+    def askers_off_record(self) -> list[str]:
+        """The nodes that may have acted on an answer, in steps which are not stored."""
+        verdict, record = self.verdict, self.verdict.record
+        if self.is_whole or not (record and record.marks & APPROVED):
+            return []
+        unknown = (name for name in verdict.ran if name not in self._with_results)
+        return [n for n in unknown if not verdict.allows(n) and self.askers.acted_off_record(n)]
 
     def was_asking(self, before_edits: bool) -> bool:
         """Whether a question was open at the head, or until update_state dropped its task."""
@@ -118,7 +134,7 @@ class Case:
             return why
         if not task.result:
             return None
-        if not task.result.note.fingerprint and not is_entry(task.name):
+        if not task.result.note.fingerprint:
             return "its result has no fingerprint"
         root_id = task.result.root_id or task.step.stored.row.id
         known = self.verdict.is_stamped_current(task) or self.is_built_inside(task)

@@ -10,7 +10,7 @@ from .._langgraph import tasks
 from ..storage import rewriting
 from ..storage.keys import text_key
 from ..storage.writing import Batch
-from .past import Line, PastTask
+from .past import Line, PastTask, Step
 
 
 class Heir(NamedTuple):
@@ -41,6 +41,13 @@ def clone_inside(batch: Batch, past: PastTask, heir: Heir) -> None:
     ids = {stored.row.id: tasks.new_checkpoint_id(stored.step) for stored in steps}
     for line in lines:
         _clone(batch, line, past, heir, ids)
+
+
+def clone_edited_away(batch: Batch, step: Step, checkpoints: Mapping[str, str], ns: str) -> None:
+    """An edit that is made again drops the same results, and a later repair must know of them."""
+    for row in step.edited_away:
+        place = {"checkpoint_id": checkpoints[ns], "ns_key": text_key(ns)}
+        rewriting.copy_write(batch, row, root_id=checkpoints[""] if ns else None, **place)
 
 
 def _calls(task: PastTask) -> Iterator[PastTask]:

@@ -88,9 +88,9 @@ class Decider:
         while outer and not is_entry(live.name):
             outer.ran_inside, outer = True, outer.outer
 
-    def _wait(self, live: Live, past: PastTask | None = None) -> None:
+    def _wait(self, live: Live, past: PastTask | None = None, why: str = _STOPS_HERE) -> None:
         standins.wait(live, past)
-        self.log.append((live.name, "wait", _STOPS_HERE))
+        self.log.append((live.name, "wait", why))
         stopped, scope = self._case.head.record, live.scope
         if not (past and past.asks) and self._case.was_asking(before_edits=False):
             standins.withdraw_question(scope)
@@ -120,10 +120,12 @@ class Decider:
             if why is None:
                 steering.give_answers(live.task, past.standing(names.RESUME))
             self.log.append((live.name, "run" if why else "wait", why or _STOPS_HERE))
-        elif why and past.asks:
-            self.log.append((live.name, "run", f"{why}, so it asks again"))
-        else:
+        elif not (why and past.asks):
             self._wait(live, None if why else past)
+        elif self._case.askers.may_act_unasked(live.name, live.is_call, live.tools):
+            self._wait(live, why=f"{why}, and it may now act without asking")
+        else:
+            self.log.append((live.name, "run", f"{why}, so it asks again"))
 
     def _call_near_the_end(self, live: Live, caller: Live, past_caller: PastTask) -> None:
         """A call of a task that had not finished."""
@@ -134,10 +136,22 @@ class Decider:
         unfinished = [call for call in alike if not call.result][max(index - done, 0) :]
         if index >= done and unfinished:
             self._follow(live, unfinished[0], alike=caller.retraces)
-        elif index < done or past_caller.asks or self.has_more_to_do(caller, past_caller):
+        elif (
+            index < done
+            or self._question_is_ahead(caller)
+            or self.has_more_to_do(caller, past_caller)
+        ):
             self._run(live, [])
         else:
             self._wait(live)
+
+    def _question_is_ahead(self, caller: Live) -> bool:
+        """Whether a task that had been waiting for an answer is sure to stop for one again."""
+        past, askers = caller.follows, self._case.askers
+        if not (past and past.asks):
+            return False
+        inside = any(inner.asks for inner in past.within() if inner is not past)
+        return not inside and askers.now(caller.name).is_sure_to_ask
 
     def has_more_to_do(self, live: Live, past: PastTask) -> bool:
         made = Counter(

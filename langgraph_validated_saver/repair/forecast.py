@@ -16,7 +16,7 @@ from .case import SAME_INPUT, Case
 from .edits import edits_in
 from .past import Line, PastTask
 from .plan import Entry, Plan, tally
-from .verdict import is_entry, listing
+from .verdict import has_tools, is_entry, listing
 
 _ANY_KEY = "the state"
 _NO_RESULT = "it has no result of its own on record"
@@ -60,6 +60,8 @@ class Forecast:
             self._line(case.past, self._new_input())
         else:
             self._without_history()
+        if case.salvage and case.salvage.emptied:
+            self._notes.append(case.salvage.warning())
         for name in case.left_behind if case.has_work else ():
             self._orphan(name, "it ran after that checkpoint")
 
@@ -68,9 +70,11 @@ class Forecast:
         return Plan(report.thread_id, tally(self._entries), report, notes)
 
     def _without_history(self) -> None:
-        for name in self._verdict.ran if self._case.input is not SAME_INPUT else ():
+        case = self._case
+        unasked = {n for n in case.askers_off_record() if not case.askers.is_sure_to_ask(n, None)}
+        for name in self._verdict.ran if case.input is not SAME_INPUT else ():
             why = "its earlier result is not stored"
-            self._add(name, why, sure=True, acted=name in self._verdict.acted)
+            self._add(name, why, sure=True, acted=name in self._verdict.acted or name in unasked)
 
     def _new_input(self) -> Doubt:
         case, stored = self._case, self._case.past.steps[0].stored
@@ -96,15 +100,15 @@ class Forecast:
                 self._notes.append(
                     f"{edited[step]} is kept only if the state under it is the same."
                 )
-            if doubt.keys and step.record and any(step.record.breakpoints or ()) and step.went_on:
+            if doubt.keys and step.has_breakpoint and step.went_on:
                 self._notes.append(
                     f"The thread stops again before {listing(step.nodes)}, "
                     "unless the state there is the same."
                 )
             later = Doubt()
-            for task in sorted(step.tasks, key=lambda task: task.was_answered):
+            for task in sorted(step.tasks, key=lambda task: task.was_approved):
                 in_view = Doubt(doubt.keys | later.keys, doubt.sure, doubt.sends)
-                self._task(task, in_view if task.was_answered else doubt, later, flow)
+                self._task(task, in_view if task.was_approved else doubt, later, flow)
             doubt = Doubt(doubt.keys | later.keys, doubt.sure - later.keys, later.sends)
 
     def _task(self, task: PastTask, doubt: Doubt, later: Doubt, flow: Flow | None) -> None:
@@ -116,13 +120,17 @@ class Forecast:
         why, sure = self._case.why_unusable(task), True
         if why is None and not is_entry(task.name):
             why, sure = self._why_inputs(task, doubt)
-        if not task.result and not (task.calls or task.subgraphs or (why and task.asks)):
+        askers = self._case.askers
+        asks_again = why and task.asks and not askers.may_act_unasked(task.name, task.is_call)
+        if not task.result and not (task.calls or task.subgraphs or asks_again):
             waits = task.step.child is None and not (task.outer and task.outer.result)
             action, why = ("wait", "the thread stops here") if waits else ("run", _NO_RESULT)
             self._entries.append((task.name, action, why))
             return
         if why:
-            self._add(task.name, why, sure, verdict.acted_in(task))
+            self._add(
+                task.name, why, sure, verdict.acted_in(task) or askers.would_repeat_unasked(task)
+            )
             self._redone.add(task.name)
             later.keys |= task.keys_written() | ({_ANY_KEY} if task.is_call else set())
         elif not task.result:
@@ -142,12 +150,12 @@ class Forecast:
 
     def _why_inputs(self, task: PastTask, doubt: Doubt) -> tuple[str | None, bool]:
         node = self._verdict.nodes.get(task.name)
-        was_answered = task.was_answered
+        was_answered = task.was_approved
         is_sent = names.send_index(task.path) is not None
         if is_sent and doubt.sends:
             return "what is sent to it may change", False
         keys = doubt.reaches(node.reads if node and not (was_answered or task.is_call) else None)
-        if keys and (not is_sent or was_answered or (node and node.runs_tools)):
+        if keys and (not is_sent or was_answered or (node and has_tools(node))):
             if sure := doubt.sure.intersection(keys):
                 return f"it reads {listing(sorted(sure))}, which the new input changes", True
             asks = ", and would ask again" if was_answered else ""
@@ -191,7 +199,8 @@ class Forecast:
 
     def _gone(self, task: PastTask) -> None:
         for inner in task.within():
-            self._orphan(inner.name, "it is gone from the graph", self._verdict.acted_in(inner))
+            acted = self._verdict.acted_in(inner) or self._case.askers.acted_on_answer(inner)
+            self._orphan(inner.name, "it is gone from the graph", acted)
 
     def _orphan(self, name: str, why: str, acted: bool = True) -> None:
         if acted and not self._verdict.allows(name):

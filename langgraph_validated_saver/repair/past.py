@@ -82,6 +82,25 @@ class PastTask:
     def was_answered(self) -> bool:
         return any(task.has(names.RESUME) for task in self.within())
 
+    @cached_property
+    def passed_a_breakpoint(self) -> bool:
+        """Whether a person let one of its subgraphs go on, or edited it."""
+        lines = (line for task in self.within() for line in task.subgraphs)
+        return any(
+            step.child and (step.child.row.origin == "edit" or step.has_breakpoint)
+            for line in lines
+            for step in line.steps
+        )
+
+    @property
+    def was_approved(self) -> bool:
+        return self.was_answered or self.passed_a_breakpoint
+
+    @property
+    def is_answered_inside(self) -> bool:
+        """Whether one of its calls or subgraphs put the question."""
+        return any(task.was_answered for task in self.within() if task is not self)
+
     @property
     def follows_answer(self) -> bool:
         before = takewhile(lambda step: step is not self.step, self.step.line.steps)
@@ -112,6 +131,16 @@ class Step:
     @cached_property
     def record(self) -> Record | None:
         return record_in(self.stored.row.record)
+
+    @property
+    def edited_away(self) -> list[WriteRow]:
+        """The results of its finished tasks, if update_state dropped them."""
+        is_edited = self.child is not None and self.child.row.origin == "edit"
+        return [row for row in self.stored.writes if is_edited and row.kind == Kind.OUTPUT]
+
+    @property
+    def has_breakpoint(self) -> bool:
+        return bool(self.record and any(self.record.breakpoints or ()))
 
     @property
     def is_dropped(self) -> bool:

@@ -62,7 +62,7 @@ class Pool:
 
     def _objection(self, live: Live, past: PastTask) -> str | None:
         """What speaks against a result whose code and inputs are unchanged."""
-        if past.was_answered and not self.answer_stands(live, past):
+        if past.was_approved and not self.answer_stands(live, past):
             return "its answer was given to another state, so it asks again"
         if consulted := self._consulted_anew(past):
             return f"it reads the output of {listing(consulted)}, which changed"
@@ -79,15 +79,26 @@ class Pool:
         return None
 
     def answer_stands(self, live: Live, past: PastTask) -> bool:
+        return self._stands(live, past, self._sees_all(live, past))
+
+    def _sees_all(self, live: Live, past: PastTask) -> bool:
+        """Where nothing that is put to a person names a key, they go by the whole state."""
+        askers = (task for task in past.within() if task.has(names.RESUME) and not task.subgraphs)
+        prints = (live.print if t is past else self._case.verdict.nodes.get(t.name) for t in askers)
+        return past.passed_a_breakpoint or not all(node and node.reads for node in prints)
+
+    def _stands(self, live: Live, past: PastTask, sees_all: bool) -> bool:
         """The results of parallel tasks were in view too, so those must be reused."""
-        keys = None if live.is_call else live.approved_keys()
-        beside = (task for task in past.step.tasks if task.result and not task.was_answered)
+        keys = None if live.is_call else live.approved_keys(sees_all)
+        beside = (task for task in past.step.tasks if task.result and not task.was_approved)
         seen = (t for t in beside if t.keys_written() and (keys is None or keys & t.keys_written()))
         if not self.used.issuperset(seen):
             return False
-        if not live.is_call and live.outer and past.outer:
-            return live.saw_the_same(past) and self.answer_stands(live.outer, past.outer)
-        return live.saw_the_same(past)
+        if not live.saw_the_same(past, sees_all):
+            return False
+        if live.is_call or not (live.outer and past.outer):
+            return True
+        return self._stands(live.outer, past.outer, sees_all)
 
     def predecessor(self, live: Live) -> PastTask | None:
         """The finished task in whose place `live` runs: one with its inputs, or else the next."""
@@ -156,14 +167,6 @@ class Pool:
             if then(name) != [one.digest or b"" for one in self._produced.get(name, ())]
         )
 
-    def outstanding_side_effects(self) -> list[PastTask]:
-        verdict = self._case.verdict
-        return [
-            task
-            for task in self.finished
-            if task not in self.used and verdict.acted_in(task) and not verdict.allows(task.name)
-        ]
-
 
 def _goes_somewhere(past: PastTask) -> bool:
     slots = past.result.slots if past.result else ()
@@ -172,9 +175,5 @@ def _goes_somewhere(past: PastTask) -> bool:
 
 def split_routing(past: PastTask, writes: list[Any]) -> tuple[list[Any], list[Any]]:
     """The writes of the node itself, and those of its edges and routers."""
-    if past.result and past.result.note.fingerprint:
-        cut = max(len(writes) - past.result.note.routed, 0)
-        return writes[:cut], writes[cut:]
-    # An imported result does not say which is which.
-    routed = [w for w in writes if w[0] == names.SENDS or names.is_trigger(w[0])]
-    return [write for write in writes if not any(write is other for other in routed)], routed
+    cut = max(len(writes) - (past.result.note.routed if past.result else 0), 0)
+    return writes[:cut], writes[cut:]

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from .._langgraph import names, steering
 from .._langgraph.flow import Flow
-from .._langgraph.loop import Breakpoints, Task
+from .._langgraph.loop import Breakpoints, Task, is_subgraph_node
 from ..runs.scope import Scope
 from ..validation.record import APPROVED, PAUSED
 from . import standins
@@ -97,7 +97,9 @@ class Replay:
             if not more:
                 if outer and outer.ran_inside:  # The code around it may see another result.
                     outer.retraces = False
-                self._stop_if_caller_is_caught_up(scope, outer)
+                if outer:
+                    self.decider.guard.subgraph_ended(outer, course.line)
+                    self._stop_if_caller_is_caught_up(scope, outer)
                 return False
             if outer and outer.follows and course.line is None:
                 scope.watcher.stop()
@@ -162,6 +164,7 @@ class Replay:
             self._pause(scope, ([], []))
         if edit.step.record and edit.step.record.marks & PAUSED:
             scope.top.ledger.update(lambda record: record.marked(APPROVED | PAUSED))
+        standins.carry_edited_away(scope, edit.step)
         if scope.parent:
             standins.edit_in_place(scope, edit.writes(moment.ids_since(edit.under)))
             return True
@@ -180,8 +183,7 @@ class Replay:
         self._passed.add(passed)
         if passed.record is None or passed.record.breakpoints:
             scope.pause_at(breakpoints)
-            for outer in scope.lineage():
-                outer.ledger.update(lambda record: record.marked(APPROVED))
+            standins.note_approval(scope)
 
     def _same_steps(self, moment: Moment, lives: Sequence[Live]) -> Iterator[Step]:
         """The steps from which the thread went on, with this state and to these tasks."""
@@ -189,7 +191,7 @@ class Replay:
         for line in self.case.past.lines():
             if line.prefix != moment.scope.shown_prefix:
                 continue
-            if outer and not (line.outer and outer.saw_the_same(line.outer)):
+            if outer and not (line.outer and outer.saw_the_same(line.outer, sees_all=True)):
                 continue
             for step in line.steps:
                 is_alike = (
@@ -205,10 +207,14 @@ class Replay:
         scope.pause_at(breakpoints)
         scope.watcher.stop()
 
-    def _stop_if_caller_is_caught_up(self, scope: Scope, outer: Live | None) -> None:
-        """A task that had failed after its subgraph ended must not go on to finish now."""
-        line = self._courses[scope.name].line
-        if outer and outer.follows and not outer.follows.asks:
-            is_last = line is None or line is outer.follows.subgraphs[-1]
-            if is_last and not self.decider.has_more_to_do(outer, outer.follows):
+    def _stop_if_caller_is_caught_up(self, scope: Scope, outer: Live) -> None:
+        """The code around a subgraph must not go on to finish now, if it had not got to."""
+        course, past = self._courses[scope.name], outer.follows
+        if past and past.asks:
+            if course.is_bounded and not is_subgraph_node(outer.task):
+                standins.withdraw_question(scope)
+                scope.watcher.stop()
+        elif past:
+            is_last = course.line is None or course.line is past.subgraphs[-1]
+            if is_last and not self.decider.has_more_to_do(outer, past):
                 scope.watcher.stop()

@@ -115,6 +115,11 @@ class Rerun:
         settings = replace(self._target.settings, on_busy="raise", director=self.replay)
         self._saver = Checkpointer(self._scratch, settings, self._target.serde)
         self.replay.old = OldStates(self._saver)
+        if base := case.salvage:
+            place: Any = {"configurable": {"thread_id": self._session.thread_id}}
+            self._saver.put(
+                place, base.checkpoint, base.metadata, base.checkpoint["channel_versions"]
+            )
 
     def _refuse_early(self, case: Case) -> None:
         report = case.verdict.report
@@ -161,7 +166,8 @@ class Rerun:
         if not case.has_work or found is None:
             return
         rows = self._scratch.read(partial(self._new_rows, after_seq=found.counter))
-        replay.decider.guard.at_the_end(rows.thread.status == "done")
+        unmet = (edit.step for edit in replay.unmet_edits())
+        replay.decider.guard.at_the_end(rows.thread.status == "done", unmet)
         self._warnings = list(self._losses())
         steps = tally([*unaffected(case), *replay.decider.log, *self._dropped()])
         details = {
@@ -211,6 +217,8 @@ class Rerun:
     def _losses(self) -> Iterator[str]:
         for edit, why in self.replay.unmet_edits().items():
             yield f"{edit} was not made again: {why}."
+        if (base := self.replay.case.salvage) and base.emptied:
+            yield base.warning()
         if dropped := self.replay.case.dropped_input:
             yield f"Its input had {listing(dropped)}, which this graph has no key for."
         for step in self.replay.case.past.steps[1:]:

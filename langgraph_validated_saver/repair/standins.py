@@ -14,8 +14,8 @@ from ..storage.rows import Kind
 from ..storage.writing import Batch
 from ..validation.record import APPROVED, CONTEXT_UNSEEN, PAUSED, RECENT, UNASKED
 from ..validation.snapshots import shown
-from .cloning import Heir, clone_inside
-from .past import PastTask
+from .cloning import Heir, clone_edited_away, clone_inside
+from .past import PastTask, Step
 from .pool import split_routing
 from .views import Live, renamed_ids
 
@@ -42,6 +42,8 @@ def reuse(live: Live, past: PastTask, reroute: bool) -> None:
             outer.consulted.setdefault(waiting.id, set()).update(past.result.note.consulted)
     if past.was_answered:
         _note_answer(live)
+    elif past.passed_a_breakpoint:
+        note_approval(scope)
     if steering.has_no_context(task):
         scope.ledger.update(lambda record: record.marked(CONTEXT_UNSEEN))
     if past.calls or past.subgraphs:
@@ -59,6 +61,11 @@ def _note_answer(live: Live) -> None:
         scope.ledger.update(lambda record: record.without(RECENT).marked(APPROVED | PAUSED))
 
 
+def note_approval(scope: Scope) -> None:
+    for outer in scope.lineage():
+        outer.ledger.update(lambda record: record.marked(APPROVED | PAUSED))
+
+
 def _adopt_inside(live: Live, past: PastTask) -> None:
     scope, ledger = live.scope, live.scope.ledger
     ran = {
@@ -70,11 +77,20 @@ def _adopt_inside(live: Live, past: PastTask) -> None:
     for path in ledger.current.prints.nodes:
         if (side_effects := ran.get(outside + shown(path))) is not None:
             ledger.finished(path, scope.keeper.watcher.step, side_effects)
-    checkpoints = {outer.ns: outer.watcher.checkpoint_id for outer in scope.lineage()}
-    heir = Heir(live.task.ns, live.path, scope.ns, checkpoints)
+    heir = Heir(live.task.ns, live.path, scope.ns, _checkpoints(scope))
     scope.session.journal.commit(lambda batch: clone_inside(batch, past, heir))
     for name in ran:  # They are read from the store, where the copies are now the latest.
         scope.session.outputs.pop(name, None)
+
+
+def _checkpoints(scope: Scope) -> dict[str, str]:
+    return {outer.ns: outer.watcher.checkpoint_id for outer in scope.lineage()}
+
+
+def carry_edited_away(scope: Scope, step: Step) -> None:
+    if step.edited_away:
+        place = _checkpoints(scope), scope.ns
+        scope.session.journal.commit(lambda batch: clone_edited_away(batch, step, *place))
 
 
 def wait(live: Live, past: PastTask | None) -> None:

@@ -25,6 +25,16 @@ def is_entry(name: str) -> bool:
     return name.rpartition("/")[2] == START
 
 
+def is_review_gate(name: str) -> bool:
+    """LangChain's node that has tool calls reviewed. It runs on every turn, and never acts."""
+    return name.rpartition("/")[2] == "HumanInTheLoopMiddleware.after_model"
+
+
+def has_tools(node: NodePrint) -> bool:
+    """`runs_tools` is also true of any code that is declared to have side effects."""
+    return node.runs_tools and any(part.kind == "tool" for part in node.body.parts)
+
+
 def mentions(node: NodePrint, word: str) -> bool:
     whole_word = re.compile(rf"\b{re.escape(word)}\b")
     return any(whole_word.search(part.text) for part in node.body.parts)
@@ -41,6 +51,8 @@ class Verdict:
         # The step at which each node first finished, and those that did so with side effects.
         self.ran: dict[str, int] = {}
         self.acted: set[str] = set()
+        # The code under which each node finished.
+        self.old_prints: dict[str, list[NodePrint]] = defaultdict(list)
         # The context values that a node had and still names, but that this call does not give.
         self.left_out: dict[str, list[str]] = {}
         for (path, source), use in (self.record.uses if self.record else {}).items():
@@ -49,6 +61,8 @@ class Verdict:
                 self.ran[name] = min(use.step, self.ran.get(name, use.step))
                 if self.has_side_effects(name, bool(use.flags & SIDE_EFFECTS)):
                     self.acted.add(name)
+                if (then := check.snapshot(source.graph)) and path in then.bodies:
+                    self.old_prints[name].append(NodePrint(then.bodies[path], then.routes[path]))
             if self.current.declared(path, "on_stale") == "ignore":
                 continue
             self._note_left_out(name, path, check.snapshot(source.ambient))
@@ -97,7 +111,7 @@ class Verdict:
         is_graph = f"{name}/" in self.current.prints.levels and not recorded
         if is_entry(name) or (is_graph and self._is_bare_subgraph(name)):
             return False
-        return recorded if declared is None else bool(declared)
+        return recorded and not is_review_gate(name) if declared is None else bool(declared)
 
     def _is_bare_subgraph(self, name: str) -> bool:
         """A compiled graph that is added as a node has no code of its own to repeat."""

@@ -15,6 +15,7 @@ from ..runs.sameness import Essence, essence
 from ..runs.scope import Scope
 from ..storage.store import Cache
 from .past import PastTask, Step
+from .verdict import has_tools
 
 _REBUILT_STEPS = 16
 Keys = frozenset[str] | None
@@ -126,6 +127,12 @@ class Live:
         named = self.print.reads if self.print else None
         return steering.channels_read(self.scope.watcher.loop, self.task.name, named)
 
+    @cached_property
+    def tools(self) -> list[str]:
+        """The tools that its input tells it to run, if it is a node that runs any."""
+        runs_tools = self.print and self.print.runs_tools
+        return steering.tools_called(self.task) if runs_tools else []
+
     def inputs(self, past: PastTask | None = None) -> Essence:
         """What the task's result depends on: now, or as `past` saw it."""
         step = past.step if past else None
@@ -143,29 +150,39 @@ class Live:
         if self.print and self.print.reads is not None and isinstance(sent, Mapping):
             sent = _state(sent, self.print.reads)
         # A ToolNode reads the state for its tools, beside what is sent to it.
-        reads_state = self.print is not None and self.print.runs_tools
+        reads_state = self.print and self.print.runs_tools and (self.tools or has_tools(self.print))
         return self.moment.of([sent, _state(values, None) if reads_state else None])
 
-    def saw_the_same(self, past: PastTask) -> bool:
+    def saw_the_same(self, past: PastTask, sees_all: bool) -> bool:
         """Whether an answer to `past` was given in view of all that it would now approve."""
-        if not self.is_call and not self.moment.equals(past.step, self.approved_keys()):
+        if not self.is_call and not self.moment.equals(past.step, self.approved_keys(sees_all)):
             return False
         if self.outer is None or past.outer is None:
             return self.outer is None and past.outer is None
         # Code around the asker acts on the answer. If that code runs again, so does the question.
         is_bare = is_subgraph_node(self.outer.task)
-        return (is_bare or self.outer.retraces) and self.outer.saw_the_same(past.outer)
+        return (is_bare or self.outer.retraces) and self.outer.saw_the_same(past.outer, sees_all)
 
-    def approved_keys(self) -> Keys:
+    def approved_keys(self, sees_all: bool) -> Keys:
         """What the node shows, and what the nodes after it act on. In doubt, the whole state."""
-        own, after = self.print.reads if self.print else None, self.flow.after(self.task.name)
-        if self.outer or not own:
+        if sees_all or not self.print:
             return None
-        prints = [self.scope.ledger.current.prints.nodes.get(name) for name in after]
-        reads: Collection[Keys] = [
-            keys for node in prints for keys in ((node.reads, node.route_reads) if node else [None])
-        ]
-        routed = self.print.route_reads if self.print else None
-        if routed is None or None in reads:
+        # What a subgraph shows is compared where its node asks, or as the subgraph's input.
+        shown = frozenset() if is_subgraph_node(self.task) else self.print.reads or None
+        return _union([shown, self._read_later()])
+
+    def _read_later(self) -> Keys:
+        scope, outer = self.scope, self.outer
+        if not self.print or (outer and not is_subgraph_node(outer.task)):
             return None
-        return own.union(routed, *(keys or () for keys in reads))
+        reads = [self.print.route_reads, outer._read_later() if outer else frozenset()]
+        for name in self.flow.after(self.task.name):
+            node = scope.ledger.current.prints.nodes.get(scope.prefix + name)
+            if not node or has_tools(node):
+                return None
+            reads += steering.channels_read(scope.watcher.loop, name, node.reads), node.route_reads
+        return _union(reads)
+
+
+def _union(several: Collection[Keys]) -> Keys:
+    return None if None in several else frozenset().union(*(keys or () for keys in several))

@@ -356,8 +356,7 @@ def test_a_reviewers_edit_of_a_tool_call_survives_new_call_ids(app, rerun):
     app.graph.invoke(Command(resume={"decisions": [decision]}), CONFIG)
     assert app.calls() == [2]
     app.edit('"Paid."', '"Settled."')
-    after_approval = ["model", "HumanInTheLoopMiddleware.after_model"]
-    _, call, result, closing = rerun(allow=after_approval)["messages"]
+    _, call, result, closing = rerun(allow=["model"])["messages"]
     assert (closing.content, app.calls()) == ("Settled.", [])
     assert result.tool_call_id == call.tool_calls[0]["id"]
 
@@ -368,3 +367,38 @@ def test_a_new_node_beside_the_question_runs_as_it_would_have(app, rerun):
     app.edit("review, send)", f"review, send){side}")
     rerun()
     assert (app.state().next, app.calls()) == (("review",), ["side"])
+
+
+def test_a_side_effect_whose_result_an_edit_dropped_is_not_made_due_again(app, rerun):
+    beside = '.add_node(declare(side_effects=True)(send)).add_edge("write", "send")'
+    app.release(MAIL.replace("review, send)", f"review){beside}")).invoke({"topic": "all"}, CONFIG)
+    app.graph.update_state(CONFIG, {"answer": "yes"}, as_node="review")
+    app.edit(*SAME_DRAFT)
+    before = app.state().values, app.saver.output("t", "send", None)
+    assert (rerun(), app.saver.output("t", "send", None), app.calls()) == (*before, ["write"])
+    app.edit('"Dear".title()', '"Hello"')
+    with pytest.raises(SideEffectError, match="send"):
+        rerun()
+
+
+MAILSHOT = """
+class State(TypedDict):
+    names: list
+    sent: Annotated[list, operator.add]
+@declare(side_effects=True)
+def send(job):
+    ran(job["name"])
+    return {"sent": [job["name"]]}
+builder = chain(State, ("pick", lambda state: {"names": ["a", "b"]})).add_node(send)
+builder.add_conditional_edges("pick", lambda s: [Send("send", {"name": n}) for n in s["names"]])
+"""
+
+
+def test_a_sent_task_with_side_effects_is_reused_for_its_own_argument(app, rerun):
+    app.release(MAILSHOT).invoke({}, CONFIG)
+    app.edit('"a", "b"', '"b", "a"')
+    assert (rerun()["sent"], app.calls()) == (["b", "a"], [])
+    app.edit('"b", "a"', '"b", "c", "a"')
+    with pytest.raises(SideEffectError, match="send"):
+        rerun()
+    assert (rerun(allow=["send"])["sent"], app.calls()) == (["b", "c", "a"], ["c"])

@@ -88,14 +88,54 @@ def test_a_question_in_a_subgraph_outlives_a_change_that_does_not_reach_it(app, 
 
 
 def test_an_answer_in_a_subgraph_does_not_carry_over_to_another_state(app, rerun, source):
-    app.release(source.replace(*ASKING)).invoke({"x": 0}, CONFIG)
+    later = 'builder.add_node("use", lambda s: {"x": s["other"]}).add_edge("outer", "use")'
+    app.release(source.replace(*ASKING) + later).invoke({"x": 0}, CONFIG)
     app.graph.invoke(Command(resume=7), CONFIG)
     app.edit('{"other": 1}', '{"other": 2 - 1}')
     assert (rerun()["b"], app.calls()) == (7, ["before"])
     app.edit("2 - 1", "2")
     with pytest.raises(SideEffectError, match="three"):
         rerun()
+    assert "__interrupt__" in rerun(allow=["outer", "use"])
+
+
+@pytest.mark.parametrize("outer", ["inner", 'chain(State, ("middle", inner)).compile()'])
+def test_an_answer_in_a_subgraph_stands_unless_it_may_cover_what_changed(app, rerun, outer):
+    app.release(NESTED.replace("{outer}", outer).replace(*ASKING)).invoke({"x": 0}, CONFIG)
+    app.graph.invoke(Command(resume=7), CONFIG)
+    app.edit('{"other": 1}', '{"other": 2}')
+    assert (rerun()["b"], app.calls()) == (7, ["before"])
+    app.edit('interrupt(state["a"])', 'interrupt("Is all well?")')
+    rerun(allow=["outer"])
+    app.graph.invoke(Command(resume=8), CONFIG)
+    app.edit('{"other": 2}', '{"other": 3}')
     assert "__interrupt__" in rerun(allow=["outer"])
+
+
+GATED = """
+class Narrow(TypedDict):
+    x: int
+class State(Narrow):
+    draft: str
+gate = chain(Narrow, ("open", lambda state: None)).compile(interrupt_before=["open"])
+def send(state):
+    ran("sent " + state["draft"])
+builder = chain(State, ("write", lambda state: {"draft": "a"}), ("gate", gate), send)
+"""
+
+
+def test_a_breakpoint_in_a_reused_subgraph_is_an_approval_of_the_state_around_it(app, rerun):
+    app.release(GATED).invoke({"x": 0}, CONFIG)
+    app.graph.invoke(None, CONFIG)
+    app.edit('"a"}', '"A".lower()}', '"sent "', '"mailed "')
+    rerun(allow=["send"])
+    assert app.calls() == ["mailed a"]
+    app.edit('"mailed "', '"posted "')
+    with pytest.raises(SideEffectError, match="send"):
+        rerun()
+    app.edit('"A".lower()', '"b"')
+    rerun(allow=["send", "gate"])
+    assert (app.state().next, app.calls()) == (("gate",), [])
 
 
 def test_a_crashed_subgraph_is_repaired_up_to_the_crash(app, rerun, source):

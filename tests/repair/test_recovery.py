@@ -171,6 +171,16 @@ def test_an_imported_result_is_not_reused_and_what_followed_an_answer_is_guarded
     assert "__interrupt__" in rerun(input={"x": 0}, allow=["two"])
 
 
+def test_an_imported_run_is_redone_from_the_new_entry(app, rerun):
+    app.release(STEPS.replace(", three)", ")"))
+    stock = app.compile(InMemorySaver())
+    stock.invoke({"x": 0}, CONFIG)
+    app.saver.import_from(stock.checkpointer)
+    app.edit("State, one", 'State, ("screen", lambda state: ran("screen")), one')
+    rerun(input={"x": 0})
+    assert app.calls() == ["screen", "one", "two"]
+
+
 def test_a_cancelled_repair_frees_the_thread(app):
     source = STEPS.replace("def two", "async def two")
     app.release(source.replace('ran("two")', 'await asyncio.sleep(state["a"] // 10 * 60)'))

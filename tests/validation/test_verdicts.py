@@ -380,6 +380,18 @@ def test_an_older_worker_is_told_that_it_may_be_out_of_date(tmp_path, database):
             old.graph.invoke(YES, CONFIG)
 
 
+def test_an_edit_that_is_undone_under_a_new_label_is_a_new_release(tmp_path, database):
+    sources = FLOW, FLOW.replace('"drafted"', '"written"'), FLOW
+    for label, source in enumerate(sources):
+        with ValidatedSaver(database, version=str(label)) as saver:
+            graph = App(tmp_path, saver).release(source)
+            if not label:
+                graph.invoke({"topic": "all"}, CONFIG)
+            report = saver.check(graph, CONFIG)
+            assert (report.stale, report.worker_out_of_date) == (bool(label), False)
+            saver.rerun(graph, CONFIG)
+
+
 def test_a_thread_without_fingerprints_gets_the_structural_checks_and_one_warning(app, recwarn):
     stock = InMemorySaver()
     app.release(CHAT)
