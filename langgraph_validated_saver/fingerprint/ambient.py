@@ -99,7 +99,7 @@ class Ambient:
             if found is not None or (steps and self._default(kind, steps[0]) is not MISSING):
                 self._describe(walk, kind, steps, reference)
                 continue
-            everything = kind == "context" and (bool(steps) or Role.SPREAD in reference.role)
+            everything = kind == "context" and (bool(steps) or reference.role & Role.SPREAD)
             is_mapping = is_a(holder, dict)
             names = walk.watch.keys(holder) if is_mapping else attribute_names(walk, holder)
             for name in sorted(n for n in names if _is_public(n)):

@@ -23,10 +23,12 @@ def compare(before: Fingerprint, after: Fingerprint, ignore: tuple[str, ...]) ->
     old, new = align_folded(old, new)
     differences = list(_compare_without_source(old, new, ignore))
     hidden = _hidden(old, new, ignore)
+    # A part that an edit only moved may have been at a place which the other side skips.
+    kept = [{(p.name, p.digest) for p in side.values()} for side in (old, new)]
     old, new = ({k: p for k, p in side.items() if not _is_under(k, hidden)} for side in (old, new))
     changed = [place for place in old | new if not _same(old.get(place), new.get(place))]
     if changed:
-        differences += _explain(old, new, changed)
+        differences += _explain(old, new, changed, kept)
     return list(dict.fromkeys(differences))
 
 
@@ -146,12 +148,13 @@ def _may_be_same(old: Part, new: Part) -> bool:
     return _same(old, new)
 
 
-def _explain(old: Places, new: Places, changed: list[str]) -> list[Difference]:
+def _explain(
+    old: Places, new: Places, changed: list[str], kept: list[set[tuple[str, str]]]
+) -> list[Difference]:
     """Name the changes. An edit shifts the places after it, so parts are matched afresh."""
     gone = [old[place] for place in changed if place in old]
     come = [new[place] for place in changed if place in new]
     visible = [[p for p in side if p.kind not in (USE, REPEAT)] for side in (gone, come)]
-    kept = [{(p.name, p.digest) for p in side.values()} for side in (old, new)]
     gone_shown = [p for p in visible[0] if (p.name, p.digest) not in kept[1]]
     come_shown = [p for p in visible[1] if (p.name, p.digest) not in kept[0]]
     found = _pair(gone_shown, come_shown)

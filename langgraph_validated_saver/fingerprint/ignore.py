@@ -49,6 +49,7 @@ DEFAULT_IGNORE: tuple[str, ...] = (
     "max_concurrency",
 )
 
+_BY_FIXED_TEXT = {pattern.strip("*"): pattern for pattern in DEFAULT_IGNORE}
 _SUBSCRIPT = re.compile(r"""\[["']?|["']?\]""")
 
 
@@ -73,7 +74,9 @@ def is_ignored(name: str, patterns: tuple[str, ...]) -> bool:
 def is_ignored_by_default(word: str) -> bool:
     """Whether one variable, attribute or key has a name on the default list."""
     plain = word[-100:].strip("_").replace("-", "_").replace(".", "_")
-    return is_ignored(plain, DEFAULT_IGNORE)
+    # Most names hold no pattern's fixed text, and need not wait for the patterns to be compiled.
+    likely = filter(plain.lower().__contains__, _BY_FIXED_TEXT)
+    return is_ignored(plain, tuple(map(_BY_FIXED_TEXT.__getitem__, likely)))
 
 
 def names_of(argument: str, given: Iterable[str] | str) -> tuple[str, ...]:

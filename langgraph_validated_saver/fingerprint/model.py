@@ -37,6 +37,9 @@ class Fingerprint:
     parts: tuple[Part, ...] = ()
     unchecked: tuple[str, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
     @cached_property
     def digest(self) -> str:
         """Equal digests mean no change. Only `compare` can say that unequal ones matter."""

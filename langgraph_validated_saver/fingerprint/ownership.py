@@ -25,12 +25,14 @@ def package_of(module: str) -> str:
     return module.partition(".")[0]
 
 
+@lru_cache(maxsize=4096)
 def is_framework(module: str) -> bool:
     """Whether the module is LangChain's, LangGraph's or one of their integrations."""
     package = package_of(module)
     return package in _FRAMEWORK or package.startswith("langchain_")
 
 
+@lru_cache(maxsize=4096)
 def can_be_adopted(module: str) -> bool:
     """Whether an installed package becomes the user's by supplying a node, tool or schema."""
     package = package_of(module)
@@ -46,6 +48,7 @@ def _is_library_folder(folder: str) -> bool:
     return os.path.join(os.path.realpath(folder), "").startswith(_STANDARD_LIBRARY)
 
 
+@lru_cache(maxsize=4096)
 def is_library_file(path: str) -> bool:
     if "/site-packages/" in path or path.startswith(("<frozen ", _STANDARD_LIBRARY)):
         return True

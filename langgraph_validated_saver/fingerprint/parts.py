@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .code.references import Role, quoted, sha256
 from .model import Part
@@ -38,29 +38,35 @@ class Spot:
     place: str
     name: str
     kind: str = "value"
-    role: Role = Role.READ
+    role: int = Role.READ
     depth: int = 0
     # The folder that holds the package in which it was found.
     home: str = ""
     # Inside a library factory, tools are described to a model and run elsewhere.
     only_offers_tools: bool = False
 
-    def but(self, **changes: Any) -> Spot:
+    def but(
+        self,
+        *,
+        place: str | None = None,
+        name: str | None = None,
+        kind: str | None = None,
+        role: int | None = None,
+        depth: int | None = None,
+        only_offers_tools: bool | None = None,
+    ) -> Spot:
         """Like `dataclasses.replace`, which is too slow for thousands of calls."""
-        twin = Spot(
-            self.place,
-            self.name,
-            self.kind,
-            self.role,
-            self.depth,
+        return Spot(
+            self.place if place is None else place,
+            self.name if name is None else name,
+            self.kind if kind is None else kind,
+            self.role if role is None else role,
+            self.depth if depth is None else depth,
             self.home,
-            self.only_offers_tools,
+            self.only_offers_tools if only_offers_tools is None else only_offers_tools,
         )
-        for name, value in changes.items():
-            setattr(twin, name, value)
-        return twin
 
-    def child(self, segment: object, suffix: str = "", role: Role | None = None) -> Spot:
+    def child(self, segment: object, suffix: str = "", role: int | None = None) -> Spot:
         label = str(segment)
         label = label if _PLAIN_SEGMENT.fullmatch(label) else "~" + sha256(label)[:12]
         return Spot(
@@ -73,7 +79,7 @@ class Spot:
             self.only_offers_tools,
         )
 
-    def attribute(self, name: str, role: Role | None = None) -> Spot:
+    def attribute(self, name: str, role: int | None = None) -> Spot:
         return self.child(name, f".{name}", role)
 
     def entry(self, key: str | int) -> Spot:

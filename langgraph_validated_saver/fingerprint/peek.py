@@ -58,7 +58,10 @@ def module_of(cls: type) -> str:
 
 def has_base(cls: type, package: str, *names: str) -> bool:
     """Whether it derives from a class known by name, so that its package need not be imported."""
-    return any(_NAME(base) in names and module_of(base).startswith(package) for base in _MRO(cls))
+    for base in _MRO(cls):  # noqa: SIM110 (a generator takes twice as long)
+        if _NAME(base) in names and module_of(base).startswith(package):
+            return True
+    return False
 
 
 def class_attribute(cls: type, name: str) -> Any:

@@ -110,9 +110,9 @@ def _read_by(walk: Walk, function: Any, keys: Collection[str]) -> frozenset[str]
         if reference.chain[:2] != ("param", state) or not (reference.role or reference.passed):
             continue
         steps, use = reference.chain.steps, Role.READ if reference.passed else reference.role
-        if not steps and use is Role.INDEX:
+        if not steps and use == Role.INDEX:
             found += [fixed_key(walk, frame, key) for key in reference.keys]
-        elif steps == GET and use is Role.CALL and reference.calls:
+        elif steps == GET and use == Role.CALL and reference.calls:
             found += [fixed_key(walk, frame, call.get(0)) for call in reference.calls]
         elif not steps or (steps[0].kind == "attr" and not _is_field(reference, keys)):
             return None
@@ -123,5 +123,5 @@ def _read_by(walk: Walk, function: Any, keys: Collection[str]) -> frozenset[str]
 
 def _is_field(reference: Reference, keys: Collection[str]) -> bool:
     first, *rest = reference.chain.steps
-    is_method = not rest and Role.CALL in reference.role
+    is_method = not rest and reference.role & Role.CALL
     return not is_method and first.key in keys and not hasattr(dict, first.key)

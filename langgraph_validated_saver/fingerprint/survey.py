@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -14,10 +14,12 @@ from .code.references import RUNS_TOOL_NODE, Role, Write
 from .declaration import declarations_of, merged
 from .declared import describe_declared, is_read_each_run
 from .model import Declaration, Fingerprint, KeyPrint, Level, NodePrint
+from .outline import Outline
 from .parts import Spot
 from .peek import module_of, name_of
 from .reads import keys_read, mixes_fields, reaches_state_otherwise
 from .roots import callables_of, is_module_level, with_helpers
+from .twins import Twins
 from .values.classes import library_name
 from .values.dispatch import describe
 from .values.inputs import Input, describe_input, state_class
@@ -38,6 +40,7 @@ class Settings:
     packages: tuple[str, ...]
     # Walks from module-level functions and classes, which serve every graph built from them.
     shared: Recent[Hashable, tuple[Any, Trace]] = field(default_factory=lambda: Recent(1024))
+    twins: Twins = field(default_factory=Twins)
     types: Recent[Hashable, tuple[Any, str]] = field(default_factory=lambda: Recent(1024))
 
 
@@ -57,6 +60,7 @@ class Survey:
     def __init__(self, graph: Any, prefix: str, settings: Settings, earlier: Survey | None) -> None:
         self.prefix, self.settings = prefix, settings
         self._reusable = dict(earlier.traces) if earlier else {}
+        self._token: object = earlier._token if earlier else object()
         self.facts: set[Fact] = set()
         # The first pass gathers facts, and so takes any earlier walk whose values still hold.
         for number in range(_MAX_PASSES):
@@ -83,26 +87,30 @@ class Survey:
 
     def _trace(
         self,
-        key: Hashable,
-        roots: Any,
+        use: Hashable,
+        roots: Sequence[Any],
+        held: Any,
         start: Callable[[Walk], None],
         ignore: tuple[str, ...] = (),
         code_kind: str = "code",
-        *,
-        is_shared: bool = False,
     ) -> Trace:
-        """Walk, or reuse a walk. `roots` keeps alive the objects whose ids are in the key."""
+        """Walk, or reuse a walk. `held` keeps alive the objects whose ids are in `use`."""
+        key, settings = (use, *map(id, roots)), self.settings
         if key not in self.traces:
-            known = self._reusable.get(key) or self.settings.shared.get(key)
-            valid = known and (not self._strict or known[1].agrees_with(self.facts))
-            if known is None or not valid or not known[1].watch.holds():
-                walk = Walk(describe, self.facts, ignore, self.settings.packages, code_kind)
+            known = self._reusable.get(key) or settings.shared.get(key)
+            trace = known[1] if known and known[1].watch.holds() else None
+            outline = None if trace or all(map(is_module_level, roots)) else Outline(roots)
+            trace = settings.twins.find(use, outline) if outline else trace
+            if trace is None or (self._strict and not trace.agrees_with(self.facts)):
+                walk = Walk(describe, self.facts, ignore, settings.packages, code_kind)
                 walk.guarded(lambda: start(walk), Spot("0", ""))
-                known = roots, walk.finish()
-                if is_shared:
-                    self.settings.shared.put(key, known)
-            self.traces[key] = known
-            self.facts |= known[1].facts
+                trace = walk.finish()
+                if all(map(is_module_level, roots)):
+                    settings.shared.put(key, ((roots, held), trace))
+                else:
+                    settings.twins.offer(use, outline or Outline(roots), held, trace, self._token)
+            self.traces[key] = (roots, held), trace
+            self.facts |= trace.facts
         return self.traces[key][1]
 
     def _level(self, graph: Any, prefix: str, outer: tuple[Any, ...], context_schema: Any) -> None:
@@ -171,20 +179,14 @@ class Survey:
         functions = [f for router in found.routers for f in callables_of(router.function)]
         plain = not found.outputs and all(type(k) is str for r in found.routers for k in r.path_map)
         maps = tuple(tuple(router.path_map.items()) for router in found.routers)
-        shape = (tuple(found.edges), maps, *map(id, functions)) if plain else id(node)
+        use = "routes", tuple(found.edges), maps if plain else None, ignore, given.identity
 
         def start(walk: Walk) -> None:
             describe_routes(walk, graph, node, Spot("0", "", "router"))
             describe_input(walk, given)
 
-        return self._trace(
-            ("routes", shape, ignore, given.identity),
-            (functions if plain else node, given),
-            start,
-            ignore,
-            "router",
-            is_shared=plain and all(map(is_module_level, (*functions, given.schema))),
-        )
+        labels = () if plain else [found.outputs, *(router.path_map for router in found.routers)]
+        return self._trace(use, [*functions, given.schema, *labels], None, start, ignore, "router")
 
     def _runs_tools(self, path: str, body: Trace) -> bool:
         """Whether a `ToolNode` or code with side effects runs inside it, with no checkpoint."""
@@ -218,13 +220,8 @@ class Survey:
             for found, place in with_helpers(declaration, own, walk.declarations):
                 describe_declared(walk, found, place)
 
-        trace = self._trace(
-            ("body", state.identity, *map(id, (*roots, *own, given))),
-            (roots, own, given, state),
-            start,
-            ignore,
-            is_shared=all(map(is_module_level, (*roots, state.schema))),
-        )
+        use = "body", state.identity, *map(id, (*own, given))
+        trace = self._trace(use, [*roots, state.schema], (own, given), start, ignore)
         declared = with_helpers(declaration, own, trace.declarations)
         return declaration, trace, [pair for pair in declared if is_read_each_run(pair[0])]
 
@@ -268,22 +265,16 @@ class Survey:
                 walk.add(spot, library_name(module_of(key.channel), name_of(key.channel)))
 
         roots = key.reducer, key.channel
-        trace = self._trace(
-            ("reducer", key.name, *map(id, roots)),
-            roots,
-            start,
-            self.settings.ignore,
-            "reducer",
-            is_shared=key.reducer is None or is_module_level(key.reducer),
-        )
+        use = "reducer", key.name
+        trace = self._trace(use, roots, None, start, self.settings.ignore, "reducer")
         is_required = not key.starts_filled and key.name in required
         return KeyPrint(trace.fingerprint, self._type_text(key.type), is_required)
 
     def _type_text(self, hint: Any) -> str:
-        owner = Walk(describe, self.facts, packages=self.settings.packages)
-        key = id(hint), owner.installed_packages()
+        key = id(hint), self._reader.installed_packages()
         known = self.settings.types.get(key)
         if known is None:
+            owner = Walk(describe, self.facts, packages=self.settings.packages)
             known = self.settings.types.put(
                 key, (hint, describe_state_type(hint, owner.owns_class))
             )

@@ -3,7 +3,7 @@
 import pytest
 
 from langgraph_validated_saver import StaleCheckpointError
-from tests.fingerprint.programs import CONFIG, graph_of, paused
+from tests.fingerprint.programs import CONFIG, differences, graph_of, paused
 
 PROGRAM = '''
 from langchain_openai import ChatOpenAI
@@ -95,3 +95,17 @@ def test_an_edit_past_the_text_that_is_kept_is_still_caught(load, saver):
     refusal = refusal_after(load, saver, source, source.replace("end", "fin"))
 
     assert [change.name for change in refusal.report.changes] == ["BOOK"]
+
+
+def test_what_an_edit_only_moves_is_not_named(load):
+    source = """
+        CALLS, PROMPT = [], "Be brief."
+
+        def node(state):
+            {}
+            return dict(out=PROMPT)
+    """
+
+    found = differences(load(source.format("")).node, load(source.format("CALLS.append(1)")).node)
+
+    assert [change.name for change in found] == ["node"]

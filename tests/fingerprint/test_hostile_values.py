@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fingerprint.programs import CONFIG, differences, graph_of, paused
+from tests.fingerprint.programs import CONFIG, differences, graph_of, paused, print_of
 
 
 def holding(load, setup, expression="VALUE is None"):
@@ -152,3 +152,28 @@ def test_what_nodes_write_and_what_they_read_from_files_is_listed(load, saver):
         ["SEEN", "is", "written"],
         ["node", "reads", "a"],
     ]
+
+
+def test_objects_that_lead_back_to_each_other_by_name_are_described_once(load):
+    program = load(
+        """
+        import enum
+
+        class Status(enum.Enum):
+            OPEN, DONE = 1, 2
+
+        class Settings:
+            pass
+
+        SETTINGS = Settings()
+        SETTINGS.left = SETTINGS.right = SETTINGS
+
+        def node(state):
+            return {"out": [Status.OPEN, Status.DONE, SETTINGS, state["left"], state["right"]]}
+        """
+    )
+
+    body = print_of(program.node).body
+
+    assert not body.unchecked
+    assert len(body.parts) < 10

@@ -16,11 +16,12 @@ from .bytecode import analyse_code
 from .cleanup import clean
 from .inert import Lookup
 from .instructions import PYTHON, digest_of_code, literals_in
+from .printing import text_of_code
 from .references import Analysis, digest_of, quoted
 from .shape import Writer
 from .source import Source, locate
 from .spelling import respell
-from .syntax import introspects, statements_in
+from .syntax import introspects
 from .trees import nodes_in
 from .usage import forwards_to, passes_on
 
@@ -79,7 +80,7 @@ def _analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> 
     nodes = nodes_in(function)
     text = _unparse(function)
     keeps_variables = introspects(nodes)
-    respell(function, keeps_variables)
+    order = respell(function, keeps_variables)
     writer = Writer(function, free, class_name, nodes)
     writer.introspects = keeps_variables
     writer.function(function, outermost=True)
@@ -92,6 +93,7 @@ def _analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> 
         ambient=list(writer.ambient.values()),
         returns=writer.returns,
         introspects=writer.introspects,
+        manner=("async" if isinstance(function, ast.AsyncFunctionDef) else "") + order,
         tokens=writer.out,
         forwards_to=forwards_to(function, free),
         passes_on=passes_on(function),
@@ -102,14 +104,10 @@ def _unparse(function: Any) -> str:
     # Defaults are values, and are shown as such.
     function.args.defaults = []
     function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
-    for node in (function, *statements_in(function, nested=True)):
-        if getattr(node, "body", None) == []:
-            vars(node)["body"] = [ast.Pass()]
-        vars(node).setdefault("lineno", 0)
     if function.name == "<expression>" and len(function.body) == 1:
         statement = function.body[0]
         function = getattr(statement, "value", None) or statement
-    return ast.unparse(function)
+    return text_of_code(function)
 
 
 def _function(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-from functools import cache
 from types import FunctionType
 from typing import Any
 
@@ -16,7 +15,7 @@ from .inert import LOGGER_MAKERS, Lookup, is_inert, local_loggers
 from .leftovers import drop_leftovers
 from .masking import mask_secrets
 from .syntax import dotted, introspects, last_name, parameter_names, parameters_of, text_of
-from .trees import Rewriter, copy_tree, nodes_in
+from .trees import Rewriter, copy_nodes, nodes_in, twin_of
 
 # What a LangChain object is told about tracing and transport, as opposed to its task.
 OPERATIONAL = re.compile(
@@ -39,19 +38,20 @@ _TUNING = re.compile(r"(?i).*timeout.*|.*max_retries|.*seed|.*backoff.*|.*retry_
 
 def clean(function: Any, outside: Lookup) -> tuple[Any, list[str]]:
     """A cleaned copy, and the secrets taken out of it. `outside` knows the names around it."""
-    function = copy_tree(function)
+    function = twin_of(function)
     function.decorator_list = []
-    nodes = nodes_in(function)
+    nodes = copy_nodes(function)
+    function = nodes[0]
     variables = {node.arg for node in nodes if type(node) is ast.arg} - {"self", "cls"}
     variables |= {n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is not ast.Load}
     loggers = local_loggers(nodes)
 
-    @cache
-    def find(*path: str) -> Any:
-        return loggers.get(".".join(path)) if path[0] in variables else outside(list(path))
+    found: dict[str, Any] = {}
 
     def lookup(path: list[str]) -> Any:
-        return find(*path)
+        if (name := ".".join(path)) not in found:
+            found[name] = loggers.get(name) if path[0] in variables else outside(path)
+        return found[name]
 
     secrets = mask_secrets(nodes, lookup)
     _Cleaner(variables, lookup, _own_config(function)).visit(function)
@@ -126,15 +126,6 @@ class _Cleaner(Rewriter):
             return None
         return self.visit(ast.copy_location(ast.Assign([node.target], node.value), node))
 
-    def visit_With(self, node: ast.With) -> Any:
-        node.items = [
-            item
-            for item in node.items
-            if item.optional_vars or not is_inert(item.context_expr, self.lookup)
-        ]
-        self.generic_visit(node)
-        return node if node.items else ast.Try(node.body, [], [], [])
-
     def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
         is_logger = isinstance(node.value, ast.Call) and last_name(node.value.func) in LOGGER_MAKERS
         if is_logger and all(isinstance(target, ast.Attribute) for target in node.targets):
@@ -146,10 +137,6 @@ class _Cleaner(Rewriter):
         pairs = zip(node.keys, node.values, strict=True)
         node.values = [_untuned(text_of(key) or "", value) for key, value in pairs]
         return self.generic_visit(node)
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        node.kind = None
-        return node
 
     def visit_Call(self, node: ast.Call) -> Any:
         name = last_name(node.func)
@@ -226,7 +213,7 @@ class _Cleaner(Rewriter):
 
 
 def _is_tracing(key: str | None) -> bool:
-    return key in ("tags", "metadata") or is_ignored_by_default(key or "")
+    return key in ("tags", "metadata", "recursion_limit") or is_ignored_by_default(key or "")
 
 
 def _unindented(docstring: list[Any]) -> list[Any]:

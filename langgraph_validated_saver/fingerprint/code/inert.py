@@ -14,6 +14,7 @@ from ..words import word_set
 from .references import MUTATORS
 from .source import locate
 from .syntax import dotted, last_name, text_of
+from .telemetry import REPORTER, REPORTER_MAKERS, only_reports
 from .trees import nodes_in
 
 # Gives the object that a dotted name stands for, if it is known.
@@ -44,6 +45,7 @@ _PURE = word_set(
 # Their functions of the same names act on the world.
 _IMPURE_OWNERS = word_set("os shutil sock socket")
 _SUSPENDS = (ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr)
+_GIVE_NAMES = frozenset({ast.arg, ast.withitem, ast.Assign, ast.AnnAssign})
 _MAX_HELPER_DEPTH = 2
 
 
@@ -65,11 +67,13 @@ def _is_pure_call(call: ast.Call) -> bool:
         return bool(call.args) and "/" not in (text_of(call.args[0]) or "/")
     if path[-1] in ("set", "list") and len(path) > 1:
         return False
+    if path[-1] in REPORTER_MAKERS:
+        return True
     return path[-1] in _PURE and (path[0] not in _IMPURE_OWNERS or path[-1] in ("getenv", "join"))
 
 
 def is_inert(node: ast.expr, lookup: Lookup, depth: int = 0) -> bool:
-    """Whether the expression, as a statement, only logs, prints, sleeps or sets a seed."""
+    """Whether the expression, as a statement, only logs, reports, sleeps or sets a seed."""
     call = node.value if isinstance(node, ast.Await) else node
     if not isinstance(call, ast.Call):
         return False
@@ -80,9 +84,13 @@ def is_inert(node: ast.expr, lookup: Lookup, depth: int = 0) -> bool:
     else:
         is_method = len(path) > 1 and path[-1] in LOG_METHODS
         inert = (
-            is_method
-            and (any(map(LOGGER_NAME.fullmatch, path[:-1])) or _is_logger(lookup(path[:-1])))
-        ) or _does_nothing(lookup(path), lookup, depth, may_return=False)
+            (
+                is_method
+                and (any(map(LOGGER_NAME.fullmatch, path[:-1])) or _is_logger(lookup(path[:-1])))
+            )
+            or only_reports(path, lookup)
+            or _does_nothing(lookup(path), lookup, depth, may_return=False)
+        )
     return inert and not any(
         isinstance(inner, _SUSPENDS)
         or (isinstance(inner, ast.Call) and last_name(inner.func) in _EFFECTS)
@@ -100,17 +108,25 @@ def _is_logger(value: object) -> bool:
     )
 
 
-def local_loggers(nodes: list[Any]) -> dict[str, logging.Logger]:
-    """A stand-in for each variable that is assigned a logger."""
-    found = {}
-    for node in nodes:
-        if type(node) in (ast.Assign, ast.AnnAssign) and type(node.value) is ast.Call:
+def local_loggers(nodes: list[Any]) -> dict[str, object]:
+    """A stand-in for each variable that holds a logger, a span or the stream writer."""
+    found: dict[str, object] = {}
+    for node in [node for node in nodes if type(node) in _GIVE_NAMES]:
+        if type(node) is ast.arg and last_name(node.annotation) == "StreamWriter":
+            found[node.arg] = REPORTER
+        elif type(node) is ast.withitem and dotted(node.context_expr)[-1] in REPORTER_MAKERS:
+            found[last_name(node.optional_vars)] = REPORTER
+        elif type(node) in (ast.Assign, ast.AnnAssign) and last_name(node.value) == "stream_writer":
+            found[last_name(node.targets[0] if type(node) is ast.Assign else node.target)] = (
+                REPORTER
+            )
+        elif type(node) in (ast.Assign, ast.AnnAssign) and type(node.value) is ast.Call:
             *owners, name = dotted(node.value.func)
             derived = name in ("bind", "getChild") and any(map(LOGGER_NAME.fullmatch, owners))
-            if derived or name in LOGGER_MAKERS:
+            if derived or name in LOGGER_MAKERS or name in REPORTER_MAKERS:
                 target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-                found[last_name(target)] = logging.root
-    return dict(found)
+                found[last_name(target)] = REPORTER if name in REPORTER_MAKERS else logging.root
+    return found
 
 
 def _does_nothing(function: object, lookup: Lookup, depth: int, *, may_return: bool) -> bool:

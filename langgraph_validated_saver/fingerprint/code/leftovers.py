@@ -7,7 +7,7 @@ import copy
 from collections import Counter
 from typing import Any
 
-from .inert import Lookup, is_pure
+from .inert import Lookup, is_inert, is_pure
 from .syntax import blocks_of, last_name, statements_in
 from .trees import nodes_in
 
@@ -43,7 +43,7 @@ def _drop_unused_parameters(given: ast.arguments, used: Counter[str]) -> None:
 
 def _uses(function: ast.AST, statements: list[ast.AST]) -> Counter[str]:
     nodes = nodes_in(function)
-    used = Counter(n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is not ast.Store)
+    used = Counter([n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is not ast.Store])
     counters = _counters(statements)
     for node in statements:
         if isinstance(node, ast.Global | ast.Nonlocal):
@@ -63,6 +63,8 @@ def _counters(statements: list[ast.AST]) -> set[str]:
 
 
 def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> list[ast.stmt]:
+    if type(statement) in (ast.Return, ast.Expr, ast.Raise):
+        return [statement]
     if isinstance(statement, ast.Assign):
         if all(isinstance(t, ast.Name) and not used[t.id] for t in statement.targets):
             value = statement.value
@@ -75,6 +77,9 @@ def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> li
         return [] if is_pure(statement.test, lookup) else [statement]
     elif isinstance(statement, ast.For) and not statement.body and not statement.orelse:
         return _without_empty_loop(statement, used, lookup)
+    elif isinstance(statement, ast.With | ast.AsyncWith):
+        statement.items = [item for item in statement.items if _matters(item, used, lookup)]
+        return [statement] if statement.items else statement.body
     elif isinstance(statement, ast.Try):
         handlers = statement.handlers
         while handlers and _only_raises_again(handlers[-1]):
@@ -84,6 +89,12 @@ def _what_is_left(statement: ast.stmt, used: Counter[str], lookup: Lookup) -> li
         if not statement.body and not any(handler.body for handler in handlers):
             return statement.orelse + statement.finalbody
     return [statement]
+
+
+def _matters(item: ast.withitem, used: Counter[str], lookup: Lookup) -> bool:
+    target = item.optional_vars
+    is_read = target is not None and (not isinstance(target, ast.Name) or used[target.id] > 0)
+    return is_read or not is_inert(item.context_expr, lookup)
 
 
 def _without_index(loop: ast.For, used: Counter[str]) -> ast.For | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import enum
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -47,6 +46,11 @@ class Step(NamedTuple):
         return f".get({quoted(self.key)})" if self.kind == "get" else f"[{quoted(self.key)}]"
 
 
+def spelt(steps: tuple[Step, ...]) -> list[str]:
+    """Steps as they count. A runnable gives the same result whether or not it is awaited."""
+    return [".invoke" if step == ("attr", "ainvoke") else str(step) for step in steps]
+
+
 ANY, CALL, CLASS = Step("any"), Step("call"), Step("attr", "__class__")
 
 
@@ -61,18 +65,18 @@ class Chain(NamedTuple):
         return Chain(self.scope, self.root, self.steps + steps) if steps else self
 
 
-class Role(enum.Flag):
-    """What code does with a value."""
+class Role:
+    """What code does with a value, as bits. The operators of `enum.Flag` are too slow here."""
 
     NONE = 0
-    READ = enum.auto()  # Anything at all.
-    CALL = enum.auto()  # Calls it, or tests against it as a type.
-    OFFER = enum.auto()  # Describes it to a model, as a tool or an output schema.
-    ITERATE = enum.auto()
-    SPREAD = enum.auto()  # Turns all of it into text or arguments.
-    SECRET = enum.auto()  # Uses it as a credential.
-    CONFIGURE = enum.auto()  # Sets up a model or a call with it, so its tags do not count.
-    INDEX = enum.auto()  # Takes one entry, whose key is in a variable.
+    READ = 1  # Anything at all.
+    CALL = 2  # Calls it, or tests against it as a type.
+    OFFER = 4  # Describes it to a model, as a tool or an output schema.
+    ITERATE = 8
+    SPREAD = 16  # Turns all of it into text or arguments.
+    SECRET = 32  # Uses it as a credential.
+    CONFIGURE = 64  # Sets up a model or a call with it, so its tags do not count.
+    INDEX = 128  # Takes one entry, whose key is in a variable.
 
 
 class Literal(NamedTuple):
@@ -91,7 +95,7 @@ class Reference:
     chain: Chain
     # Whether the shape has a hole here, which the reference must fill.
     is_slot: bool
-    role: Role = Role.NONE
+    role: int = Role.NONE
     # The arguments of each call to it, by position or keyword, and each key that it is indexed by.
     calls: list[dict[int | str, Given]] = field(default_factory=list)
     keys: list[Given] = field(default_factory=list)
@@ -121,6 +125,8 @@ class Analysis:
     returns: list[Chain] = field(default_factory=list)
     # Whether it can reach its variables without naming them, as with `locals()`.
     introspects: bool = False
+    # What counts in a helper and not in a node: being async, and the order of returned keys.
+    manner: str = ""
     # A digest of the instructions, which compares a function that has source with one that has not.
     bytecode: str = ""
     # What the shape is a digest of: text, and the chain in each hole.

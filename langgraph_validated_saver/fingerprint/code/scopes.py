@@ -11,8 +11,8 @@ from .references import ANY, CALL, CLASS, Chain, Step
 from .source import FUNCTIONS
 from .syntax import (
     COMPREHENSIONS,
+    binders_in,
     imports_of,
-    in_scope,
     last_name,
     names_bound,
     parameters_of,
@@ -21,14 +21,16 @@ from .syntax import (
 from .trees import nodes_in
 
 _MAX_ALIAS_DEPTH = 6
-_NEVER_BIND = frozenset({ast.Attribute, ast.Call, ast.Constant, ast.keyword, ast.Subscript})
 
 
 class Scope:
     """The variables of one function, class body or comprehension."""
 
-    def __init__(self, node: ast.AST, parent: Scope | None, free: frozenset[str]) -> None:
+    def __init__(
+        self, node: ast.AST, parent: Scope | None, free: frozenset[str], has_walrus: bool = False
+    ) -> None:
         self.node, self.parent, self.free = node, parent, free
+        self.has_walrus: bool = parent.has_walrus if parent else has_walrus
         self.parameters = (
             [p.arg for p in parameters_of(node)] if isinstance(node, FUNCTIONS) else []
         )
@@ -44,9 +46,7 @@ class Scope:
                 self.bindings.update(n for t in nodes_in(generator.target) for n in names_bound(t))
             return
         outer: set[str] = set()
-        for inner in in_scope(node):
-            if type(inner) in _NEVER_BIND:
-                continue
+        for inner in binders_in(node, has_walrus=self.has_walrus):
             for name in names_bound(inner):
                 self.bindings[name] += 1
             if not isinstance(inner, ast.stmt):
@@ -179,30 +179,41 @@ def split(node: ast.expr) -> tuple[ast.expr, tuple[Step, ...], list[ast.expr]]:
     steps: list[Step] = []
     defaults: list[ast.expr] = []
     while True:
-        if isinstance(node, ast.Attribute):
+        if type(node) is ast.Attribute:
             steps.append(Step("attr", node.attr))
             node = node.value
-        elif isinstance(node, ast.Subscript) and _literal(node.slice) is not None:
-            steps.append(Step("key", _literal(node.slice)))
+        elif type(node) is ast.Name:
+            break
+        elif type(node) is ast.Subscript and (key := _literal(node.slice)) is not None:
+            steps.append(Step("key", key))
             node = node.value
-        elif isinstance(node, ast.Call) and not node.keywords and _is_get(node):
+        elif type(node) is ast.Call and (holder := _asked(node)) is not None:
             steps.append(Step("get", _literal(node.args[0])))
             defaults.append(node.args[1] if len(node.args) > 1 else ast.Constant(None))
-            node = node.func.value  # type: ignore[attr-defined]
-        elif isinstance(node, ast.Call) and _is_getattr(node):
+            node = holder
+        elif type(node) is ast.Call and _is_getattr(node):
             steps.append(Step("attr", text_of(node.args[1])))
             defaults += node.args[2:]
             node = node.args[0]
-        elif isinstance(node, ast.BoolOp) and _is_or_empty(node):
+        elif type(node) is ast.BoolOp and _is_or_empty(node):
             defaults.append(node.values[1])
             node = node.values[0]
         else:
-            return node, tuple(reversed(steps)), defaults
+            break
+    return node, tuple(steps[::-1]), defaults
 
 
-def _is_get(call: ast.Call) -> bool:
-    named = isinstance(call.func, ast.Attribute) and call.func.attr == "get"
-    return named and len(call.args) in (1, 2) and _literal(call.args[0]) is not None
+def is_chain(node: ast.expr) -> bool:
+    return type(node) in (ast.Name, ast.Attribute) or split(node)[0] is not node
+
+
+def _asked(call: ast.Call) -> ast.expr | None:
+    """`table` in `table.get("key")`. `getenv("KEY")` is read like its twin, `environ.get`."""
+    if call.keywords or len(call.args) not in (1, 2) or _literal(call.args[0]) is None:
+        return None
+    if type(call.func) is ast.Attribute and call.func.attr == "get":
+        return call.func.value
+    return call.func if last_name(call.func) == "getenv" else None
 
 
 def _is_getattr(call: ast.Call) -> bool:

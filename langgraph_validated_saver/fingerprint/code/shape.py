@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from .notes import Notes, Passed
 from .references import (
     MUTATING_FUNCTIONS,
     MUTATORS,
@@ -17,11 +18,10 @@ from .references import (
     Reference,
     Role,
     Step,
-    Write,
-    ambient_chain,
     quoted,
+    spelt,
 )
-from .scopes import Scope, split
+from .scopes import Scope, is_chain, split
 from .source import FUNCTIONS
 from .syntax import (
     COMPREHENSIONS,
@@ -31,40 +31,36 @@ from .syntax import (
     parameters_of,
     text_of,
 )
-from .usage import ARGUMENT_ROLES, deeds_of, given, role_of_argument
+from .usage import ARGUMENT_ROLES, RUNS_A_TOOL, deeds_of, given, role_of_argument
 
 _UNWRITTEN = frozenset({"ctx", "kind", "type_comment", "type_params", "simple"})
-_Passed = tuple[Chain, int | str] | None
+_SPECIAL = frozenset(
+    {*FUNCTIONS, ast.Call, ast.Subscript, ast.BoolOp, ast.Compare, ast.Await, ast.JoinedStr}
+    | {ast.Import, ast.ImportFrom, ast.Global, ast.Nonlocal}
+)
 
 
-def _is_chain(node: ast.expr) -> bool:
-    return type(node) in (ast.Name, ast.Attribute) or split(node)[0] is not node
+def _is_ainvoke(node: ast.expr) -> bool:
+    return type(node) is ast.Call and getattr(node.func, "attr", "") == "ainvoke"
 
 
-class Writer:
+class Writer(Notes):
     def __init__(
         self, function: Any, free: frozenset[str], class_name: str, nodes: list[Any]
     ) -> None:
-        self.scope = self.top = Scope(function, None, free)
-        self.private_prefix = "_" + class_name.lstrip("_") if class_name else ""
-        self.has_private_names = bool(class_name) and any(
-            type(node) is ast.Attribute and node.attr[:2] == "__" for node in nodes
-        )
+        super().__init__(function, free, class_name, nodes)
         self.out: list[str | Chain] = []
         self.numbers: dict[Any, int] = {}
-        self.references: dict[tuple[Chain, bool], Reference] = {}
-        self.ambient: dict[Chain, Reference] = {}
-        self.writes: list[Write] = []
-        self.returns: list[Chain] = []
         self.words: set[str] = set()
         self.introspects = False
         self.offered = {
             last_name(argument)
             for node in nodes
-            if type(node) is ast.Call and ARGUMENT_ROLES.get(last_name(node.func)) is Role.OFFER
+            if type(node) is ast.Call and ARGUMENT_ROLES.get(last_name(node.func)) == Role.OFFER
             for argument in node.args
         }
-        read = [n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Load]
+        names = nodes if self.offered else []
+        read = [n.id for n in names if type(n) is ast.Name and type(n.ctx) is ast.Load]
         self.offered_only = {name for name in self.offered if read.count(name) == 1}
 
     def variable(self, name: str) -> None:
@@ -76,8 +72,10 @@ class Writer:
 
     def function(self, node: Any, *, outermost: bool = False) -> None:
         taken = node.args
-        self.out.append("async" if isinstance(node, ast.AsyncFunctionDef) else "def")
-        self.out.append(f"{len(taken.args + taken.posonlyargs)},{bool(taken.vararg)}")
+        self.out.append("async" if type(node) is ast.AsyncFunctionDef and not outermost else "def")
+        # Making a parameter keyword-only changes no call that still works, unless there is `*args`.
+        before_rest = len(taken.args + taken.posonlyargs) if taken.vararg else None
+        self.out.append(f"{before_rest},{bool(taken.kwarg)}")
         if not outermost:
             self.write(getattr(node, "decorator_list", []))
             for default in defaults_of(node).values():
@@ -93,10 +91,15 @@ class Writer:
         self.write(node.body)
         self.scope = self.scope.parent or self.scope
 
-    def write(self, node: Any, role: Role = Role.READ, passed: _Passed = None) -> None:
-        if type(node) is ast.Name or type(node) is ast.Attribute:
+    def write(self, node: Any, role: int = Role.READ, passed: Passed = None) -> None:
+        cls = type(node)
+        if cls is ast.Name or cls is ast.Attribute:
             self.chain(node, role, passed)
-        elif type(node) is list:
+        elif cls is ast.Constant:
+            self.out.append(quoted(node.value))
+            if type(node.value) is str and len(node.value) < 80:
+                self.words.add(node.value)
+        elif cls is list:
             self.out.append("[")
             for item in node:
                 self.write(item, role)
@@ -104,28 +107,48 @@ class Writer:
         elif not isinstance(node, ast.AST):
             self.out.append(quoted(node))
         elif not node._fields:
-            self.out.append(type(node).__name__)
-        elif isinstance(node, ast.Constant):
-            self.out.append(quoted(node.value))
-            if type(node.value) is str and len(node.value) < 80:
-                self.words.add(node.value)
-        elif isinstance(node, ast.expr) and _is_chain(node):
-            self.chain(node, role, passed)
-        elif isinstance(node, FUNCTIONS):
-            self.function(node)
-        elif isinstance(node, ast.Call):
-            self.call(node)
-        elif isinstance(node, (ast.Import, ast.ImportFrom)):
-            self.imports(node)
-        elif isinstance(node, (ast.Subscript, ast.Compare)) and self.entry(node):
-            return
-        elif not isinstance(node, (ast.Global, ast.Nonlocal)):
+            self.out.append(cls.__name__)
+        elif cls not in _SPECIAL:
             self.other(node, role)
+        else:
+            self.special(node, role, passed)
+
+    def special(self, node: Any, role: int, passed: Passed) -> None:
+        cls = type(node)
+        if is_chain(node):
+            self.chain(node, role, passed)
+        elif cls is ast.Call:
+            self.out += ["unawaited"] if _is_ainvoke(node) else []
+            self.call(node)
+        elif cls in FUNCTIONS:
+            self.function(node)
+        elif cls is ast.Await and _is_ainvoke(node.value):
+            self.call(node.value)
+        elif cls is ast.JoinedStr and any(map(text_of, node.values)):
+            self.text(node.values)
+        elif cls in (ast.Import, ast.ImportFrom):
+            self.imports(node)
+        elif cls in (ast.Subscript, ast.Compare) and self.entry(node):
+            return
+        elif cls not in (ast.Global, ast.Nonlocal):
+            self.other(node, role)
+
+    def text(self, pieces: list[Any]) -> None:
+        """An f-string, written as the sum of its pieces would be."""
+        self.out += ["(BinOp", "left"] * (len(pieces) - 1)
+        for index, piece in enumerate(pieces):
+            self.out += ["op", "Add", "right"] if index else []
+            is_bare = type(piece) is ast.FormattedValue and piece.conversion == -1
+            if is_bare and not piece.format_spec and type(piece.value) is not ast.BinOp:
+                self.write(piece.value, self.role_in(piece, "value", Role.READ))
+            else:
+                self.write(piece)
+            self.out += [")"] if index else []
 
     def entry(self, node: ast.Subscript | ast.Compare) -> bool:
         """`table[key]` and `"key" in state` need only one entry. False for anything else."""
         if isinstance(node, ast.Subscript):
-            if not isinstance(node.ctx, ast.Load) or not _is_chain(node.value):
+            if not isinstance(node.ctx, ast.Load) or not is_chain(node.value):
                 return False
             self.out.append("(Entry")
             self.chain(node.value, Role.INDEX, None).keys.append(given(node.slice, self.scope))
@@ -141,11 +164,11 @@ class Writer:
         self.chain(ast.Subscript(holder, node.left, ast.Load()), Role.READ, None)
         return True
 
-    def other(self, node: ast.AST, role: Role) -> None:
+    def other(self, node: ast.AST, role: int) -> None:
         outer = self.scope
-        if isinstance(node, ast.ClassDef):
+        if type(node) is ast.ClassDef:
             self.variable(node.name)
-        if isinstance(node, (*COMPREHENSIONS, ast.ClassDef)):
+        if type(node) is ast.ClassDef or type(node) in COMPREHENSIONS:
             self.scope = Scope(node, outer, outer.free)
         if type(node) in (ast.Subscript, ast.AugAssign, ast.Return):
             self.note_effects(node)
@@ -162,10 +185,13 @@ class Writer:
         self.out.append(")")
         self.scope = outer
 
-    def role_in(self, node: ast.AST, field: str, role: Role) -> Role:
-        if type(node) in (ast.List, ast.Tuple, ast.Starred, ast.BinOp):
-            return role if role is not Role.READ and role & (Role.OFFER | Role.CALL) else Role.READ
-        if isinstance(node, ast.Assign) and field == "value":
+    def role_in(self, node: ast.AST, field: str, role: int) -> int:
+        if (
+            type(node) in (ast.List, ast.Tuple, ast.Starred, ast.BinOp, ast.IfExp)
+            and field != "test"
+        ):
+            return role if role != Role.READ and role & (Role.OFFER | Role.CALL) else Role.READ
+        if type(node) is ast.Assign and field == "value":
             target = node.targets[0]
             if len(node.targets) == 1 and isinstance(target, ast.Name):
                 if target.id in self.scope.bindings and self.scope.alias_of(target.id):
@@ -174,38 +200,9 @@ class Writer:
                     return Role.OFFER if target.id in self.offered_only else Role.OFFER | Role.READ
         if field == "iter":
             return Role.READ | Role.ITERATE
-        if isinstance(node, ast.FormattedValue):
+        if type(node) is ast.FormattedValue:
             return Role.READ | Role.SPREAD | Role.ITERATE
         return Role.CALL if field in ("type", "exc", "cls") else Role.READ
-
-    def note_effects(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            self.changes(node.value, "mutate")
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            self.changes(node.target, "mutate")
-            self.note(self.scope.chain(node.target), False, Role.READ)
-        elif isinstance(node, ast.AugAssign) and _is_chain(node.target):
-            root, steps, _ = split(node.target)
-            if (chain := self.scope.chain(root)).scope == "param":
-                self.note(self.mangled(chain.then(*steps)), False, Role.READ)
-        elif isinstance(node, ast.Return) and node.value and self.scope is self.top:
-            self.returns += self.scope.may_be(node.value)
-
-    def changes(self, node: ast.expr, how: str) -> None:
-        for chain in self.scope.may_be(node):
-            chain = ambient_chain(chain) or self.mangled(chain)
-            if chain.scope != "local":
-                self.writes.append(Write(chain, how))
-
-    def mangled(self, chain: Chain) -> Chain:
-        if not self.has_private_names:
-            return chain
-
-        def mangle(step: Step) -> Step:
-            private = step.kind == "attr" and step.key[:2] == "__" and step.key[-2:] != "__"
-            return Step("attr", self.private_prefix + step.key) if private else step
-
-        return chain._replace(steps=tuple(map(mangle, chain.steps)))
 
     def imports(self, node: ast.Import | ast.ImportFrom) -> None:
         for name, module, path in imports_of(node):
@@ -235,7 +232,7 @@ class Writer:
         for position, label, argument in arguments:
             self.out.append(f"{label}=")
             role = role_of_argument(node, name, position)
-            is_plain = role is Role.READ and not (starred and type(position) is int)
+            is_plain = role == Role.READ and not (starred and type(position) is int)
             passed = (
                 (callee.chain, position) if callee and is_plain and position is not None else None
             )
@@ -249,7 +246,7 @@ class Writer:
         pairs: list[tuple[int | str, ast.expr]] = [*enumerate(call.args), *named]
         return {position: given(value, self.scope) for position, value in pairs}
 
-    def chain(self, node: ast.expr, role: Role, passed: _Passed) -> Reference:
+    def chain(self, node: ast.expr, role: int, passed: Passed) -> Reference:
         root, steps, defaults = split(node)
         chain = self.mangled(self.scope.chain(root).then(*steps))
         name = root.id if isinstance(root, ast.Name) else ""
@@ -261,12 +258,13 @@ class Writer:
             self.out.append(chain)
         else:
             self.variable(name) if name else self.write(root)
-            self.out += map(str, steps)
+            self.out += spelt(steps) if steps else ()
         if defaults:
             self.write(defaults)
-        if steps and type(node) is ast.Attribute:
+        if type(node) is ast.Attribute and node.attr in RUNS_A_TOOL:
             self.words.update(deeds_of(node, self.scope))
-        for step in steps:
+        # What `self.name` reaches is looked up, so that the name of a method need not count.
+        for step in steps[is_self:]:
             if type(step.key) is str:
                 self.words.add(step.key)
         if type(getattr(node, "ctx", None)) in (ast.Store, ast.Del):
@@ -280,18 +278,3 @@ class Writer:
         if getattr(node, "secret", False) or getattr(root, "secret", False):
             role, passed = role | Role.SECRET, None
         return self.note(chain, is_slot, role, passed)
-
-    def note(self, chain: Chain, is_slot: bool, role: Role, passed: _Passed = None) -> Reference:
-        if chain.steps and (ambient := ambient_chain(chain)) is not None and role:
-            self.ambient.setdefault(ambient, Reference(ambient, False)).role |= (
-                Role.READ if role is Role.INDEX else role
-            )
-        if chain.scope == "local":
-            return Reference(chain, False)
-        if (reference := self.references.get((chain, is_slot))) is None:
-            reference = self.references[chain, is_slot] = Reference(chain, is_slot)
-        if passed is None:
-            reference.role |= role
-        elif passed not in reference.passed:
-            reference.passed.append(passed)
-        return reference

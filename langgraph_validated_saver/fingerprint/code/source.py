@@ -15,12 +15,15 @@ from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any, cast
 
-from ..ownership import is_library, package_of
+from ..ownership import is_library, is_library_file
 from ..peek import attributes_of
 from .trees import children
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+CLAUSES = ("body", "handlers", "cases", "orelse", "finalbody")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_SIMPLE = frozenset({ast.Assign, ast.AnnAssign, ast.Expr, ast.Return, ast.Raise, ast.ImportFrom})
 MAX_SOURCE_CHARACTERS = 2_000_000
 _MAX_MODULES = 8192
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
@@ -42,18 +45,34 @@ class Source:
                 return ast.parse(self.text)
         return ast.Module([], [])
 
-    def _definitions(self, code: CodeType) -> list[tuple[Function, ast.AST | None]]:
-        """The functions of that name and first line, each with the function that encloses it."""
-        found, line, is_lambda = [], code.co_firstlineno, code.co_name == "<lambda>"
+    @cached_property
+    def definitions(self) -> dict[tuple[str, int], list[tuple[Any, ast.AST | None]]]:
+        """Functions and classes by name and first line, each with the function that encloses it."""
+        found = defaultdict(list)
+        stack: list[tuple[Any, ast.AST | None]] = [(self.tree, None)]
+        while stack:
+            node, outer = stack.pop()
+            if type(node) in _DEFINITIONS:
+                found[node.name, _first_line(node)].append((node, outer))
+                outer = outer if type(node) is ast.ClassDef else node
+            for name in CLAUSES:
+                for child in getattr(node, name, ()):
+                    if type(child) not in _SIMPLE:
+                        stack.append((child, outer))
+        return found
+
+    def _candidates(self, code: CodeType) -> list[tuple[Function, ast.AST | None]]:
+        line = code.co_firstlineno
+        if code.co_name != "<lambda>":
+            return self.definitions.get((code.co_name, line), [])
+        found: list[tuple[Function, ast.AST | None]] = []
         stack: list[tuple[ast.AST, ast.AST | None]] = [(self.tree, None)]
         while stack:
             node, outer = stack.pop()
-            if isinstance(node, FUNCTIONS):
-                if (getattr(node, "name", "<lambda>"), _first_line(node)) == (code.co_name, line):
-                    found.append((node, outer))
-                outer = node
-            inside = children(node) if is_lambda else _clauses(node, line)
-            stack += [(child, outer) for child in inside if _may_hold(child, line)]
+            if isinstance(node, ast.Lambda) and node.lineno == line:
+                found.append((node, outer))
+            outer = node if isinstance(node, FUNCTIONS) else outer
+            stack += [(child, outer) for child in children(node) if _may_hold(child, line)]
         return found
 
     def find(self, code: CodeType) -> tuple[Function, ast.AST | None] | None:
@@ -63,7 +82,7 @@ class Source:
             named = self._compile(style, code.co_flags & _LAZY_ANNOTATIONS).get(code.co_name, [])
             for twin in sorted(named, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno)):
                 if twin == code or _behaviour(twin) == _behaviour(code):
-                    return _best(self._definitions(twin), twin)
+                    return _best(self._candidates(twin), twin)
         return None
 
     def _compile(self, style: str, flags: int) -> dict[str, list[CodeType]]:
@@ -77,14 +96,14 @@ class Source:
             self._compiled[style, flags] = found
         return self._compiled[style, flags]
 
-    def _units(self, style: str) -> list[ast.Module | str]:
+    def _units(self, style: str) -> list[ast.Module]:
         if style == "cell":  # A notebook compiles each statement alone, to other instructions.
             return [ast.Module([statement], []) for statement in self.tree.body]
         if style == "pytest" and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
             tree = ast.parse(self.text)
             rewriter.rewrite_asserts(tree, self.text.encode())
             return [tree]
-        return [self.text] if self.tree.body else []
+        return [self.tree]
 
 
 def _first_line(node: Any) -> int:
@@ -92,22 +111,17 @@ def _first_line(node: Any) -> int:
     return first
 
 
-def _clauses(node: ast.AST, line: int) -> list[ast.AST]:
-    """The statements and clauses in it that do not end before the line."""
-    names = "body", "handlers", "cases", "orelse", "finalbody"
-    inside = (child for name in names for child in getattr(node, name, ()))
-    return [child for child in inside if getattr(child, "end_lineno", line) >= line]
-
-
 def _may_hold(node: Any, line: int) -> bool:
     return not isinstance(node, ast.stmt) or _first_line(node) <= line <= (node.end_lineno or line)
 
 
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    stack = [code]
+def codes_in(code: CodeType) -> list[CodeType]:
+    found, stack = [], [code]
     while stack:
-        yield (current := stack.pop())
-        stack.extend(const for const in current.co_consts if type(const) is CodeType)
+        found.append(current := stack.pop())
+        if CodeType in map(type, current.co_consts):
+            stack += [const for const in current.co_consts if type(const) is CodeType]
+    return found
 
 
 def _behaviour(value: Any) -> Any:
@@ -170,8 +184,6 @@ def read_file(path: str, namespace: Mapping[str, Any] | None = None) -> str:
 
 # The text of each module when it was first seen, with the spec that marks that import of it.
 _as_imported: dict[tuple[str, int], tuple[object, Source]] = {}
-# Each module's id when it was last looked at, and whether it is a library's.
-_seen_modules: dict[str, tuple[int, bool]] = {}
 
 
 def module_source(namespace: Mapping[str, Any], newer: Source | None = None) -> Source | None:
@@ -184,25 +196,15 @@ def module_source(namespace: Mapping[str, Any], newer: Source | None = None) -> 
     known = _as_imported.get(key)
     if known is None or newer is not None:
         known = _as_imported[key] = spec, newer or Source(read_file(path, namespace))
-        for oldest in list(_as_imported)[:-_MAX_MODULES]:
-            _as_imported.pop(oldest, None)
+        if len(_as_imported) > _MAX_MODULES:
+            _as_imported.pop(next(iter(_as_imported)), None)
     return known[1]
 
 
 def remember_loaded_sources() -> None:
     """Read the user's modules now, before a deploy replaces the files under this process."""
-    for name, module in sys.modules.copy().items():
-        _is_library(name, module)
-
-
-def _is_library(name: str, module: object) -> bool:
-    known = _seen_modules.get(name)
-    if known is None or known[0] != id(module):
-        namespace = attributes_of(module)
-        known = _seen_modules[name] = id(module), is_library(name, namespace)
-        if not known[1]:
-            module_source(namespace)
-    return known[1]
+    _users_sources.cache_clear()
+    users_sources(frozenset())
 
 
 def users_sources(packages: frozenset[str]) -> list[tuple[Source, Any]]:
@@ -213,11 +215,23 @@ def users_sources(packages: frozenset[str]) -> list[tuple[Source, Any]]:
 @lru_cache(maxsize=8)
 def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[Source, Any]]:
     """`module_count` only expires the cache."""
-    found = []
-    for name, module in sys.modules.copy().items():
-        is_users = not _is_library(name, module) or (packages and package_of(name) in packages)
-        if is_users and (source := module_source(namespace := attributes_of(module))):
-            found.append((source, namespace))
+    found, modules = [], sys.modules.copy()
+    # There are thousands. Those inside an installed package need not be looked at one by one.
+    installed: dict[str, bool] = {}
+    for name, module in modules.items():
+        package = name.partition(".")[0]
+        if (is_installed := installed.get(package)) is None:
+            path = attributes_of(modules.get(package)).get("__file__")
+            is_installed = installed[package] = (
+                type(path) is str
+                and package not in (*packages, "__main__")
+                and is_library_file(path)
+            )
+        if not is_installed:
+            namespace = attributes_of(module)
+            is_users = package in packages or not is_library(name, namespace)
+            if is_users and (source := module_source(namespace)):
+                found.append((source, namespace))
     return found
 
 

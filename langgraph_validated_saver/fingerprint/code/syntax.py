@@ -8,17 +8,22 @@ from types import FunctionType
 from typing import Any
 
 from ..peek import class_attribute, is_a, unwrapped
-from .source import FUNCTIONS, Function
+from .source import CLAUSES, FUNCTIONS, Function
 from .trees import children
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 _NAMED = _DEFINITIONS | {ast.ExceptHandler, ast.MatchAs, ast.MatchStar}
+BINDERS = _NAMED | {ast.Name, ast.Import, ast.ImportFrom, ast.MatchMapping}
 _COMPOUND = _DEFINITIONS | {
     *(ast.Module, ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith),
     *(ast.Try, ast.TryStar, ast.ExceptHandler, ast.Match, ast.match_case),
 }
-_CLAUSES = ("body", "handlers", "cases", "orelse", "finalbody")
+_CLOSED = frozenset({*FUNCTIONS, ast.ClassDef, ast.Name, ast.Constant})
+_ONLY_READ = frozenset(
+    {*ast.expr.__subclasses__(), ast.Expr, ast.Return, ast.Raise}
+    - {ast.Name, ast.Tuple, ast.List, ast.Starred}
+)
 INTROSPECTS = frozenset({"locals", "eval", "exec", "_getframe", "currentframe"})
 
 
@@ -38,15 +43,26 @@ def dotted(node: ast.AST | None) -> list[str]:
 
 def last_name(node: ast.AST | None) -> str:
     """The name that an expression ends in: `b` for `a.b`, `a["b"]` and `b`."""
-    if isinstance(node, ast.Subscript):
-        return text_of(node.slice) or ""
-    if isinstance(node, ast.Attribute):
+    if type(node) is ast.Name:
+        return node.id
+    if type(node) is ast.Attribute:
         return node.attr
-    return node.id if isinstance(node, ast.Name) else ""
+    return (text_of(node.slice) or "") if type(node) is ast.Subscript else ""
 
 
 def text_of(node: ast.AST | None) -> str | None:
-    return node.value if isinstance(node, ast.Constant) and type(node.value) is str else None
+    return node.value if type(node) is ast.Constant and type(node.value) is str else None
+
+
+def assigned(statement: Any) -> str:
+    """The variable, if the statement assigns to just one."""
+    if type(statement) is not ast.Assign or len(statement.targets) != 1:
+        return ""
+    return last_name(statement.targets[0]) if type(statement.targets[0]) is ast.Name else ""
+
+
+def is_plain_if(statement: Any) -> bool:
+    return type(statement) is ast.If and not statement.orelse
 
 
 def parameters_of(function: Function) -> list[ast.arg]:
@@ -57,6 +73,8 @@ def parameters_of(function: Function) -> list[ast.arg]:
 
 def defaults_of(function: Function) -> dict[str, ast.expr]:
     given = function.args
+    if not given.defaults and not given.kw_defaults:
+        return {}
     pairs: list[tuple[ast.arg, Any]] = [
         *zip(reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False),
         *zip(given.kwonlyargs, given.kw_defaults, strict=True),
@@ -64,16 +82,18 @@ def defaults_of(function: Function) -> dict[str, ast.expr]:
     return {parameter.arg: default for parameter, default in pairs if default is not None}
 
 
-def in_scope(scope: ast.AST) -> Iterator[ast.AST]:
-    """The nodes of a module, class or function, without the insides of nested definitions."""
+def binders_in(scope: ast.AST, *, has_walrus: bool) -> Iterator[ast.AST]:
+    """The nodes that may bind a variable of a class or function, in the order of the source."""
     body: Any = getattr(scope, "body", [])
     stack: list[Any] = body[::-1] if type(body) is list else [body]
-    skipped = {*FUNCTIONS, ast.ClassDef, ast.Name, ast.Constant}
     while stack:
-        yield (node := stack.pop())
-        if type(node) is ast.comprehension:  # Its target is not a variable of this scope.
+        cls = type(node := stack.pop())
+        if cls in _ONLY_READ and not has_walrus:
+            continue
+        yield node
+        if cls is ast.comprehension:  # Its target is not a variable of this scope.
             stack += [node.iter, *node.ifs]
-        elif type(node) not in skipped:
+        elif cls not in _CLOSED:
             stack += reversed(children(node))
 
 
@@ -104,9 +124,15 @@ def statements_in(scope: ast.AST, *, nested: bool = False) -> list[Any]:
     while stack:
         found.append(node := stack.pop())
         if type(node) in _COMPOUND and (nested or type(node) not in _DEFINITIONS):
-            clauses = (getattr(node, name, ()) for name in _CLAUSES)
-            stack += reversed([inner for clause in clauses for inner in clause])
+            for name in reversed(CLAUSES):
+                stack += getattr(node, name, ())[::-1]
     return found
+
+
+def blocks_in(function: ast.AST) -> list[tuple[Any, list[Any]]]:
+    """Every list of statements, after the node that it is in. Outer ones come first."""
+    nodes = [function, *statements_in(function, nested=True)]
+    return [(node, block) for node in nodes if type(node) in _COMPOUND for block in blocks_of(node)]
 
 
 def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
@@ -118,11 +144,8 @@ def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
 
 def introspects(nodes: list[Any]) -> bool:
     """Whether code can reach its variables without naming them, as with `locals()`."""
-    return any(
-        last_name(node.func) in INTROSPECTS or (last_name(node.func) == "vars" and not node.args)
-        for node in nodes
-        if type(node) is ast.Call
-    )
+    called = [(last_name(node.func), node) for node in nodes if type(node) is ast.Call]
+    return any(name in INTROSPECTS or (name == "vars" and not call.args) for name, call in called)
 
 
 def parameter_names(callee: Any, call: ast.Call) -> tuple[str, ...]:

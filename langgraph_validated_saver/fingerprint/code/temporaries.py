@@ -13,7 +13,16 @@ from typing import Any
 from .inert import is_pure
 from .references import MUTATORS
 from .source import FUNCTIONS
-from .syntax import COMPREHENSIONS, blocks_of, last_name, names_bound, statements_in, text_of
+from .syntax import (
+    BINDERS,
+    COMPREHENSIONS,
+    assigned,
+    blocks_of,
+    last_name,
+    names_bound,
+    statements_in,
+    text_of,
+)
 from .trees import Rewriter, children, copy_tree, nodes_in
 
 # The part of each statement that is evaluated first, and exactly once.
@@ -41,24 +50,25 @@ _MAY_ACT = (
 _MAX_NODES = 300
 
 
-def inline_temporaries(function: Any) -> None:
+def inline_temporaries(function: Any) -> bool:
+    """Returns whether any was."""
     statements = [function, *statements_in(function, nested=True)]
-    if not any(map(_assigned, statements)):
-        return
+    if not any(map(assigned, statements)):
+        return False
     nodes = nodes_in(function)
-    reads = Counter(n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Load)
-    bindings = Counter(name for node in nodes for name in names_bound(node))
-    bindings.update(node.arg for node in nodes if type(node) is ast.arg)
+    reads = Counter([n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Load])
+    bound = [name for node in nodes if type(node) in BINDERS for name in names_bound(node)]
+    bindings = Counter(bound + [node.arg for node in nodes if type(node) is ast.arg])
     shared = {n for s in statements if type(s) in (ast.Global, ast.Nonlocal) for n in s.names}
-    _spread_fixed_values(function, nodes, reads, bindings, shared)
+    changed = _spread_fixed_values(function, nodes, reads, bindings, shared)
     # After a `return`, only a `finally` block or an inner function can still read a variable.
-    outlives = any(type(node) in FUNCTIONS for node in nodes[1:]) or any(
+    outlives = not set(FUNCTIONS).isdisjoint(map(type, nodes[1:])) or any(
         getattr(statement, "finalbody", None) for statement in statements
     )
     for node in statements:
         for block in blocks_of(node) if not isinstance(node, ast.ClassDef) else ():
             for index in reversed(range(len(block) - 1)):
-                name, following = _assigned(block[index]), block[index + 1]
+                name, following = assigned(block[index]), block[index + 1]
                 if not name or name in shared:
                     continue
                 is_last_use = isinstance(following, ast.Return) and not outlives
@@ -68,11 +78,8 @@ def inline_temporaries(function: Any) -> None:
                     del block[index]
                     reads[name] -= 1
                     bindings[name] -= 1
-
-
-def _assigned(statement: ast.stmt) -> str:
-    targets = statement.targets if isinstance(statement, ast.Assign) else []
-    return targets[0].id if len(targets) == 1 and isinstance(targets[0], ast.Name) else ""
+                    changed = True
+    return changed
 
 
 def _spread_fixed_values(
@@ -81,13 +88,13 @@ def _spread_fixed_values(
     reads: Counter[str],
     bindings: Counter[str],
     shared: set[str],
-) -> None:
+) -> bool:
     """Literals, and entries of a parameter that is only ever read, are the same at every use."""
     lookups = Counter(_looked_up(n) for n in nodes if type(n) in (ast.Subscript, ast.Call))
     only_read = {p.arg for p in function.args.args if reads[p.arg] == lookups[p.arg]}
     values = {}
     for statement in list(function.body):
-        name = _assigned(statement)
+        name = assigned(statement)
         if bindings[name] == 1 and name not in shared:
             value = statement.value
             source = _looked_up(value)
@@ -96,6 +103,7 @@ def _spread_fixed_values(
                 function.body.remove(statement)
     if values:
         _Replacer(values).visit(function)
+    return bool(values)
 
 
 def _looked_up(node: ast.AST) -> str:

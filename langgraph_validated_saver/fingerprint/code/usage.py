@@ -28,12 +28,12 @@ ARGUMENT_ROLES = {
     }.items()
     for name in names.split()
 }
-_RUNS_A_TOOL = word_set("invoke ainvoke batch abatch stream astream run arun _run func coroutine")
+RUNS_A_TOOL = word_set("invoke ainvoke batch abatch stream astream run arun _run func coroutine")
 _EXECUTES = re.compile(r"(?i)create_\w*agent|\w*ToolNode|\w*Executor|create_supervisor")
 _MAKES_A_MODEL = ("bind_tools", "with_structured_output")
 
 
-def role_of_argument(call: ast.Call, name: str, position: int | str | None) -> Role:
+def role_of_argument(call: ast.Call, name: str, position: int | str | None) -> int:
     """`position` is a number, a keyword, or None after `**`."""
     if position is None:
         configures = MODEL_MAKER.fullmatch(name) or name == "with_config"
@@ -61,9 +61,7 @@ def deeds_of(node: ast.expr, scope: Scope) -> Iterator[str]:
             if name.endswith("ToolNode") or settings.get("checkpointer") is False:
                 yield RUNS_TOOL_NODE
     elif (
-        isinstance(node, ast.Attribute)
-        and node.attr in _RUNS_A_TOOL
-        and _may_be_a_tool(node, scope)
+        isinstance(node, ast.Attribute) and node.attr in RUNS_A_TOOL and _may_be_a_tool(node, scope)
     ):
         yield RUNS_TOOLS
 

@@ -129,6 +129,8 @@ def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
     if not is_users and not is_record(value) and not _has_setting(value, name):
         return None
     owner, member = inherited(walk, bases_of(cls), name)
+    if owner is enum.Enum and name == "value" and type(value) is not Instance:
+        return Found(walk.watch.item(walk.watch.attributes(value), "_value_"))
     if type(value) is not Instance and not _is_property(member):
         # A callback's handler is called by the nodes' models, and keeps what it sees.
         is_handler = owner is None and has_base(cls, "langchain_core", "BaseCallbackHandler")
@@ -208,7 +210,9 @@ def _class_member(walk: Walk, cls: type, name: str) -> Found | None:
         if name in members:
             return Found(members[name])
     if not walk.owns_class(cls):
-        return None
+        # A constant such as `timezone.utc`, which also goes by `UTC`.
+        constant = members_of(cls).get(name)
+        return Found(constant) if type(constant) is cls and module_of(cls) == "datetime" else None
     owner, member = inherited(walk, bases_of(cls), name)
     if owner is None:
         return WRITTEN if walk.knows(id(cls), name) else None

@@ -28,9 +28,9 @@ def describe_chosen(
     """Returns False if the code may use more of the value than can be told here."""
     if reference.passed:
         return False
-    if reference.role is Role.INDEX and not steps:
+    if reference.role == Role.INDEX and not steps:
         return _describe_entries(walk, frame, value, reference.keys, spot)
-    if reference.role is not Role.CALL or not reference.calls:
+    if reference.role != Role.CALL or not reference.calls:
         return False
     if steps == GET:
         return _describe_entries(walk, frame, value, [c.get(0) for c in reference.calls], spot)

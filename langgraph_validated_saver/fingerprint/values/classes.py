@@ -9,21 +9,31 @@ from typing import Any
 
 from ..code.references import ANY_ATTRIBUTE, Chain, Reference, Role, Step
 from ..parts import REPEAT, USE, Spot
-from ..peek import MISSING, bases_of, class_attribute, members_of, module_of, name_of, parents_of
+from ..peek import (
+    MISSING,
+    bases_of,
+    class_attribute,
+    members_of,
+    module_of,
+    name_of,
+    parents_of,
+    unwrapped,
+)
 from . import data
 from .attributes import Instance, bound, inherited, is_settings, stores_of, take
 from .constructors import CONSTRUCTORS, attribute_origins
+from .enums import describe_payload, enum_members, members_text
 from .environment import describe_setting_variables
 from .expressions import describe_by_expression
 from .following import Route
 from .schemas import (
     Field,
     TypeText,
+    config_text,
     docstring_of,
     fields_of,
     is_pydantic,
     is_typed_dict,
-    members_text,
 )
 from .walk import Walk
 
@@ -104,7 +114,7 @@ def _is_bookkeeping(name: str) -> bool:
 
 def _is_generated(walk: Walk, function: FunctionType) -> bool:
     """Whether `dataclass`, pydantic or the like put this method in the class."""
-    inner = vars(function).get("__wrapped__", function)
+    inner = unwrapped(function)
     if type(inner) is not FunctionType:
         return False
     return "__create_fn__" in inner.__code__.co_qualname or not walk.owns_function(inner)
@@ -119,11 +129,24 @@ def describe_methods(walk: Walk, value: Any, spot: Spot) -> None:
     """The methods of an object that is handed to code which cannot be followed."""
     cls = type(value)
     hooks, others = own_members(walk, cls)
+    if spot.role & Role.SPREAD and "__str__" not in hooks:  # Then it is more than a debugging aid.
+        shown = class_attribute(cls, "__repr__")
+        hooks += (
+            ["__repr__"] if type(shown) is FunctionType and not _is_generated(walk, shown) else []
+        )
     finished = (*CONSTRUCTORS, *_decorated(cls, _VALIDATORS))
     for name in (*hooks, *_decorated(cls, _SERIALIZERS)):
         if name not in finished:
             describe_attribute(walk, value, name, spot)
-    others = [name for name in others if name not in finished]
+    # Each member of an enum has all the others as attributes, and so has a singleton itself.
+    siblings = enum_members(cls)
+    others = [
+        name
+        for name in others
+        if name not in finished
+        and name not in siblings
+        and type(class_attribute(cls, name)) is not cls
+    ]
     when_mentioned(walk, others, lambda name: describe_attribute(walk, value, name, spot), spot)
 
 
@@ -136,9 +159,11 @@ def attribute_names(walk: Walk, value: Any) -> list[str]:
 
 def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
-    found = take(walk, value, Step("attr", "__call__")) if spot.role is Role.CALL else None
+    found = take(walk, value, Step("attr", "__call__")) if spot.role == Role.CALL else None
     if found is not None and found.value is not MISSING:
         return walk.value(found.value, spot)
+    if walk.is_inside(value, spot):
+        return walk.add(spot, "(itself)", kind=USE)
     walk.add(spot, "object", kind=USE)
     # A cached property is in the object's dict only once it has been read.
     names = [
@@ -147,7 +172,7 @@ def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
         if name_of(type(class_attribute(cls, name))) != "cached_property"
     ]
     describe = partial(describe_attribute, walk, value, spot=spot)
-    if is_settings(walk, cls) and Role.SPREAD not in spot.role:
+    if is_settings(walk, cls) and not spot.role & Role.SPREAD:
         when_mentioned(walk, names, describe, spot, dumps=True)
     else:
         for name in names:
@@ -157,6 +182,8 @@ def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
 
 def describe_module(walk: Walk, module: Any, spot: Spot) -> None:
     walk.add(spot, "module", kind=USE)
+    if walk.is_inside(module, spot):
+        return
     names = walk.watch.keys(walk.watch.attributes(module))
     public = [name for name in names if not name.startswith("__")]
     when_mentioned(walk, public, partial(describe_attribute, walk, module, spot=spot), spot)
@@ -165,7 +192,7 @@ def describe_module(walk: Walk, module: Any, spot: Spot) -> None:
 def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     """A class that a node instantiates, tests against, or offers to a model as a schema."""
     fields = fields_of(cls)
-    partly = is_settings(walk, cls) and Role.OFFER not in spot.role
+    partly = is_settings(walk, cls) and not spot.role & Role.OFFER
     prose = fields is not None and not partly and bool(spot.role & (Role.READ | Role.OFFER))
     spot = spot.but(name=name_of(cls), role=Role.READ, depth=0)
     if spot.name in walk.ignore:
@@ -189,7 +216,9 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     named = prose or not (fields or hooks or others)
     lines = [f"class {name_of(cls) if named else ''}({', '.join(sorted(set(libraries)))})"]
     lines += [docstring_of(cls)] if prose else []
-    lines.append(members_text(cls))
+    lines += [members_text(cls), "" if partly else config_text(cls, prose=prose)]
+    for name, member in enum_members(cls).items():
+        describe_payload(walk, member, spot.attribute(name))
     types = TypeText(prose=prose)
     for name, field in ({} if partly else fields or {}).items():
         lines.append("  " + (types.field(name, field) if prose or is_pydantic(cls) else name))
@@ -205,7 +234,7 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     describe_mentioned_types(walk, types, spot)
     for name in dict.fromkeys(hooks):
         describe_member(walk, cls, name, spot)
-    members = set(others) - set(hooks) - set(fields or ())
+    members = set(others) - set(hooks) - set(fields or ()) - set(enum_members(cls))
     when_mentioned(walk, members, partial(describe_member, walk, cls, spot=spot), spot)
 
 
@@ -233,6 +262,8 @@ def describe_mentioned_types(walk: Walk, types: TypeText, spot: Spot) -> None:
 def describe_default(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> None:
     default = field.factory if field.default is MISSING else field.default
     at = spot.attribute(name, Role.CALL if field.default is MISSING else Role.READ)
+    if field.factory is list or field.factory is dict:  # The same as `= []` or `= {}`.
+        default, at = field.factory(), spot.attribute(name, Role.READ)
     if default is MISSING:
         return
     if walk.excludes(name, default, at):

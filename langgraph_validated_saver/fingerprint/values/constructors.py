@@ -10,7 +10,6 @@ from types import FunctionType
 from ..code.analysis import analyse
 from ..code.origins import Origin, index_of
 from ..code.source import Source, locate, module_source
-from ..code.syntax import statements_in
 from ..peek import attributes_of, bases_of, class_attribute, members_of, module_of, name_of
 from .walk import Walk
 
@@ -45,7 +44,8 @@ def _assigned_in(method: FunctionType, name: str) -> list[Origin]:
 
 def _classes_in(source: Source) -> dict[str, ast.ClassDef]:
     if "classes" not in source.notes:
-        nodes = statements_in(source.tree, nested=True)
+        by_line = sorted(source.definitions.items(), key=lambda entry: entry[0][1])
+        nodes = [node for _, found in by_line for node, _ in found]
         source.notes["classes"] = {n.name: n for n in nodes if isinstance(n, ast.ClassDef)}
     classes: dict[str, ast.ClassDef] = source.notes["classes"]
     return classes

@@ -12,6 +12,7 @@ import uuid
 import zoneinfo
 from collections import defaultdict, deque
 from pathlib import PurePath
+from types import FunctionType, MethodType
 from typing import Any
 
 from ..code.cleanup import OPERATIONAL
@@ -35,6 +36,7 @@ _BY_REPR = frozenset(
 )
 _MADE_AT_START_UP = ("value", "closure", "model", "tool", "code")
 _HOME = "<home>"
+_FACTORY = vars(defaultdict)["default_factory"].__get__
 
 
 class _NotPlain(Exception):
@@ -42,7 +44,7 @@ class _NotPlain(Exception):
 
 
 def is_container(value: object) -> bool:
-    return any(is_a(value, cls) for cls in CONTAINERS)
+    return issubclass(type(value), CONTAINERS)
 
 
 def as_text(value: Any) -> str | None:
@@ -55,6 +57,8 @@ def as_text(value: Any) -> str | None:
 def scalar(value: Any) -> str | None:
     """The canonical text of a value that holds no others, with secrets masked."""
     cls = type(value)
+    if cls is FunctionType or cls is type or cls is MethodType:  # The most common by far.
+        return None
     if cls is bytes:
         return "b" + quoted(_scrubbed(value.decode("latin-1")))
     if (text := as_text(value)) is not None:
@@ -231,8 +235,14 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
     entries = entries_of(walk, mapping)
     if len(entries) < size_of(mapping) and not is_a(mapping, defaultdict):
         walk.note(f"part of {spot.name} {WRITTEN}")
+    if (
+        is_a(mapping, defaultdict)
+        and not is_a(factory := _FACTORY(mapping), type)
+        and factory is not None
+    ):
+        walk.value(factory, spot.child("~default", " (default)", Role.CALL))
     labels = [render(walk, key, spot) or label_of(key) for key, _ in entries]
-    if Role.ITERATE in spot.role and len(entries) > 1:
+    if spot.role & Role.ITERATE and len(entries) > 1:
         order = spot.child("~order", " (order)")
         walk.add(order, "\n".join(labels))
     if len(entries) > _NAMED_ENTRIES and (text := render(walk, mapping, spot)) is not None:
@@ -244,7 +254,7 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
     walk.add(spot, "{…}", kind=USE)
     spot = spot.but(role=spot.role & ~Role.ITERATE)
     for label, (key, item) in sorted(zip(labels, entries, strict=True), key=lambda pair: pair[0]):
-        if Role.CONFIGURE not in spot.role or not OPERATIONAL.fullmatch(label.strip('"')):
+        if not spot.role & Role.CONFIGURE or not OPERATIONAL.fullmatch(label.strip('"')):
             walk.named(key, item, spot.labelled(label))
     if len(entries) < size_of(mapping):  # So that a side where they counted is not held to them.
         for key in walk.watch.keys(mapping):
@@ -262,7 +272,7 @@ def _describe_elements(walk: Walk, value: Any, spot: Spot) -> None:
         items = [item for _, item in sorted(zip(labels, items, strict=True))]
     walk.add(spot, "[…]", kind=USE)
     names = [_tool_name(item) for item in items]
-    by_name = all(names) and len(set(names)) == len(names) and Role.ITERATE not in spot.role
+    by_name = all(names) and len(set(names)) == len(names) and not spot.role & Role.ITERATE
     for index, (name, item) in enumerate(zip(names, items, strict=True)):
         walk.value(item, spot.entry(name if by_name else index))
 

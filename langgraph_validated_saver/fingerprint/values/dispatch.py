@@ -27,6 +27,7 @@ from ..peek import (
 )
 from . import classes, data
 from .attributes import Instance, is_mock, is_record
+from .enums import describe_payload
 from .factories import describe_library_function
 from .frames import Frame, forwarded_by
 from .functions import describe_frame, describe_function
@@ -42,6 +43,7 @@ def describe(walk: Walk, value: Any, spot: Spot) -> None:
     if (text := data.scalar(value)) is not None:
         data.describe_scalar(walk, value, text, spot)
         if type(value) not in data.ATOMS and walk.owns_class(type(value)):
+            describe_payload(walk, value, spot)
             classes.describe_methods(walk, value, spot)
         return
     if type(value) is Frame:  # An expression that stands for its value.
@@ -101,7 +103,7 @@ def _describe_object(walk: Walk, value: Any, spot: Spot) -> None:
 def _describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     module = module_of(cls)
     # `create_model` and `@tool` build classes in a library's name.
-    is_made = Role.OFFER in spot.role and fields_of(cls) is not None and not is_framework(module)
+    is_made = spot.role & Role.OFFER and fields_of(cls) is not None and not is_framework(module)
     if walk.owns_class(cls) or is_made:
         classes.describe_class(walk, cls, spot)
     else:
@@ -135,7 +137,7 @@ def _describe_callable(
         elif type(value) is MethodType:
             given, value = [value.__self__, *given], value.__func__
         elif type(value) is FunctionType and walk.owns_function(value):
-            if (inner := forwarded_by(walk, value)) is MISSING or Role.OFFER in spot.role:
+            if (inner := forwarded_by(walk, value)) is MISSING or spot.role & Role.OFFER:
                 break
             value = inner
         elif _is_library_wrapper(walk, value):
@@ -170,7 +172,7 @@ def _describe_users_function(
     walk: Walk, function: FunctionType, given: list[Any], keywords: dict[str, Any], spot: Spot
 ) -> tuple[list[Any], dict[str, Any]]:
     """Returns the arguments that no named parameter takes."""
-    if Role.OFFER in spot.role:
+    if spot.role & Role.OFFER:
         describe_signature(walk, function, spot.child("tool"))
         if not spot.role & (Role.READ | Role.CALL):
             return [], {}

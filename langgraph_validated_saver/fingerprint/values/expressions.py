@@ -89,7 +89,7 @@ def _describe_origin(walk: Walk, origin: Origin, spot: Spot) -> bool:
         for number, reference in enumerate(used):
             name = reference.chain.root
             at = spot.child(f"local{number}").but(name=name)
-            if Role.SECRET in reference.role or walk.excludes(name, "", at):
+            if reference.role & Role.SECRET or walk.excludes(name, "", at):
                 continue
             takes_arguments |= not index.values.get(name)
             for count, value in enumerate(index.values.get(name, ())):

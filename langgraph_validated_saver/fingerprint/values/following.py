@@ -132,7 +132,7 @@ class Route:
         walk, reference = self.walk, self.reference
         walk.add_use(spot, steps)
         role = reference.role
-        if Role.SECRET in role and not callable(value):
+        if role & Role.SECRET and not callable(value):
             return walk.skip(spot)
         if type(value) is Instance and steps:
             return None
@@ -140,6 +140,13 @@ class Route:
             return None
         if reference.keys:
             role = role & ~Role.INDEX | Role.READ
+        if (
+            steps
+            and steps[0].key == "__subclasses__"
+            and is_a(value, type)
+            and walk.owns_class(value)
+        ):
+            _describe_subclasses(walk, value, spot)
         if steps:
             if structure.is_graph(value) and steps[0].key in _READS_THE_GRAPH:
                 return None
@@ -184,7 +191,16 @@ class Route:
         return True
 
 
-def _role_after(step: Step, role: Role) -> Role:
+def _describe_subclasses(walk: Walk, base: type, spot: Spot) -> None:
+    """Plug-ins that the code finds through their base class."""
+    walk.watch.equal((id(base), "subclasses"), lambda: [*map(id, type.__subclasses__(base))])
+    found: list[type] = type.__subclasses__(base)
+    for index, cls in enumerate(found):
+        walk.watch.keep(cls)
+        walk.value(cls, spot.child(f"subclass{index}", role=Role.CALL))
+
+
+def _role_after(step: Step, role: int) -> int:
     """How an object is used when a method that cannot be followed is called on it."""
     if step.key in ("model_json_schema", "schema", "schema_json", "model_fields"):
         return Role.OFFER

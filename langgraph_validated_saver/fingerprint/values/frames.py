@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -34,7 +33,7 @@ class Frame:
     # The arguments that are bound to it. The others are defaults, which a caller can replace.
     bound: frozenset[str] = frozenset()
 
-    @cached_property
+    @property
     def home(self) -> str:
         return import_root(self.namespace)
 
@@ -43,7 +42,7 @@ def frame_of(walk: Walk, function: FunctionType, arguments: Mapping[str, Any]) -
     code = walk.watch.attribute(function, "__code__")
     positional = code.co_varnames[: code.co_argcount]
     defaults = walk.watch.attribute(function, "__defaults__") or ()
-    known = dict(zip(reversed(positional), reversed(defaults), strict=False))
+    known = dict(zip(reversed(positional), reversed(defaults), strict=False)) if defaults else {}
     if keyword_defaults := walk.watch.attribute(function, "__kwdefaults__"):
         known.update({name: walk.watch.item(keyword_defaults, name) for name in keyword_defaults})
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..code.origins import Origin, absolute, assignments, imported_from, index_of
@@ -17,7 +17,7 @@ from ..parts import REPEAT, Spot
 from ..peek import MISSING, is_a
 from ..words import word_set
 from . import data
-from .attributes import Instance, class_of
+from .attributes import Instance, class_of, take
 from .following import Route, describe_library_data
 from .frames import Frame, frame_of, is_rebound, record_writes, start_of
 from .unloaded import describe_statically
@@ -50,15 +50,19 @@ def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None
     analysis = frame.analysis
     record_writes(walk, frame)
     walk.words |= analysis.words
+    walk.words.update(_own_words(walk, frame))
     walk.ambient += analysis.ambient
     # Holes that nothing fills are part of the code: builtins, and `self` without an object.
     unfilled: dict[int, Chain] = {}
     literals: dict[Chain, str] = {}
-    kept = []
+    kept, home = [], frame.home
     for index, reference in enumerate(_ordered(analysis)):
         scope, root, _ = reference.chain
+        if scope == "param" and not reference.is_slot and root not in frame.arguments:
+            kept.append(index)  # What a caller passes is described there.
+            continue
         origin = "value" if scope in ("global", "import") else "closure"
-        at = Spot(f"{spot.place}/{index}", root.lstrip("."), origin, home=frame.home)
+        at = Spot(f"{spot.place}/{index}", root.lstrip("."), origin, home=home)
         if not _describe_reference(walk, frame, reference, at) and _fills_a_hole(reference):
             unfilled[index] = reference.chain
         if reference.is_slot and at.place in walk.literals:
@@ -66,10 +70,13 @@ def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None
         else:
             kept.append(index)
     names = {i: f"{chain.root}{''.join(map(str, chain.steps))}" for i, chain in unfilled.items()}
-    content = " ".join([analysis.shape, *(f"{index}:{name}" for index, name in names.items())])
+    marks = [analysis.manner] if analysis.manner and (kind or "/" in spot.place) else []
+    content = " ".join([analysis.shape, *marks, *(f"{i}:{name}" for i, name in names.items())])
     walk.add(spot, content, analysis.text, kind or walk.code_kind)
     shape = digest_of(analysis.tokens, literals) if literals and analysis.tokens else analysis.shape
-    folded = sha256(" ".join([shape, *(f"{kept.index(i)}:{name}" for i, name in names.items())]))
+    folded = sha256(
+        " ".join([shape, *marks, *(f"{kept.index(i)}:{name}" for i, name in names.items())])
+    )
     form = "compiled" if analysis.source is None else "source"
     walk.parts[spot.place] = walk.parts[spot.place]._replace(
         compiled=analysis.bytecode and f"{form} {analysis.bytecode}",
@@ -77,6 +84,17 @@ def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None
     )
     if READS_FILES in analysis.words and not kind:
         walk.note(f"{spot.name} reads a file while it runs, whose contents are not compared")
+
+
+def _own_words(walk: Walk, frame: Frame) -> Iterator[str]:
+    """The names after `self.`, except those of methods, which are followed where they stand."""
+    for reference in frame.analysis.references:
+        scope, root, steps = reference.chain
+        if scope == "param" and reference.is_slot and steps and type(steps[0].key) is str:
+            holder = frame.arguments.get(root, MISSING)
+            found = None if holder is MISSING else take(walk, holder, steps[0])
+            if found is None or type(found.value) not in (MethodType, FunctionType):
+                yield steps[0].key
 
 
 def _ordered(analysis: Analysis) -> list[Reference]:

@@ -74,6 +74,10 @@ def describe_library_object(walk: Walk, value: Any, spot: Spot) -> None:
         classes.describe_mentioned_types(walk, types, spot)
     elif has_base(cls, "jinja2", "Template"):
         walk.add(spot, _template_text(value))
+    elif has_base(cls, "sqlalchemy", "TextClause"):
+        walk.value(attributes_of(value)["text"], spot)
+    elif has_base(cls, "psycopg.sql", "Composable"):
+        walk.value(attributes_of(value)["_obj"], spot)
     elif has_base(cls, "configparser", "RawConfigParser"):
         walk.value(
             {name: attributes_of(value)[f"_{name}"] for name in ("sections", "defaults")}, spot

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 import typing
 from collections.abc import Mapping
 from types import FunctionType, UnionType
@@ -12,10 +11,15 @@ from weakref import WeakKeyDictionary
 
 from ..peek import MISSING, bases_of, class_attribute, derives, is_a, members_of, name_of
 from .data import label_of, scalar
+from .enums import members_text
 
 _MAX_DEPTH = 12
 _WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
 _FIELD_SETTINGS = ("description", "title", "alias", "examples", "json_schema_extra")
+_MODEL_SETTINGS = (
+    "coerce_numbers_to_str", "extra", "str_max_length", "str_min_length", "str_strip_whitespace",
+    "str_to_lower", "str_to_upper", "strict", "use_enum_values",
+)  # fmt: skip
 
 
 class Field(NamedTuple):
@@ -171,9 +175,14 @@ def _literal(value: Any, depth: int = 0) -> str:
     return scalar(value) or label_of(value)
 
 
-def members_text(cls: type) -> str:
-    members = members_of(cls).get("_member_map_", {}) if derives(cls, enum.Enum) else {}
-    return ", ".join(scalar(member) or "" for member in members.values())
+def config_text(cls: type, *, prose: bool) -> str:
+    """The entries of a pydantic model's config that change what it accepts, holds or shows."""
+    config = class_attribute(cls, "model_config") if is_pydantic(cls) else {}
+    names = _MODEL_SETTINGS + (("json_schema_extra", "title") if prose else ())
+    given = {
+        name: config[name] for name in names if config.get(name) not in (None, False, "ignore")
+    }
+    return f"  model_config = {_literal(given)}" if given else ""
 
 
 def describe_state_type(hint: Any, is_users: typing.Callable[[type], bool]) -> str:

@@ -82,7 +82,7 @@ def describe_tool(walk: Walk, tool: Any, spot: Spot) -> None:
         describe_signature(walk, class_attribute(type(tool), "_run"), spot.child("run"))
     if spot.only_offers_tools or not spot.role & _RUNS:
         return
-    if Role.CALL in spot.role:
+    if spot.role & Role.CALL:
         return _describe_body(walk, tool, schema, spot)
 
     def unless_only_offered() -> None:

@@ -175,13 +175,14 @@ def _describe_node(walk: Walk, module: _Module, node: ast.AST, spot: Spot, kind:
         return False
     walk.described[node] = spot.place, node
     analysis = analyse_fragment(module.source, node)
-    walk.add(spot, analysis.shape, analysis.text, kind)
+    walk.add(spot, analysis.shape + analysis.manner, analysis.text, kind)
     walk.words |= analysis.words
+    walk.words.update(str(r.chain.steps[0].key) for r in analysis.references if r.chain.steps)
     walk.ambient += analysis.ambient
     for number, reference in enumerate(r for r in analysis.references if r.is_slot):
         scope, root, steps = reference.chain
         at = spot.child(number).but(name=root, depth=0)
-        if Role.SECRET in reference.role:
+        if reference.role & Role.SECRET:
             continue
         if scope == "import":
             name = absolute(root, module.namespace)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._langgraph import structure
 from .. import ownership
-from ..code.references import Reference, Step, Write
+from ..code.references import Reference, Step, Write, spelt
 from ..ignore import is_ignored, is_ignored_by_default
 from ..model import Declaration, Fingerprint, Part
 from ..parts import MAX_TEXT, SKIPPED, USE, USE_MARK, Spot, make_part
@@ -31,6 +31,9 @@ MAX_NODE_TEXT, MAX_LATE_TEXT = 400_000, 2_000
 # `("state", id)`: that class is a state schema.
 Fact = tuple[Any, ...]
 
+# Whether a module is the user's, else the package that could make it so; and its namespace.
+_Owner = tuple[bool, str, object]
+
 _CODE = (FunctionType, MethodType, BuiltinFunctionType, ModuleType, type, partial)
 
 
@@ -45,7 +48,9 @@ class Trace:
     fingerprint: Fingerprint
     watch: Watch
     facts: set[Fact]
-    assumed: dict[Fact, bool]
+    # What it took to be true, and what it took to be false.
+    affirmed: set[Fact]
+    denied: set[Fact]
     words: set[str]
     ambient: list[Reference]
     ambient_writes: list[Write]
@@ -54,7 +59,7 @@ class Trace:
     declarations: list[Declaration] = field(default_factory=list)
 
     def agrees_with(self, facts: Set[Fact]) -> bool:
-        return all((fact in facts) is value for fact, value in self.assumed.items())
+        return self.affirmed <= facts and self.denied.isdisjoint(facts)
 
 
 class Walk:
@@ -70,6 +75,7 @@ class Walk:
     ) -> None:
         self._describe, self._known = describe, facts
         self.ignore, self.packages, self.code_kind = ignore, packages, code_kind
+        self._prefixes = tuple([f"{name}." for name in packages])
         self.max_items = MAX_ITEMS
         self.watch = Watch()
         self.parts: dict[str, Part] = {}
@@ -88,13 +94,14 @@ class Walk:
         # Code that has been described, with its place; and what is being described right now.
         self.described: dict[Hashable, tuple[str, Any]] = {}
         self.active: set[Hashable] = set()
+        self._entered: dict[int, tuple[object, list[str]]] = {}
         # Functions wait their turn, so a long chain of calls needs no deep stack.
         self._waiting: deque[tuple[Callable[[], None], Spot]] = deque()
         # Run again whenever more code has been seen, since what they pick depends on its words.
         self._pickers: list[tuple[Callable[[], None], Spot]] = []
         self._last: deque[tuple[Callable[[], None], Spot]] = deque()
-        # For each module: whether it is the user's, and else the package that could make it so.
-        self._owners: dict[tuple[str, int], tuple[bool, str, object]] = {}
+        self._owners: dict[tuple[str, int], _Owner] = {}
+        self._classes: dict[int, tuple[_Owner, type]] = {}
         self._visits = self._characters = 0
 
     def add(self, spot: Spot, content: str, text: str | None = None, kind: str = "") -> None:
@@ -106,8 +113,9 @@ class Walk:
 
     def add_use(self, spot: Spot, steps: tuple[Step, ...]) -> None:
         if steps:
-            rest = "".join(map(str, steps))
-            self.add(spot.but(place=spot.place + USE_MARK), rest, spot.name + rest, USE)
+            at, text = Spot(spot.place + USE_MARK, spot.name), "".join(map(str, steps))
+            content = "".join(spelt(steps)) if "ainvoke" in text else text
+            self.add(at, content, spot.name + text, USE)
 
     def skip(self, spot: Spot, reason: str = "") -> None:
         """Leave a value out. With a reason, it is listed as unchecked."""
@@ -125,13 +133,17 @@ class Walk:
 
     def owns(self, module: str, namespace: dict[str, Any] | None = None) -> bool:
         """Whether a module is the user's."""
+        is_own, package, _ = self._owner(module, namespace)
+        return is_own or (bool(package) and self.knows("package", package))
+
+    def _owner(self, module: str, namespace: dict[str, Any] | None) -> _Owner:
         key = module, id(namespace)
         if (known := self._owners.get(key)) is None:
-            is_listed = any(f"{module}.".startswith(f"{name}.") for name in self.packages)
+            is_listed = f"{module}.".startswith(self._prefixes)
             is_own = is_listed or not ownership.is_library(module, namespace)
             package = ownership.package_of(module) if ownership.can_be_adopted(module) else ""
             known = self._owners[key] = is_own, package, namespace
-        return known[0] or (bool(known[1]) and self.knows("package", known[1]))
+        return known
 
     def installed_packages(self) -> frozenset[str]:
         """The packages in site-packages that are known so far to be the user's."""
@@ -139,7 +151,11 @@ class Walk:
         return frozenset(map(ownership.package_of, (*self.packages, *adopted)))
 
     def owns_class(self, cls: type) -> bool:
-        return self.owns(module_of(cls))
+        known = self._classes.get(id(cls))
+        if known is None:
+            known = self._classes[id(cls)] = self._owner(module_of(cls), None), cls
+        is_own, package, _ = known[0]
+        return is_own or (bool(package) and self.knows("package", package))
 
     def owns_function(self, function: FunctionType) -> bool:
         namespace = function.__globals__
@@ -169,9 +185,9 @@ class Walk:
     def excludes(self, word: object, value: Any, spot: Spot) -> bool:
         """Whether the value's name says that it does not count. Code counts under any name."""
         by_default = type(word) is str and (is_ignored_by_default(word) or is_secret(word, value))
-        if not by_default and not is_ignored(spot.name, self.ignore):
+        if not by_default and not (self.ignore and is_ignored(spot.name, self.ignore)):
             return False
-        if any(is_a(value, cls) for cls in _CODE) or "__wrapped__" in attributes_of(value):
+        if issubclass(type(value), _CODE) or "__wrapped__" in attributes_of(value):
             return False
         if is_ignored(spot.name, self.ignore):
             return True
@@ -211,6 +227,14 @@ class Walk:
         except Exception as error:
             self.skip(spot, f"could not be read ({type(error).__name__})")
 
+    def is_inside(self, holder: object, spot: Spot) -> bool:
+        """Whether an object leads back to itself, also through members that are picked later."""
+        places = self._entered.setdefault(id(holder), (holder, []))[1]
+        if any(spot.place.startswith(place) for place in places):
+            return True
+        places.append(spot.place + "/")
+        return False
+
     def later(self, action: Callable[[], None], spot: Spot) -> None:
         self._waiting.append((action, spot.but(depth=0) if spot.depth else spot))
 
@@ -238,7 +262,8 @@ class Walk:
             Fingerprint(tuple(self.parts.values()), tuple(sorted(self.unchecked))),
             self.watch,
             self.facts,
-            self.assumed,
+            {fact for fact, answer in self.assumed.items() if answer},
+            {fact for fact, answer in self.assumed.items() if not answer},
             self.words,
             self.ambient,
             self.ambient_writes,

@@ -30,7 +30,9 @@ def _has_items(read: Probe, items: list[Any]) -> bool:
 class Watch:
     """Reads values and records them. `holds` repeats all the reads in a few C loops."""
 
-    def __init__(self) -> None:
+    def __init__(self, *others: Watch) -> None:
+        # Kept whole, since each has been laid out for `holds` already and serves other graphs too.
+        self._others = others
         self._same: dict[Hashable, tuple[Probe, Any]] = {}
         self._equal: dict[Hashable, tuple[Probe, Any]] = {}
         self._contents: dict[Hashable, tuple[Collection[Any], list[Any]]] = {}
@@ -54,6 +56,8 @@ class Watch:
 
     def item(self, holder: Mapping[Any, Any], key: Any) -> Any:
         """An entry of a dict or of a class's namespace."""
+        if (known := self._same.get((id(holder), key))) is not None:
+            return known[1]
         get = MappingProxyType.get if type(holder) is MappingProxyType else dict.get
         return self.same((id(holder), key), partial(get, holder, key, MISSING))
 
@@ -109,6 +113,8 @@ class Watch:
         self._same.update(other._same)
         self._equal.update(other._equal)
         self._contents.update(other._contents)
+        for inner in other._others:
+            self.absorb(inner)
         self._flat = None
 
     def holds(self) -> bool:
@@ -128,6 +134,7 @@ class Watch:
                 and list(map(len, views)) == sizes
                 and all(map(is_, chain.from_iterable(views), items))
                 and all(map(eq, map(call, readers), values))
+                and all(map(Watch.holds, self._others))
             )
         except (RuntimeError, ValueError):  # Resized by another thread, or a cell was emptied.
             return False
