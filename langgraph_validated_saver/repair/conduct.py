@@ -6,22 +6,15 @@ To run a node again is safe if it asks before it acts. That has to be known befo
 from __future__ import annotations
 
 import ast
-import builtins
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..fingerprint.model import Fingerprint, Part
-from ..fingerprint.parts import INPUT
+from ..fingerprint.parts import INPUT, STATIC_MARK
+from .syntax import Function, always_reached, assigned, is_harmless, is_local, is_stored, may_leave
 
 _INTERRUPT = "langgraph.interrupt"
 _RUNS_A_GRAPH = frozenset(["invoke", "ainvoke", "stream", "astream"])
-_HARMLESS_FUNCTIONS = frozenset([*vars(builtins), "cast"]) - {"open", "exec", "eval", "setattr"}
-_HARMLESS_METHODS = frozenset(vars(str)) - {"replace"} | {
-    *("get", "keys", "values", "items", "result", "gather", "loads", "dumps"),
-    *("model_dump", "model_copy", "model_validate"),
-}
-_HARMLESS_ON_LOCALS = frozenset(["append", "extend", "pop", "setdefault", "copy", "replace"])
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Conduct(NamedTuple):
@@ -65,119 +58,110 @@ def _last_name(dotted: str) -> str:
     return dotted.rpartition(".")[2]
 
 
+_QUESTION = Conduct(may_ask=True, is_sure_to_ask=True)
+
+
+class _Names(NamedTuple):
+    """What the names in one function stand for."""
+
+    own: set[str]
+    nested: dict[str, Function]
+    # What a name that no part has may be: a decorator's wrapped function, or an import's alias.
+    unnamed: list[Conduct]
+
+
 class _Reader:
     def __init__(self, parts: Sequence[Part], asks_inside: bool) -> None:
         uses = [part for part in parts if part.kind == "use"]
-        self._asks_inside = asks_inside
-        self._questions = {part.name for part in uses if part.text == _INTERRUPT}
+        self._asks_inside, self._functions = asks_inside, _functions(parts)
+        self._known = {_last_name(part.name) for part in uses}
+        self._questions = [part for part in uses if part.text == _INTERRUPT]
         # These run as tasks of their own, which are judged one by one.
         self._inner = {
             part.name for part in uses if part.text.startswith("task ") or part.text == "a subgraph"
         }
-        self._helpers: dict[str, list[Part]] = {}
-        for part in _functions(parts):
-            self._helpers.setdefault(_last_name(part.name), []).append(part)
         self._read: dict[Part, Conduct] = {}
 
     def function(self, part: Part) -> Conduct:
         if part not in self._read:
             self._read[part] = Conduct()  # What a recursive call adds.
-            self._read[part] = self._of_text(part.text)
+            self._read[part] = self._of_part(part)
         return self._read[part]
 
-    def _of_text(self, text: str) -> Conduct:
+    def _of_part(self, part: Part) -> Conduct:
         try:
-            tree = ast.parse(text.replace("def <lambda>", "def _", 1)).body[0]
+            tree = ast.parse(part.text.replace("def <lambda>", "def _", 1)).body[0]
         except (SyntaxError, ValueError, IndexError, RecursionError):
             tree = None
         if not isinstance(tree, Function):  # There was no source, and these are instructions.
             asks = bool(self._questions or (self._asks_inside and self._inner))
-            return Conduct(asks, asks, text.count("\nCALL") > asks)
-        own = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-        own |= {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and _is_stored(n)}
+            return Conduct(asks, asks, part.text.count("\nCALL") > asks)
+        nodes = list(ast.walk(tree))[1:]
+        own = {node.arg for node in nodes if isinstance(node, ast.arg)} | assigned(tree)
+        nested = {node.name: node for node in nodes if isinstance(node, Function)}
+        called = {_last_name(ast.unparse(n.func)) for n in nodes if isinstance(n, ast.Call)}
+
+        def is_unnamed(other: Part) -> bool:
+            is_reached = other.place.rpartition("/")[0] == part.place
+            return (
+                is_reached
+                and _last_name(other.name) not in called
+                and not other.place.endswith(STATIC_MARK)
+            )
+
+        unnamed = [self.function(other) for other in self._functions if is_unnamed(other)]
+        unnamed += [_QUESTION for other in self._questions if is_unnamed(other)]
+        return self._of_body(tree.body, _Names(own, nested, unnamed))
+
+    def _of_body(self, body: list[ast.stmt], names: _Names) -> Conduct:
         before = False
-        for index, statement in enumerate(tree.body):
-            found = self._of_statement(statement, own, has_asked=False)
-            if found.may_ask or _may_leave(statement):
-                rest = [self._of_statement(s, own, found.may_ask) for s in tree.body[index + 1 :]]
+        for index, statement in enumerate(body):
+            found = self._of_statement(statement, names, has_asked=False)
+            if found.may_ask or may_leave(statement):
+                rest = [self._of_statement(s, names, found.may_ask) for s in body[index + 1 :]]
                 asks = any(one.may_ask for one in (found, *rest))
                 acts = any(one.may_act for one in (found, *rest)) or (before and not asks)
                 return Conduct(asks, found.is_sure_to_ask, acts)
             before |= found.may_act
         return Conduct(may_act=before)
 
-    def _of_statement(self, statement: ast.stmt, own: set[str], has_asked: bool) -> Conduct:
-        certain, found = set(_always_reached(statement)), [Conduct()]
+    def _of_statement(self, statement: ast.stmt, names: _Names, has_asked: bool) -> Conduct:
+        certain, found = set(always_reached(statement)), [Conduct()]
         todo: list[ast.AST] = [statement]
         for node in todo:
+            if isinstance(node, Function):  # It counts where it is called.
+                continue
             if isinstance(node, ast.Call):
-                one = self._of_call(node.func, own, has_asked)
+                one = self._of_call(node.func, names, has_asked)
                 found.append(one._replace(is_sure_to_ask=one.is_sure_to_ask and node in certain))
                 if one.may_ask:  # Its arguments come before the question.
                     continue
-            elif isinstance(node, ast.Attribute | ast.Subscript) and _is_stored(node):
-                found.append(Conduct(may_act=not _is_local(node, own)))
+            elif isinstance(node, ast.Attribute | ast.Subscript) and is_stored(node):
+                found.append(Conduct(may_act=not is_local(node, names.own)))
             todo += ast.iter_child_nodes(node)
         return Conduct(*map(any, zip(*found, strict=True)))
 
-    def _of_call(self, callee: ast.expr, own: set[str], has_asked: bool) -> Conduct:
+    def _of_call(self, callee: ast.expr, names: _Names, has_asked: bool) -> Conduct:
         dotted = ast.unparse(callee)
         receiver, _, name = dotted.rpartition(".")
-        question = Conduct(may_ask=True, is_sure_to_ask=True)
-        if dotted in self._questions or dotted == "interrupt":
-            return question
+        if dotted == "interrupt" or any(part.name == dotted for part in self._questions):
+            return _QUESTION
         if dotted in self._inner or receiver in self._inner:
-            return question if self._asks_inside else Conduct()
+            return _QUESTION if self._asks_inside else Conduct()
         if self._asks_inside and name in _RUNS_A_GRAPH and not has_asked:
-            return question  # A graph that is built here has no name to be known by.
-        if name in self._helpers:
-            asks, is_sure, acts = zip(*map(self.function, self._helpers[name]), strict=True)
-            return Conduct(any(asks), all(is_sure), any(acts))
-        is_harmless = (
-            name in _HARMLESS_METHODS or (name in _HARMLESS_ON_LOCALS and _is_local(callee, own))
-            if receiver
-            else name in _HARMLESS_FUNCTIONS and name not in own
-        )
-        is_class = name[:1].isupper() and not name.isupper()
-        return Conduct(may_act=not (is_harmless or is_class))
+            return _QUESTION  # A graph that is built here has no name to be known by.
+        if dotted in names.nested:
+            others = {key: one for key, one in names.nested.items() if key != dotted}
+            return self._of_body(names.nested[dotted].body, names._replace(nested=others))
+        if helpers := [part for part in self._functions if _last_name(part.name) == name]:
+            return _one_of([self.function(part) for part in helpers])
+        if is_harmless(callee, names.own):
+            return Conduct()
+        if names.unnamed and not receiver and name not in self._known:
+            return _one_of(names.unnamed)
+        return Conduct(may_act=True)
 
 
-def _is_stored(node: ast.Name | ast.Attribute | ast.Subscript) -> bool:
-    return not isinstance(node.ctx, ast.Load)
-
-
-def _is_local(node: ast.expr, own: set[str]) -> bool:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return isinstance(node, ast.Name) and node.id in own - {"self"}
-
-
-def _may_leave(statement: ast.stmt) -> bool:
-    leaves = (ast.Return, ast.Break)
-    return not isinstance(statement, Function) and any(
-        isinstance(node, leaves) for node in ast.walk(statement)
-    )
-
-
-def _always_reached(node: ast.AST) -> Iterator[ast.AST]:
-    """What is evaluated whenever `node` is, short of an exception."""
-    yield node
-    parts: list[ast.AST]
-    match node:
-        case ast.While(test=ast.Constant(value=True)) | ast.With() | ast.AsyncWith() | ast.Try():
-            exits = (index for index, one in enumerate(node.body) if _may_leave(one))
-            parts = [*node.body[: next(exits, len(node.body)) + 1]]
-        case ast.If(test=first) | ast.IfExp(test=first) | ast.While(test=first):
-            parts = [first]
-        case ast.BoolOp(values=[first, *_]) | ast.Match(subject=first):
-            parts = [first]
-        case ast.For(iter=first) | ast.AsyncFor(iter=first):
-            parts = [first]
-        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            parts = [node.generators[0].iter]
-        case ast.Lambda() | ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            parts = []
-        case _:
-            parts = list(ast.iter_child_nodes(node))
-    for part in parts:
-        yield from _always_reached(part)
+def _one_of(candidates: list[Conduct]) -> Conduct:
+    asks, is_sure, acts = zip(*candidates, strict=True)
+    return Conduct(any(asks), all(is_sure), any(acts))

@@ -13,7 +13,6 @@ from .._langgraph.loop import Breakpoints
 from .case import Case
 from .edits import Edit, edits_in
 from .past import Line, PastTask
-from .verdict import mentions
 from .views import Live, Moment
 
 _BEFORE, _AFTER, _ANY_NODE = 0, 1, "*"
@@ -129,7 +128,8 @@ class Course:
         head = self.line.steps[-1]
         waiting = {task.node for task in head.tasks if not task.result}
         if node in waiting and node not in self._done:  # One more `Send` may put its question.
-            return not any(task.asks for task in head.tasks if task.node == node)
+            asked = any(task.asks for task in head.tasks if task.node == node)
+            return not asked or self._may_act_unasked(live)
         to_come = {*(self._done - self._seen), *(task.node for task in self._unfinished)}
         if self._replaces_an_asker(live, waiting):
             return False
@@ -144,6 +144,8 @@ class Course:
     def _replaces_an_asker(self, live: Live, waiting: set[str]) -> bool:
         """A new node that asks, where the one that had asked is gone, may put its question."""
         is_new = live.name in self._case.verdict.added
-        if not (is_new and live.print and mentions(live.print, "interrupt")):
-            return False
-        return not waiting <= live.scope.watcher.loop.nodes.keys()
+        asks = self._case.askers.now(live.name).may_ask and not self._may_act_unasked(live)
+        return is_new and asks and not waiting <= live.scope.watcher.loop.nodes.keys()
+
+    def _may_act_unasked(self, live: Live) -> bool:
+        return self._case.askers.may_act_unasked(live.name, live.is_call, live.tools)

@@ -54,8 +54,8 @@ class Forecast:
         self._redone: set[str] = set()
         self._notes: list[str] = []
         self._recorded = {task.name for task in case.recorded}
-        # Those whose side effects the repair is sure to repeat or to orphan.
-        self.surely_blocked: list[str] = []
+        # Those whose side effects the repair is sure to repeat or to orphan, with the reason.
+        self.surely_blocked: dict[str, str] = {}
         if case.is_whole:
             self._line(case.past, self._new_input())
         else:
@@ -205,7 +205,7 @@ class Forecast:
     def _orphan(self, name: str, why: str, acted: bool = True) -> None:
         if acted and not self._verdict.allows(name):
             self._entries.append((name, "blocked", f"it had side effects, and {why}"))
-            self.surely_blocked.append(name)
+            self.surely_blocked.setdefault(name, why)
         else:
             self._entries.append((name, "drop", why))
 
@@ -213,7 +213,8 @@ class Forecast:
         if acted and not self._verdict.allows(name):
             self._entries.append((name, "blocked", f"it has side effects, and {why}"))
             own_change = name in self._verdict.changed or not self._case.is_whole
-            self.surely_blocked += [name] if sure and own_change else []
+            if sure and own_change:
+                self.surely_blocked.setdefault(name, why)
         else:
             self._entries.append((name, "run" if sure else "may run", why))
 

@@ -25,7 +25,7 @@ def refusal(
         f"The thread is as it was. Permit that with allow=[{allow}], keep the results with "
         'saver.accept(graph, config, reason="…"), or say that a node is safe to repeat with '
         "declare(side_effects=False). Unless declared, a node has side effects if it runs tools, "
-        "or ran after a person's answer. saver.plan lists all that may be in the way.",
+        "or ran after a person's answer or acted on it. saver.plan lists what may be in the way.",
     ]
     if acted:
         lines.append(f"Before it stopped, the repair ran {', '.join(dict.fromkeys(acted))}.")

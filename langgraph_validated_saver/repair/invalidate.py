@@ -12,11 +12,11 @@ from ..storage.backend import Transaction
 from ..storage.store import Store
 from ..storage.writing import Batch
 from ..validation.record import FINISHED, HAS_PROGRESS, HELD, INVALID, Record, record_in
-from ..validation.report import printable, quoted
+from ..validation.report import quoted
 from ..validation.snapshots import Snapshot, is_under, shown
 from .base import begins_run
 from .target import commit, session_for, take, whoever
-from .verdict import is_entry
+from .verdict import is_entry, node_listing
 
 
 def invalidate(store: Store, settings: Settings, thread_id: str, node: str | None) -> int:
@@ -73,9 +73,8 @@ def _read(
         stored = (prints.load(tx, store.codec, source.graph) for source in record.sources())
         known = {shown(path) for data in stored if data for path in Snapshot.decode(data).bodies}
         if node not in known or is_entry(node):
-            listed = printable(", ".join(sorted(name for name in known if not is_entry(name))[:50]))
             raise UsageError(
                 f"The graph of thread {quoted(thread_id)} has no node {node!r:.200}. "
-                f"Nothing was changed. Its nodes are: {listed}."
+                f"Nothing was changed. Its nodes are: {node_listing(known)}."
             )
     return head.row.id, record, _results_of_run(tx, store, thread_id)

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._langgraph import names
 from .._langgraph.routing import has_routers
+from ..fingerprint.model import NodePrint
 from ..runs.outputs import EVERY_NODE
 from ..runs.sameness import Essence, essence
 from .case import Case
@@ -79,13 +80,17 @@ class Pool:
         return None
 
     def answer_stands(self, live: Live, past: PastTask) -> bool:
-        return self._stands(live, past, self._sees_all(live, past))
+        return self._stands(live, past, self._sees_all(past, live.print))
 
-    def _sees_all(self, live: Live, past: PastTask) -> bool:
-        """Where nothing that is put to a person names a key, they go by the whole state."""
-        askers = (task for task in past.within() if task.has(names.RESUME) and not task.subgraphs)
-        prints = (live.print if t is past else self._case.verdict.nodes.get(t.name) for t in askers)
-        return past.passed_a_breakpoint or not all(node and node.reads for node in prints)
+    def _sees_all(self, past: PastTask, node: NodePrint | None) -> bool:
+        """Where the node that asks reads no key by name, a person goes by the whole state."""
+        verdict = self._case.verdict
+        if past.passed_a_breakpoint:
+            return True
+        if not verdict.is_bare_subgraph(past.name):
+            return not (node and node.reads)
+        inner = (task for line in past.subgraphs for task in line.tasks() if task.was_answered)
+        return any(self._sees_all(task, verdict.nodes.get(task.name)) for task in inner)
 
     def _stands(self, live: Live, past: PastTask, sees_all: bool) -> bool:
         """The results of parallel tasks were in view too, so those must be reused."""

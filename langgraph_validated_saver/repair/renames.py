@@ -9,7 +9,7 @@ from typing import Any
 from .._langgraph import names, schemas
 from ..errors import RepairError, UsageError
 from ..validation.report import printable
-from .verdict import is_entry
+from .verdict import is_entry, node_listing
 
 
 class Renames:
@@ -84,7 +84,7 @@ class Renames:
 
 
 def _wrong(cause: str, heading: str, nodes: Collection[str]) -> RepairError:
-    listed = ", ".join(sorted(node for node in nodes if not is_entry(node))[:50]) or "none"
+    listed = node_listing(nodes)
     return RepairError(
         printable(f"renames= cannot be applied: {cause}. Nothing was changed. {heading}: {listed}.")
     )

@@ -125,10 +125,8 @@ class Rerun:
         report = case.verdict.report
         if report.worker_out_of_date and not self._request.force:
             raise StaleCheckpointError(report.refusal(), report)
-        forecast = Forecast(case)
-        if blocked := forecast.surely_blocked:
-            why = next(step.reason for step in forecast.plan().steps if step.node == blocked[0])
-            raise guard.refusal(case, blocked, why.partition("side effects, and ")[2] or why)
+        if blocked := Forecast(case).surely_blocked:
+            raise guard.refusal(case, blocked, next(iter(blocked.values())))
 
     def _calls(self) -> Iterator[Call]:
         """One run, and another after each edit that is made again."""

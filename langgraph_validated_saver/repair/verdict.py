@@ -17,6 +17,7 @@ from ..validation.snapshots import Snapshot, is_under, shown
 from .past import PastTask
 
 _NAMED_CHANGES = 3
+_NAMED_NODES = 50
 # A result's own fingerprint does not cover these.
 _UNSTAMPED = ("context", "configurable", "invalidated")
 
@@ -35,7 +36,7 @@ def has_tools(node: NodePrint) -> bool:
     return node.runs_tools and any(part.kind == "tool" for part in node.body.parts)
 
 
-def mentions(node: NodePrint, word: str) -> bool:
+def _mentions(node: NodePrint, word: str) -> bool:
     whole_word = re.compile(rf"\b{re.escape(word)}\b")
     return any(whole_word.search(part.text) for part in node.body.parts)
 
@@ -85,17 +86,16 @@ class Verdict:
         if ambient and path in ambient.bodies and (node := self.nodes.get(name)):
             given = {part.name for part in node.ambient.parts}
             had = (part.name for part in ambient.bodies[path].parts if part.name not in given)
-            if missing := [key for key in had if mentions(node, key.rpartition(".")[2])]:
+            if missing := [key for key in had if _mentions(node, key.rpartition(".")[2])]:
                 self.left_out[name] = missing
 
     def check_allowed_names(self, recorded: Collection[str]) -> None:
         known = {*self.nodes, *self.ran, *recorded}
         for name in self._allow:
             if not any(is_under(path, name) for path in known):
-                listed = ", ".join(sorted(path for path in known if not is_entry(path))[:50])
                 raise UsageError(
                     f"allow= names {name!r}, which is no node of this graph or this run. "
-                    f"The nodes are: {printable(listed)}."
+                    f"The nodes are: {node_listing(known)}."
                 )
 
     def new_reducers(self) -> set[str]:
@@ -108,18 +108,18 @@ class Verdict:
     def has_side_effects(self, name: str, recorded: bool) -> bool:
         """Today's declaration overrides what was assumed when the node ran."""
         declared = self.current.declared(name, "side_effects")
-        is_graph = f"{name}/" in self.current.prints.levels and not recorded
-        if is_entry(name) or (is_graph and self._is_bare_subgraph(name)):
+        if is_entry(name) or (not recorded and self.is_bare_subgraph(name)):
             return False
         return recorded and not is_review_gate(name) if declared is None else bool(declared)
 
-    def _is_bare_subgraph(self, name: str) -> bool:
+    def is_bare_subgraph(self, name: str) -> bool:
         """A compiled graph that is added as a node has no code of its own to repeat."""
         prefix, _, node = name.rpartition("/")
         levels = self.current.prints.levels
         outer = levels.get(f"{prefix}/" if prefix else "")
         own = outer.graph.nodes.get(node) if outer else None
-        return own is not None and own.bound is levels[f"{name}/"].graph
+        inner = levels.get(f"{name}/")
+        return own is not None and inner is not None and own.bound is inner.graph
 
     def acted_in(self, task: PastTask) -> bool:
         if not task.result:
@@ -147,6 +147,12 @@ def reason(changes: Collection[Change]) -> str:
     if "invalidated" in kinds:
         return "it was invalidated"
     return f"{listing(change.name for change in changes)} changed"
+
+
+def node_listing(nodes: Iterable[str]) -> str:
+    """The nodes to choose from, for an error about a wrong name."""
+    real = sorted(node for node in nodes if not is_entry(node))
+    return printable(", ".join(real[:_NAMED_NODES])) or "none"
 
 
 def listing(names: Iterable[str]) -> str:

@@ -106,6 +106,21 @@ def test_a_waiting_node_that_no_longer_asks_is_left_waiting(app, rerun, how):
     assert app.calls() == ["paid"]
 
 
+def test_one_more_send_is_not_run_for_a_question_that_it_may_skip(app, rerun):
+    sends = '[Send("pay", {"amount": n}) for n in (state["amount"],)]'
+    app.release(SOMETIMES.replace('"pay" if state["amount"] else END', sends)).invoke({}, CONFIG)
+    app.edit('["amount"],)', '["amount"], 50)')
+    rerun()
+    assert (app.state().next, questions(app), app.calls()) == (("pay", "pay"), [500], [])
+
+
+def test_an_answer_in_a_task_stands_while_its_node_reads_the_same(app, rerun):
+    source = IN_A_TASK.replace("confirm(state).", 'confirm({"amount": state["amount"]}).')
+    paid(app, source)
+    app.edit('{"amount": 500}', '{"amount": 500, "answer": "none yet"}')
+    assert (rerun()["answer"], app.calls()) == ("yes", [])
+
+
 def test_an_entrypoint_that_no_longer_asks_calls_no_further_task(app, rerun):
     app.release("""
         @task
@@ -163,6 +178,12 @@ BODIES = [
     ("seen = []; seen.append(interrupt(1)); return {'n': len(seen)}", True, False),
     ("while True:\n        if interrupt(1): return {}", True, False),
     ("return {'n': confirm()}", True, False),
+    ("ok = None\n    while ok is None: ok = interrupt(1)", True, False),
+    ("for _ in range(3):\n        if interrupt(1): break", True, False),
+    ("return wrapped(state)", True, True),
+    ("from langgraph.types import interrupt as put; put(1)", True, False),
+    ("def put(): return interrupt(1)\n    put(); charge()", True, True),
+    ("while state['n']: interrupt(1); charge()", False, True),
     ("for n in state['n']: interrupt(n)", False, False),
     ("interrupt(1); charge()", True, True),
     ("if confirm(): charge()", True, True),
@@ -183,6 +204,7 @@ def test_what_is_read_from_a_nodes_code(tmp_path, body, is_sure_to_ask, may_act)
     app.release(
         "import os\nfrom langgraph.types import interrupt as ask\nLEDGER = [0]\n"
         "def confirm(): return ask(1)\ndef charge(*_): os.sync()\n"
+        "def timed(inner): return lambda state: [inner(), charge()]\nwrapped = timed(confirm)\n"
         f"def node(state):\n    {body}\nbuilder = chain(dict, node)"
     )
     found = conduct_of(app.saver.fingerprint(app.graph).nodes["node"].body)

@@ -46,6 +46,22 @@ def test_keys_that_add_up_are_asked_for_whole_and_untouched_keys_are_kept(app, r
     assert app.graph.invoke({"messages": ["three"]}, CONFIG)["turns"] == 3
 
 
+def test_a_delta_channel_is_given_whole_too(app, rerun):
+    graph = app.release("""
+        def extend(held, writes):
+            return [*held, *(item for write in writes for item in write)]
+        class State(TypedDict):
+            log: Annotated[list, DeltaChannel(extend, snapshot_frequency=1)]
+        builder = chain(State, ("note", lambda state: {"log": ["old"]}))
+    """)
+    for turn in (1, 2):
+        graph.invoke({"log": [turn]}, CONFIG)
+    app.saver.prune(["t"])
+    app.edit('"old"', '"new"')
+    rerun(input={"log": Overwrite([1, "old", 2])})
+    assert app.state().values == {"log": [1, "old", 2, "new"]}
+
+
 def test_the_runs_first_checkpoint_is_enough(app, rerun):
     chatted(app)
     app.saver.expire(0, keep_last=3)
