@@ -10,6 +10,7 @@ HEAD = """
 import os
 from contextlib import suppress
 
+KEY = 'b'
 def f(x): return x + 1
 def g(x): return x + 2
 """
@@ -34,6 +35,7 @@ SAME = [
     ("return isinstance(s['a'], (int, str))", "return isinstance(s['a'], int | str)"),
     ("return os.getenv('TONE', 'a').lower()", "return os.environ.get('TONE', 'a').lower()"),
     ("return {'a': f(1), 'b': 2}", "return {'b': 2, 'a': f(1)}"),
+    ("return {'b': f, 'a': g(len(s))}", "return {KEY: f, 'a': g(len(s))}"),
     ("return s['m'].invoke(1)", "return await s['m'].ainvoke(input=1)"),
 ]
 DIFFERENT = [
@@ -56,6 +58,8 @@ DIFFERENT = [
     ("return all([s['m'].send(x) for x in 'ab'])", "return all(s['m'].send(x) for x in 'ab')"),
     ("return f\"{s['a'] + s['b']}c\"", "return f\"{s['a']}{s['b']}c\""),
     ("return s['a'] + s['b']", "return f\"{s['a']}{s['b']}\""),
+    ("return {'b': f, 'a': g}", "return {KEY: g, 'a': f}"),
+    ("return {'b': f, 'a': g}", "return {'a': f, 'b': g}"),
     ("return [1] + s['a']", "return s['a'] + [1]"),
     (
         "return {'b': next(s['i']), 'a': next(s['i'])}",

@@ -20,7 +20,7 @@ from .printing import text_of_code
 from .references import Analysis, digest_of, quoted
 from .shape import Writer
 from .source import Source, locate
-from .spelling import respell
+from .spelling import respell, sort_returned_keys
 from .syntax import introspects
 from .trees import nodes_in
 from .usage import forwards_to, passes_on
@@ -80,10 +80,18 @@ def _analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> 
     nodes = nodes_in(function)
     text = _unparse(function)
     keeps_variables = introspects(nodes)
-    order = respell(function, keeps_variables)
-    writer = Writer(function, free, class_name, nodes)
-    writer.introspects = keeps_variables
-    writer.function(function, outermost=True)
+    respell(function, keeps_variables)
+
+    def written() -> Writer:
+        writer = Writer(function, free, class_name, nodes)
+        writer.introspects = keeps_variables
+        writer.function(function, outermost=True)
+        return writer
+
+    # A key that has been given a name cannot be sorted, so folding needs the order of the source.
+    unsorted = written()
+    order = sort_returned_keys(function)
+    writer = written() if order else unsorted
     return Analysis(
         shape=digest_of(writer.out, {}),
         text=text,
@@ -93,8 +101,10 @@ def _analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> 
         ambient=list(writer.ambient.values()),
         returns=writer.returns,
         introspects=writer.introspects,
-        manner=("async" if isinstance(function, ast.AsyncFunctionDef) else "") + order,
-        tokens=writer.out,
+        is_async=isinstance(function, ast.AsyncFunctionDef),
+        key_order=order,
+        tokens=unsorted.out,
+        ranks={key: rank for rank, key in enumerate(unsorted.references)} if order else {},
         forwards_to=forwards_to(function, free),
         passes_on=passes_on(function),
     )

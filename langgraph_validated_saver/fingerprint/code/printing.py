@@ -155,11 +155,18 @@ def _comparison(node: ast.Compare) -> tuple[str, int]:
     return _text(node.left, _BITS) + "".join(rest), _COMPARE
 
 
-def _formatted(node: Any) -> str:
+def _f_string(node: ast.JoinedStr) -> tuple[str, int]:
+    text = _formatted(node)
+    return ('f"' + _formatted(node, '"') + '"' if "'" in text else f"f'{text}'"), _ATOM
+
+
+def _formatted(node: Any, quote: str = "") -> str:
     if type(node) is ast.JoinedStr:
-        return "".join(map(_formatted, node.values))
+        return "".join([_formatted(piece, quote) for piece in node.values])
     if type(node) is ast.Constant:
-        return str(node.value).replace("{", "{{").replace("}", "}}")
+        escaped = "'".join([repr(piece)[1:-1] for piece in str(node.value).split("'")])
+        escaped = escaped.replace(quote, "\\" + quote) if quote else escaped
+        return escaped.replace("{", "{{").replace("}", "}}")
     value = _text(node.value, _OR)
     conversion = f"!{chr(node.conversion)}" if node.conversion > 0 else ""
     form = f":{_formatted(node.format_spec)}" if node.format_spec else ""
@@ -182,7 +189,7 @@ _WRITERS: dict[type, Callable[[Any], tuple[str, int] | None]] = {
     ast.Compare: _comparison,
     ast.IfExp: _choice,
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _comprehension),
-    ast.JoinedStr: lambda n: (f"f{_formatted(n)!r}", _ATOM),
+    ast.JoinedStr: _f_string,
     ast.List: lambda n: (f"[{_listed(n.elts)}]", _ATOM),
     ast.Tuple: lambda n: (_listed(n.elts), _TUPLE) if len(n.elts) > 1 else None,
     ast.Subscript: lambda n: (f"{_text(n.value, _ATOM)}[{_text(n.slice, _TUPLE)}]", _ATOM),

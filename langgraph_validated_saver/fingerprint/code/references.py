@@ -126,10 +126,13 @@ class Analysis:
     # Whether it can reach its variables without naming them, as with `locals()`.
     introspects: bool = False
     # What counts in a helper and not in a node: being async, and the order of returned keys.
-    manner: str = ""
+    is_async: bool = False
+    key_order: str = ""
+    # If returned keys were sorted for the shape: the order of the references before that.
+    ranks: dict[tuple[Chain, bool], int] = field(default_factory=dict)
     # A digest of the instructions, which compares a function that has source with one that has not.
     bytecode: str = ""
-    # What the shape is a digest of: text, and the chain in each hole.
+    # The shape before its keys were sorted: text, and the chain in each hole.
     tokens: list[str | Chain] = field(default_factory=list)
     # The closure variable that it hands its arguments to, if it does nothing else.
     forwards_to: str = ""

@@ -33,8 +33,8 @@ _FIRST_PARAMETERS = {
 _CONSUMERS = word_set("frozenset join max min sorted sum tuple")
 
 
-def respell(function: Any, keeps_variables: bool) -> str:
-    """Rewrite a cleaned function in place. Returns the order that its returned keys had."""
+def respell(function: Any, keeps_variables: bool) -> None:
+    """Rewrite a cleaned function in place."""
     reshape(function, keeps_variables)
     while function.body and isinstance(last := function.body[-1], ast.Return) and not last.value:
         function.body.pop()
@@ -45,10 +45,13 @@ def respell(function: Any, keeps_variables: bool) -> str:
     speller.visit(function)
     for _, block in reversed(blocks_in(function)):
         turn_branches(block)
-    returned = (s.value for s in statements_in(function) if type(s) is ast.Return)
-    orders = [_sort_keys(value) for value in returned if type(value) is ast.Dict]
     function.body[:0] = [ast.Import([ast.alias(name, f"<{name}>")]) for name in speller.imported]
-    return "".join(orders)
+
+
+def sort_returned_keys(function: Any) -> str:
+    """Their order means nothing in a node's update. Returns the order that they had, if another."""
+    returned = (s.value for s in statements_in(function) if type(s) is ast.Return)
+    return "".join([_sort_keys(value) for value in returned if type(value) is ast.Dict])
 
 
 class _Speller(Rewriter):
@@ -145,7 +148,6 @@ class _Speller(Rewriter):
 
 
 def _sort_keys(update: ast.Dict) -> str:
-    """Their order means nothing in a node's update. Returns the order that they had, if another."""
     names = [text_of(key) or "" for key in update.keys]
     if names == sorted(names) or not all(names) or len(set(names)) < len(names):
         return ""

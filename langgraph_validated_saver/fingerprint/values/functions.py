@@ -10,7 +10,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..code.origins import Origin, absolute, assignments, imported_from, index_of
-from ..code.references import READS_FILES, Analysis, Chain, Reference, Role, digest_of, sha256
+from ..code.references import READS_FILES, Chain, Reference, Role, digest_of, sha256
 from ..code.source import FUNCTIONS
 from ..code.syntax import defaults_of
 from ..parts import REPEAT, Spot
@@ -56,7 +56,8 @@ def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None
     unfilled: dict[int, Chain] = {}
     literals: dict[Chain, str] = {}
     kept, home = [], frame.home
-    for index, reference in enumerate(_ordered(analysis)):
+    references = sorted(analysis.references, key=lambda reference: not reference.is_slot)
+    for index, reference in enumerate(references):
         scope, root, _ = reference.chain
         if scope == "param" and not reference.is_slot and root not in frame.arguments:
             kept.append(index)  # What a caller passes is described there.
@@ -70,13 +71,18 @@ def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None
         else:
             kept.append(index)
     names = {i: f"{chain.root}{''.join(map(str, chain.steps))}" for i, chain in unfilled.items()}
-    marks = [analysis.manner] if analysis.manner and (kind or "/" in spot.place) else []
-    content = " ".join([analysis.shape, *marks, *(f"{i}:{name}" for i, name in names.items())])
+    is_helper = bool(kind) or "/" in spot.place
+    marks = ["async"] if is_helper and analysis.is_async else []
+    order = [analysis.key_order] if is_helper and analysis.key_order else []
+    content = " ".join([analysis.shape, *marks, *order, *(f"{i}:{n}" for i, n in names.items())])
     walk.add(spot, content, analysis.text, kind or walk.code_kind)
-    shape = digest_of(analysis.tokens, literals) if literals and analysis.tokens else analysis.shape
-    folded = sha256(
-        " ".join([shape, *marks, *(f"{kept.index(i)}:{name}" for i, name in names.items())])
-    )
+    if analysis.ranks:
+        ranks = [(not r.is_slot, analysis.ranks[r.chain, r.is_slot]) for r in references]
+        kept.sort(key=ranks.__getitem__)
+    is_rewritten = analysis.tokens and (literals or analysis.key_order)
+    shape = digest_of(analysis.tokens, literals) if is_rewritten else analysis.shape
+    holes = [f"{rank}:{names[index]}" for rank, index in enumerate(kept) if index in names]
+    folded = sha256(" ".join([shape, *marks, *holes]))
     form = "compiled" if analysis.source is None else "source"
     walk.parts[spot.place] = walk.parts[spot.place]._replace(
         compiled=analysis.bytecode and f"{form} {analysis.bytecode}",
@@ -95,10 +101,6 @@ def _own_words(walk: Walk, frame: Frame) -> Iterator[str]:
             found = None if holder is MISSING else take(walk, holder, steps[0])
             if found is None or type(found.value) not in (MethodType, FunctionType):
                 yield steps[0].key
-
-
-def _ordered(analysis: Analysis) -> list[Reference]:
-    return sorted(analysis.references, key=lambda reference: not reference.is_slot)
 
 
 def _fills_a_hole(reference: Reference) -> bool:

@@ -175,7 +175,9 @@ def _describe_node(walk: Walk, module: _Module, node: ast.AST, spot: Spot, kind:
         return False
     walk.described[node] = spot.place, node
     analysis = analyse_fragment(module.source, node)
-    walk.add(spot, analysis.shape + analysis.manner, analysis.text, kind)
+    walk.add(
+        spot, analysis.shape + analysis.key_order + "async" * analysis.is_async, analysis.text, kind
+    )
     walk.words |= analysis.words
     walk.words.update(str(r.chain.steps[0].key) for r in analysis.references if r.chain.steps)
     walk.ambient += analysis.ambient
