@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import statistics
 import subprocess
 import sys
@@ -30,15 +31,23 @@ def elapsed(action: Callable[..., object], *arguments: object) -> float:
     return time.process_time() - start
 
 
-def first_time() -> float:
-    """Includes making the fingerprinter, which reads the loaded modules' source."""
+def first_time(collected: bool) -> float:
+    """Includes making the fingerprinter, which reads the loaded modules' source.
+
+    Imports leave a full garbage collection due, and whatever allocates next may pay for it.
+    """
     graph = build_graph()
+    if collected:
+        gc.collect()
     return elapsed(lambda: Fingerprinter().graph(graph))
 
 
-def in_fresh_process() -> float:
-    script = f"from {__spec__.name} import first_time; print(first_time())"
-    return float(subprocess.check_output([sys.executable, "-c", script]))
+def in_fresh_processes(*, collected: bool) -> float:
+    script = f"from {__spec__.name} import first_time; print(first_time({collected}))"
+    command = [sys.executable, "-c", script]
+    return statistics.median(
+        float(subprocess.check_output(command)) for _ in range(FRESH_PROCESSES)
+    )
 
 
 def later_run(graph: object) -> float:
@@ -62,9 +71,10 @@ def built_anew() -> float:
 def main() -> None:
     builder = StateGraph(Counter).add_node("add", lambda state: {"count": state["count"] + 1})
     small = builder.add_edge(START, "add").compile()
-    first = statistics.median(in_fresh_process() for _ in range(FRESH_PROCESSES))
+    first, collected = in_fresh_processes(collected=False), in_fresh_processes(collected=True)
     rows = [
         ["ACME graph, first time in a process", under(first, 0.1)],
+        ["The same, with the imports' garbage collected beforehand", duration(collected)],
         ["ACME graph, each later run", under(later_run(build_graph()), 0.001)],
         ["ACME graph, built anew for each run", duration(built_anew())],
         ["One-node graph, each later run", duration(later_run(small))],
