@@ -7,7 +7,7 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command
 
 from langgraph_validated_saver import Transfer, ValidatedSaver
 from tests.moving import flows
