@@ -77,6 +77,8 @@ class Watcher:
         self.is_async = isinstance(loop, AsyncPregelLoop)
         self.error: BaseException | None = None
         self._resting_since = 0.0
+        # Its last step and checkpoint, for a subgraph that outlives it.
+        self._ended_at = 0, ""
         self.consumer: object = None
         # Repair starts in the middle of history, even when that is the head.
         self.always_forks = False
@@ -101,11 +103,13 @@ class Watcher:
 
     @property
     def step(self) -> int:
-        return int(self.loop.step)
+        loop = self.loop
+        return int(loop.step) if loop else self._ended_at[0]
 
     @property
     def checkpoint_id(self) -> str:
-        return str(self.loop.checkpoint["id"])
+        loop = self.loop
+        return str(loop.checkpoint["id"]) if loop else self._ended_at[1]
 
     @property
     def saves_each_step(self) -> bool:
@@ -242,6 +246,8 @@ class Watcher:
         if self.loop is None:
             return None
         try:
+            if ending:
+                self._ended_at = self.step, self.checkpoint_id
             return self.listener.end(ending)
         finally:
             if self._queue is not None:

@@ -45,11 +45,15 @@ class Journal:
     def commit_alone(self, change: Change) -> None:
         """In a transaction of its own, whose failure the caller may mend and try again."""
         with self._commit_lock:
-            self.flush()
-            if self.error:
-                raise self.error
+            self.finish()
             self.has_written = True
             self.writer.commit([change])
+
+    def finish(self) -> None:
+        """Commit what is queued, and raise if any write has failed."""
+        self.flush()
+        if self.error:
+            raise self.error
 
     def flush(self) -> None:
         """Commit what is queued, on this thread. Errors go to the futures."""

@@ -38,8 +38,8 @@ from ..validation.record import (
 from ..validation.report import Changes, Report, quoted
 from ..validation.snapshots import Current, shown
 from .ledger import Ledger
-from .scope import Director, Scope, calling_scope, scope_named
-from .session import Contender, Held, OnBusy, Session
+from .scope import Director, Scope, calling_scope, scope_named, was_cut_short
+from .session import Contender, Held, OnBusy, Session, cut_short
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,10 @@ class Opening:
         self._configurable, self._context = start.configurable, start.context
         name, task_id = task_of(self._configurable)
         parent = scope_named(name) if start.nested else None
+        # The subgraph of a run that has ended, as one in a background task may be.
+        is_late = bool(start.nested and name and not parent)
+        if name and is_late and was_cut_short(name, at.thread_id):
+            raise cut_short(at.thread_id)
         host = parent or calling_scope()[0]
         shared = scope_on(host, store, at.thread_id)
         # Parallel tasks of a graph with no checkpointer may each bring a subgraph to one thread.
@@ -102,10 +106,14 @@ class Opening:
         store = shared.store.with_codec(store.codec) if shared else store
         directs = settings.director if not shared or shared is parent else None
         scope = self.scope = Scope(store, session, start, at.ns, direct, directs)
-        scope.host, scope.owns_session = host, not shared
+        scope.host, scope.owns_session = host, not shared and not is_late
         if parent and shared is parent:
             scope.parent, scope.caller = parent, parent.watcher.task(task_id)
-        if not shared:
+        elif shared:
+            session.has_guest = True
+        elif is_late:
+            session.ending = True
+        else:
             session.watcher = scope.watcher
             scope.watcher.always_forks = directs is not None and start.addressed
         self._contender = Contender(session, not start.has_new_input, current_consumer())

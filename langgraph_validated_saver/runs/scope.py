@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -30,9 +31,11 @@ from ..validation.snapshots import shown
 from .errands import Errand, Result
 from .ledger import Cell, Ledger
 from .sameness import essence
-from .session import Session
+from .session import Session, cut_short
 
 _scopes: dict[str, Scope] = {}
+# The last scopes to end with tasks under way, each with its thread's id.
+_cut_short: deque[tuple[str, str]] = deque(maxlen=4096)
 _numbers = itertools.count()
 _ORIGINS: dict[str, Origin] = {"loop": "step", "input": "input", "fork": "fork", "update": "edit"}
 
@@ -54,6 +57,10 @@ class Director(Protocol):
 
 def scope_named(name: str | None) -> Scope | None:
     return _scopes.get(name or "")
+
+
+def was_cut_short(name: str, thread_id: str) -> bool:
+    return (name, thread_id) in _cut_short.copy()
 
 
 def calling_scope() -> tuple[Scope | None, str]:
@@ -183,11 +190,13 @@ class Scope:
     def step_ran(self) -> None:
         if self.session.refusal:
             raise self.session.refusal
+        if self.session.was_cut_short:
+            raise cut_short(self.session.thread_id)
         if self.director:
             self.director.step_ran(self)
 
     def task_wrote(self, task: Task, writes: Sequence[names.Write], cached: bool) -> bool:
-        if task.id in self.refused:
+        if task.id in self.refused or self.session.was_cut_short:
             return False
         channels = {channel for channel, _ in writes}
         name = self.shown_prefix + task.name
@@ -292,11 +301,16 @@ class Scope:
         return Cell(replace(self.ledger.record, level=self.prefix, breakpoints=breakpoints))
 
     def end(self, ending: Ending | None) -> Future[None] | None:
-        _scopes.pop(self.name, None)
         watcher, session = self.watcher, self.session
+        is_cut_short = watcher.was_left or (ending == "failed" and not watcher.handed_over)
+        if is_cut_short:
+            _cut_short.append((self.name, session.thread_id))
+            session.was_cut_short |= self.owns_session
+        _scopes.pop(self.name, None)
         outcome = self._outcome(ending) if ending else None
         if not self.owns_session:
-            return None
+            # A graph that has outlived its run cannot leave its writes to that run's last commit.
+            return self.store.writing.submit(session.journal.finish) if session.ending else None
         session.ending, session.was_left = True, watcher.was_left or ending is None
         if watcher.is_async or watcher.was_left:
             return self.store.writing.submit(session.end, outcome)

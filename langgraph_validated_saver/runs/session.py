@@ -48,6 +48,14 @@ class Held(Exception):
         self.thread = thread
 
 
+def cut_short(thread_id: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        f"The run of thread {quoted(thread_id)} that started this graph has failed or was "
+        "cancelled, so the graph stops here. Resume the thread to go on.",
+        thread_id,
+    )
+
+
 def session_on(store: Store, thread_id: str) -> Session | None:
     return _sessions.get((store.backend.location, thread_key(thread_id))) if _sessions else None
 
@@ -71,6 +79,10 @@ class Session:
         self.ending = self.taken_over = False
         # Whether its caller walked away from it, by closing its stream or cancelling it.
         self.was_left = False
+        # Whether it ended with tasks under way. A sync node's thread cannot be cancelled.
+        self.was_cut_short = False
+        # Whether a node has run another graph, and not a subgraph, on this thread.
+        self.has_guest = False
         # A refusal in a subgraph, which the run must end with whatever its nodes catch.
         self.refusal: StaleCheckpointError | None = None
         # Each node's latest output in this run. None where durability="exit" does not store it.
@@ -146,12 +158,20 @@ class Session:
                 if self.found and not self.taken_over:
                     self._release(self.found, outcome)
             finally:
+                self._rule_on_what_outlives_it()
                 self.lease.drop()
                 _ended.append((self.lease.token, self.was_left))
                 _claims.pop(self.lease.token, None)
                 if _sessions.get((self.store.backend.location, self.tk)) is self:
                     del _sessions[self.store.backend.location, self.tk]
                 self.watcher = self.found = None
+
+    def _rule_on_what_outlives_it(self) -> None:
+        """The next run redoes a task that was cut short, but not another's background work."""
+        if self.was_cut_short:
+            self.journal.error = self.journal.error or cut_short(self.thread_id)
+        elif not self.has_guest:  # Subgraphs write only to their own namespaces.
+            self.journal.writer.token = None
 
     def _release(self, found: ThreadRow, outcome: Change | None) -> None:
         def release(batch: Batch) -> None:
@@ -181,6 +201,8 @@ class Session:
     def may_go_on(self) -> None:
         if self.taken_over:
             raise lost_lease(self.thread_id)
+        if self.was_cut_short:
+            raise cut_short(self.thread_id)
         if error := self.refusal or self.journal.error:
             raise error
 
