@@ -123,9 +123,10 @@ class Forecast:
         askers = self._case.askers
         asks_again = why and task.asks and not askers.may_act_unasked(task.name, task.is_call)
         if not task.result and not (task.calls or task.subgraphs or asks_again):
-            waits = task.step.child is None and not (task.outer and task.outer.result)
-            action, why = ("wait", "the thread stops here") if waits else ("run", _NO_RESULT)
-            self._entries.append((task.name, action, why))
+            if task.step.child is None and not (task.outer and task.outer.result):
+                self._entries.append((task.name, "wait", "the thread stops here"))
+            else:
+                self._add(task.name, _NO_RESULT, sure=True, acted=task.name in verdict.acted)
             return
         if why:
             self._add(

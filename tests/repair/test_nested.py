@@ -216,6 +216,30 @@ def test_a_handoff_from_a_subgraph_is_redone(app, rerun):
     assert (rerun(), app.calls()) == ({"to": "support"}, ["support"])
 
 
+def test_the_plan_shows_that_a_handoff_after_an_answer_is_blocked(app, rerun):
+    graph = app.release("""
+        class State(TypedDict):
+            to: str
+        def review(state):
+            return {"to": interrupt("Who takes it?")}
+        def hand_off(state):
+            ran("handed off")
+            return Command(graph=Command.PARENT, update={"to": state["to"] + "!"}, goto="desk")
+        builder = chain(State, ("team", chain(State, review, hand_off).compile()))
+        builder.add_node("desk", lambda state: {})
+    """)
+    graph.invoke({"to": ""}, CONFIG)
+    graph.invoke(Command(resume="sales"), CONFIG)
+    app.edit('"!"', '"?"')
+    app.calls()
+    with pytest.raises(SideEffectError) as refusal:
+        rerun()
+    assert "team/hand_off" in refusal.value.nodes
+    assert "blocked  team/hand_off" in str(app.saver.plan(app.graph, CONFIG))
+    assert app.calls() == []
+    assert (rerun(allow=["team"]), app.calls()) == ({"to": "sales?"}, ["handed off"])
+
+
 FUNCTIONAL = """
 @task
 def fetch(topic):
