@@ -7,6 +7,7 @@ from types import CodeType
 
 from .instructions import VARIABLES, instructions_of, listing, span_of
 from .references import (
+    MORE,
     MUTATORS,
     Analysis,
     Chain,
@@ -45,7 +46,8 @@ def analyse_code(code: CodeType) -> Analysis:
             if write is None or write.how == "mutate":
                 reference = references.setdefault(chain, Reference(chain, False, Role.READ))
                 following = items[end].argval if end < len(items) else None
-                reference.calls.append({0: Literal(following) if type(following) is str else None})
+                first = Literal(following) if type(following) is str else None
+                reference.calls.append({0: first, MORE: None})
     for reference in references.values():
         if ambient := ambient_chain(reference.chain):
             found.ambient.append(Reference(ambient, False, Role.READ))

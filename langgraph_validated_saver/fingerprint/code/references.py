@@ -21,6 +21,8 @@ MUTATORS = word_set(
 MUTATING_FUNCTIONS = word_set(
     "delattr heapify heappop heappush heappushpop heapreplace insort setattr shuffle"
 )
+# Arguments in which a model sees no difference between 0 and 0.0.
+_SAMPLING = word_set("temperature= top_p= frequency_penalty= presence_penalty= repetition_penalty=")
 
 
 def sha256(text: str) -> str:
@@ -85,6 +87,8 @@ class Literal(NamedTuple):
 
 # An argument or a key, as far as the code tells: None where it is computed.
 Given = Chain | Literal | None
+# Stands among the arguments of a call that may pass more than are listed.
+MORE = "*"
 # Words that stand for something that the code does, and that no name can spell.
 ANY_ATTRIBUTE, RUNS_TOOLS, READS_FILES = "<any attribute>", "<runs tools>", "<reads files>"
 RUNS_TOOL_NODE = "<runs a tool node>"
@@ -152,6 +156,9 @@ def digest_of(tokens: list[str | Chain], filled: Mapping[Chain, str]) -> str:
         else filled.get(token) or f"#{numbers.setdefault(token, len(numbers))}"
         for token in tokens
     ]
+    for index, before in enumerate(written[:-1], 1):
+        if before in _SAMPLING:
+            written[index] = written[index].removesuffix(".0")
     return sha256(" ".join(written))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from .notes import Notes, Passed
 from .references import (
+    MORE,
     MUTATING_FUNCTIONS,
     MUTATORS,
     Chain,
@@ -241,8 +242,8 @@ class Writer(Notes):
 
     def arguments(self, call: ast.Call) -> dict[int | str, Given]:
         if any(isinstance(argument, ast.Starred) for argument in call.args):
-            return {}
-        named = [(keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg]
+            return {MORE: None}
+        named = [(keyword.arg or MORE, keyword.value) for keyword in call.keywords]
         pairs: list[tuple[int | str, ast.expr]] = [*enumerate(call.args), *named]
         return {position: given(value, self.scope) for position, value in pairs}
 

@@ -30,6 +30,8 @@ _FIRST_PARAMETERS = {
     }.items()
     for name in names.split()
 }
+_TAKES_MESSAGES = word_set("ainvoke astream from_messages invoke stream")
+_ROLES = {"user": "human", "assistant": "ai"}
 _CONSUMERS = word_set("frozenset join max min sorted sum tuple")
 
 
@@ -140,6 +142,8 @@ class _Speller(Rewriter):
         if module and last_name(node.func) == "import_module" and not node.keywords:
             self.imported.append(module)
             return ast.Name(f"<{module}>", ast.Load())
+        if last_name(node.func) == "ChatPromptTemplate" and len(node.args + node.keywords) == 1:
+            node.func = ast.Attribute(node.func, "from_messages", ast.Load())
         _respell_arguments(node, last_name(node.func))
         movable = node.keywords[1:] and sum(not is_pure(k.value) for k in node.keywords) <= 1
         if movable and last_name(node.func) not in ("dict", "OrderedDict"):
@@ -196,6 +200,11 @@ def _respell_arguments(call: ast.Call, name: str) -> None:
             del given[1]
         elif name == "isinstance" and type(given[1]) is ast.BinOp:
             given[1] = ast.Tuple(_alternatives(given[1]), ast.Load())
+    if name in _TAKES_MESSAGES and given and type(given[0]) is ast.List:
+        for message in given[0].elts:
+            match message:
+                case ast.Tuple([ast.Constant(str(role)), _]) if role in _ROLES:
+                    message.elts[0] = ast.Constant(_ROLES[role])
 
 
 def _alternatives(node: ast.expr) -> list[ast.expr]:

@@ -11,12 +11,12 @@ from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from ..code.analysis import analyse
-from ..code.references import Chain, Given, Literal, Reference, Role, Step
+from ..code.references import MORE, Chain, Given, Literal, Reference, Role, Step
 from ..parts import Spot
 from ..peek import MISSING, class_attribute, is_a, unwrapped
 from . import data
 from .attributes import Instance, proxied
-from .frames import Frame, is_rebound, value_of
+from .frames import Frame, frame_of, is_rebound, value_of
 from .walk import Walk
 
 GET = (Step("attr", "get"),)
@@ -46,6 +46,10 @@ def fixed_key(walk: Walk, frame: Frame, given: Given) -> Any:
         if given.scope == "param" and not is_known:
             return MISSING
         value = value_of(walk, frame, given)
+    return _as_key(walk, value)
+
+
+def _as_key(walk: Walk, value: Any) -> Any:
     hasher = class_attribute(type(value), "__hash__")
     is_users = type(hasher) is FunctionType and walk.owns_function(hasher)
     is_key = type(value) in (str, int) or (is_a(value, enum.Enum) and not is_users)
@@ -88,7 +92,15 @@ def _describe_calls(
             for position, one in call.items()
             if not isinstance(position, int) or position < len(names)
         }
-        bindings.append({name: fixed_key(walk, frame, passed.get(name)) for name in wanted})
+        defaults = {} if MORE in call else frame_of(walk, function, {}).arguments
+        bindings.append(
+            {
+                name: fixed_key(walk, frame, passed[name])
+                if name in passed
+                else _as_key(walk, defaults.get(name, MISSING))
+                for name in wanted
+            }
+        )
     if not bindings or any(key is MISSING for keys in bindings for key in keys.values()):
         return False
     for index, keys in enumerate(bindings):
