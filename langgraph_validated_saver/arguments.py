@@ -12,7 +12,8 @@ from .errors import UsageError
 from .repair.case import SAME_INPUT
 from .repair.rerun import Request
 from .repair.target import Target
-from .runs.opening import Address, Settings, address_of
+from .runs.address import Address, address_of
+from .runs.settings import Settings
 from .storage.keys import thread_name
 from .storage.store import Store
 

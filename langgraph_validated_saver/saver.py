@@ -29,12 +29,13 @@ from .repair.plan import Plan
 from .repair.rerun import Request, Rerun, forecast
 from .repair.target import Target
 from .runs import upkeep
+from .runs.address import Address
 from .runs.checkpointer import Checkpointer
 from .runs.expiry import Expiry, expire
 from .runs.lease import is_held
-from .runs.opening import Address, Settings
 from .runs.outputs import REQUIRED, Output, OutputReader
 from .runs.session import OnBusy
+from .runs.settings import Settings
 from .runs.upkeep import OnProgress, ThreadInfo
 from .storage.codec import Codec
 from .storage.connect import open_backend

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import takewhile
 
 from ..errors import RepairError, ThreadNotFoundError, UsageError
-from ..runs.opening import Settings
+from ..runs.settings import Settings
 from ..storage import events, outputs, prints, reading
 from ..storage.backend import Transaction
 from ..storage.store import Store

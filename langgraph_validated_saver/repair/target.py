@@ -13,8 +13,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._langgraph.loop import current_consumer
 from ..errors import ThreadBusyError, ThreadNotFoundError
-from ..runs.opening import Address, Settings
+from ..runs.address import Address
 from ..runs.session import Contender, Held, OnBusy, Session
+from ..runs.settings import Settings
 from ..storage.backend import T, Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.store import Store

@@ -42,8 +42,10 @@ from ..storage.store import Store
 from ..storage.transcripts import Transcripts
 from ..storage.writing import ThreadWriter
 from . import direct
-from .opening import Address, NeedsRepair, Opening, Settings, Wait, address_of
+from .address import Address, address_of
+from .opening import NeedsRepair, Opening, Wait
 from .session import settle
+from .settings import Settings
 
 # Stands in for a damaged latest checkpoint, so that a thread can go on from an earlier one.
 _DAMAGED_HEAD = CheckpointTuple({}, empty_checkpoint(), {})

@@ -32,10 +32,10 @@ from ..validation.record import (
 )
 from ..validation.report import STRUCTURAL
 from ..validation.snapshots import Current, shown
+from .address import address_of
 from .errands import new_checkpoint, output_json
 from .lease import is_held
 from .ledger import with_classes
-from .opening import address_of
 
 _ORIGINS: dict[str, Origin] = {"input": "input", "update": "edit", "fork": "fork"}
 

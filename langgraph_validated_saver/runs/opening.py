@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from langgraph.checkpoint.base import CheckpointTuple
 
@@ -18,12 +16,11 @@ from ..storage import reading, stock
 from ..storage.backend import Transaction
 from ..storage.codec import class_shape
 from ..storage.integrity import reporting_damage
-from ..storage.keys import checkpoint_name, thread_name
 from ..storage.reading import Stored
 from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from ..storage.writing import Tip
-from ..validation.checker import Check, Checker
+from ..validation.checker import Check
 from ..validation.record import (
     ADOPTS,
     APPROVED,
@@ -37,17 +34,11 @@ from ..validation.record import (
 )
 from ..validation.report import Changes, Report, quoted
 from ..validation.snapshots import Current, shown
+from .address import Address
 from .ledger import Ledger
-from .scope import Director, Scope, calling_scope, scope_named, was_cut_short
-from .session import Contender, Held, OnBusy, Session, cut_short
-
-
-@dataclass(frozen=True)
-class Settings:
-    checker: Checker
-    on_busy: OnBusy
-    lease_seconds: float
-    director: Director | None = None
+from .scope import Scope, calling_scope, scope_named, was_cut_short
+from .session import Contender, Held, Session, cut_short
+from .settings import Settings
 
 
 class Wait(Exception):
@@ -59,15 +50,6 @@ class Wait(Exception):
 
 class NeedsRepair(Exception):
     """Under on_stale="rerun": repair the thread, then try again."""
-
-
-@dataclass(frozen=True)
-class Address:
-    thread_id: str
-    ns: str
-    checkpoint_id: str | None
-    # A subgraph that is replayed starts from its last checkpoint before this one.
-    before: str | None = None
 
 
 def scope_on(scope: Scope | None, store: Store, thread_id: str) -> Scope | None:
@@ -318,11 +300,3 @@ def _refuse_blind_answer(start: Start, stored: Stored, report: Report) -> None:
             "graph.invoke(None, config): it will ask again.",
             report,
         )
-
-
-def address_of(config: Mapping[str, Any] | None) -> Address:
-    conf = (config or {}).get("configurable") or {}
-    checkpoint_id = checkpoint_name(conf["checkpoint_id"]) if conf.get("checkpoint_id") else None
-    return Address(
-        thread_name(conf.get("thread_id")), conf.get("checkpoint_ns") or "", checkpoint_id
-    )
