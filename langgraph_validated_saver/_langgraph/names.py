@@ -142,9 +142,14 @@ def with_renamed_memory(ns: str, renamed: Callable[[str], str]) -> str:
     return _constants.NS_SEP.join(parts)
 
 
+def version_number(version: Any) -> int:
+    """The count in a channel's version. A stock saver's is text, with a random tail."""
+    return int(str(version).partition(".")[0])
+
+
 def next_version(current: Any) -> Any:
     if isinstance(current, str):  # A thread that came from a stock saver.
-        return f"{int(current.split('.')[0]) + 1:032}"
+        return f"{version_number(current) + 1:032}"
     return 1 if current is None else current + 1
 
 

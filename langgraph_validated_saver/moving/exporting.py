@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint
 
+from .._langgraph.names import version_number
 from ..errors import UsageError
 from ..runs.session import settle
 from ..storage.reading import Stored, config_of
@@ -92,7 +93,7 @@ class Exporter:
 
         def theirs(channel: str, version: Any) -> Any:
             if not self._text_versions:
-                return int(version.partition(".")[0]) if isinstance(version, str) else version
+                return version_number(version) if isinstance(version, str) else version
             if isinstance(version, str) and "." in version:
                 return version
             stamp = step.stamps.get(channel, 0) if version == current.get(channel) else 0

@@ -88,7 +88,7 @@ def edits_in(case: Case, line: Line) -> Iterator[Edit]:
             if row.task_id == names.INPUT_TASK and channel != names.RESUME
         ]
         # A fork of the base takes these with it, and update_state drops them.
-        is_carried = stored.row.id == case.base_id or (child and child.row.origin == "edit")
+        is_carried = stored.row.id == case.base_id or step.is_edited
         if given and not is_carried:
             yield Edit(step, [], given)
         if child and child.skeleton[1].get("source") == "update":

@@ -87,7 +87,7 @@ class PastTask:
         """Whether a person let one of its subgraphs go on, or edited it."""
         lines = (line for task in self.within() for line in task.subgraphs)
         return any(
-            step.child and (step.child.row.origin == "edit" or step.has_breakpoint)
+            step.is_edited or (step.child and step.has_breakpoint)
             for line in lines
             for step in line.steps
         )
@@ -133,10 +133,13 @@ class Step:
         return record_in(self.stored.row.record)
 
     @property
+    def is_edited(self) -> bool:
+        return self.child is not None and self.child.row.origin == "edit"
+
+    @property
     def edited_away(self) -> list[WriteRow]:
         """The results of its finished tasks, if update_state dropped them."""
-        is_edited = self.child is not None and self.child.row.origin == "edit"
-        return [row for row in self.stored.writes if is_edited and row.kind == Kind.OUTPUT]
+        return [row for row in self.stored.writes if self.is_edited and row.kind == Kind.OUTPUT]
 
     @property
     def has_breakpoint(self) -> bool:

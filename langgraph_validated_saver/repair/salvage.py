@@ -73,7 +73,7 @@ def _holds_content(channel: str) -> bool:
 def _lost_keys(oldest: Stored, graph: Any) -> list[str]:
     """Versions rise with each step, so those below the input's are from before the run."""
     stored = oldest.skeleton[0]["channel_versions"]
-    versions = {key: int(str(version).partition(".")[0]) for key, version in stored.items()}
+    versions = {key: names.version_number(version) for key, version in stored.items()}
     return sorted(
         key
         for key in filter(_holds_content, versions.keys() & graph.channels.keys())

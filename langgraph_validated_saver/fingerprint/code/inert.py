@@ -116,17 +116,19 @@ def local_loggers(nodes: list[Any]) -> dict[str, object]:
             found[node.arg] = REPORTER
         elif type(node) is ast.withitem and dotted(node.context_expr)[-1] in REPORTER_MAKERS:
             found[last_name(node.optional_vars)] = REPORTER
-        elif type(node) in (ast.Assign, ast.AnnAssign) and last_name(node.value) == "stream_writer":
-            found[last_name(node.targets[0] if type(node) is ast.Assign else node.target)] = (
-                REPORTER
-            )
-        elif type(node) in (ast.Assign, ast.AnnAssign) and type(node.value) is ast.Call:
-            *owners, name = dotted(node.value.func)
-            derived = name in ("bind", "getChild") and any(map(LOGGER_NAME.fullmatch, owners))
-            if derived or name in LOGGER_MAKERS or name in REPORTER_MAKERS:
-                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-                found[last_name(target)] = REPORTER if name in REPORTER_MAKERS else logging.root
+        elif type(node) in (ast.Assign, ast.AnnAssign) and (held := _stand_in(node.value)):
+            found[last_name(node.targets[0] if type(node) is ast.Assign else node.target)] = held
     return found
+
+
+def _stand_in(value: ast.expr | None) -> object:
+    if type(value) is not ast.Call:
+        return REPORTER if last_name(value) == "stream_writer" else None
+    *owners, name = dotted(value.func)
+    if name in REPORTER_MAKERS:
+        return REPORTER
+    derived = name in ("bind", "getChild") and any(map(LOGGER_NAME.fullmatch, owners))
+    return logging.root if derived or name in LOGGER_MAKERS else None
 
 
 def _does_nothing(function: object, lookup: Lookup, depth: int, *, may_return: bool) -> bool:

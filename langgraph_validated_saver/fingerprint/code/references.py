@@ -156,6 +156,7 @@ def digest_of(tokens: list[str | Chain], filled: Mapping[Chain, str]) -> str:
         else filled.get(token) or f"#{numbers.setdefault(token, len(numbers))}"
         for token in tokens
     ]
+    # Here and not in the tree, so that a named constant that is filled in is spelt the same way.
     for index, before in enumerate(written[:-1], 1):
         if before in _SAMPLING:
             written[index] = written[index].removesuffix(".0")

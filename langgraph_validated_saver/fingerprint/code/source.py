@@ -15,14 +15,14 @@ from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any, cast
 
-from ..ownership import is_library, is_library_file
+from ..ownership import is_library, is_library_file, package_of
 from ..peek import attributes_of
 from .trees import children
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 CLAUSES = ("body", "handlers", "cases", "orelse", "finalbody")
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 _SIMPLE = frozenset({ast.Assign, ast.AnnAssign, ast.Expr, ast.Return, ast.Raise, ast.ImportFrom})
 MAX_SOURCE_CHARACTERS = 2_000_000
 _MAX_MODULES = 8192
@@ -52,7 +52,7 @@ class Source:
         stack: list[tuple[Any, ast.AST | None]] = [(self.tree, None)]
         while stack:
             node, outer = stack.pop()
-            if type(node) in _DEFINITIONS:
+            if type(node) in DEFINITIONS:
                 found[node.name, _first_line(node)].append((node, outer))
                 outer = outer if type(node) is ast.ClassDef else node
             for name in CLAUSES:
@@ -219,7 +219,7 @@ def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[So
     # There are thousands. Those inside an installed package need not be looked at one by one.
     installed: dict[str, bool] = {}
     for name, module in modules.items():
-        package = name.partition(".")[0]
+        package = package_of(name)
         if (is_installed := installed.get(package)) is None:
             path = attributes_of(modules.get(package)).get("__file__")
             is_installed = installed[package] = (

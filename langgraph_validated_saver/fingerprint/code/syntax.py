@@ -8,14 +8,13 @@ from types import FunctionType
 from typing import Any
 
 from ..peek import class_attribute, is_a, unwrapped
-from .source import CLAUSES, FUNCTIONS, Function
+from .source import CLAUSES, DEFINITIONS, FUNCTIONS, Function
 from .trees import children
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
-_NAMED = _DEFINITIONS | {ast.ExceptHandler, ast.MatchAs, ast.MatchStar}
+_NAMED = DEFINITIONS | {ast.ExceptHandler, ast.MatchAs, ast.MatchStar}
 BINDERS = _NAMED | {ast.Name, ast.Import, ast.ImportFrom, ast.MatchMapping}
-_COMPOUND = _DEFINITIONS | {
+_COMPOUND = DEFINITIONS | {
     *(ast.Module, ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith),
     *(ast.Try, ast.TryStar, ast.ExceptHandler, ast.Match, ast.match_case),
 }
@@ -123,7 +122,7 @@ def statements_in(scope: ast.AST, *, nested: bool = False) -> list[Any]:
     found, stack = [], [s for block in blocks_of(scope) for s in block][::-1]
     while stack:
         found.append(node := stack.pop())
-        if type(node) in _COMPOUND and (nested or type(node) not in _DEFINITIONS):
+        if type(node) in _COMPOUND and (nested or type(node) not in DEFINITIONS):
             for name in reversed(CLAUSES):
                 stack += getattr(node, name, ())[::-1]
     return found

@@ -23,7 +23,6 @@ from ..peek import (
     MISSING,
     bases_of,
     class_attribute,
-    derives,
     has_base,
     is_a,
     members_of,
@@ -31,6 +30,7 @@ from ..peek import (
     name_of,
 )
 from .data import ATOMS, size_of
+from .enums import enum_members
 from .schemas import unindented
 from .walk import Walk
 
@@ -205,10 +205,8 @@ def bound(walk: Walk, owner: type, name: str, member: Any, instance: Any) -> Fou
 
 
 def _class_member(walk: Walk, cls: type, name: str) -> Found | None:
-    if derives(cls, enum.Enum):
-        members = members_of(cls).get("_member_map_", {})
-        if name in members:
-            return Found(members[name])
+    if name in (members := enum_members(cls)):
+        return Found(members[name])
     if not walk.owns_class(cls):
         # A constant such as `timezone.utc`, which also goes by `UTC`.
         constant = members_of(cls).get(name)

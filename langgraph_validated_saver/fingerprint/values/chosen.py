@@ -84,24 +84,25 @@ def _describe_calls(
     if type(function) is not FunctionType or not walk.owns_function(function):
         return False
     names = function.__code__.co_varnames[is_method : function.__code__.co_argcount]
-    wanted = _parameters_used_as_keys(function)
+    if not (wanted := _parameters_used_as_keys(function)):
+        return False
+    defaults = frame_of(walk, function, {}).arguments
     bindings = []
-    for call in reference.calls if wanted else ():
+    for call in reference.calls:
         passed = {
             names[position] if isinstance(position, int) else position: one
             for position, one in call.items()
             if not isinstance(position, int) or position < len(names)
         }
-        defaults = {} if MORE in call else frame_of(walk, function, {}).arguments
         bindings.append(
             {
-                name: fixed_key(walk, frame, passed[name])
-                if name in passed
+                name: fixed_key(walk, frame, passed.get(name))
+                if name in passed or MORE in call
                 else _as_key(walk, defaults.get(name, MISSING))
                 for name in wanted
             }
         )
-    if not bindings or any(key is MISSING for keys in bindings for key in keys.values()):
+    if any(key is MISSING for keys in bindings for key in keys.values()):
         return False
     for index, keys in enumerate(bindings):
         at = spot.child(f"call{index}") if index else spot

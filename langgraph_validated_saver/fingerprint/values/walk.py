@@ -133,7 +133,10 @@ class Walk:
 
     def owns(self, module: str, namespace: dict[str, Any] | None = None) -> bool:
         """Whether a module is the user's."""
-        is_own, package, _ = self._owner(module, namespace)
+        return self._is_users(self._owner(module, namespace))
+
+    def _is_users(self, owner: _Owner) -> bool:
+        is_own, package, _ = owner
         return is_own or (bool(package) and self.knows("package", package))
 
     def _owner(self, module: str, namespace: dict[str, Any] | None) -> _Owner:
@@ -154,8 +157,7 @@ class Walk:
         known = self._classes.get(id(cls))
         if known is None:
             known = self._classes[id(cls)] = self._owner(module_of(cls), None), cls
-        is_own, package, _ = known[0]
-        return is_own or (bool(package) and self.knows("package", package))
+        return self._is_users(known[0])
 
     def owns_function(self, function: FunctionType) -> bool:
         namespace = function.__globals__
