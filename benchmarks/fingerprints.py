@@ -13,7 +13,7 @@ from typing import TypedDict
 from langgraph.graph import START, StateGraph
 
 from examples.acme import build_graph
-from langgraph_validated_saver.fingerprint import Fingerprinter
+from langgraph_validated_saver.capture import Fingerprinter
 
 from .report import duration, table, under
 

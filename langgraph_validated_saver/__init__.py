@@ -21,36 +21,36 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
-    from .fingerprint import DEFAULT_IGNORE, config_hash, declare
-    from .moving.outcomes import Transfer
+    from .capture import DEFAULT_IGNORE, config_hash, declare
     from .repair.plan import Plan
-    from .runs.expiry import Expiry
     from .runs.outputs import Output
     from .runs.progress import Progress, progress
-    from .runs.upkeep import ThreadInfo
     from .saver import ValidatedSaver
     from .storage.events import Event
     from .storage.integrity import Damage
+    from .threads.expiry import Expiry
+    from .threads.moving.outcomes import Transfer
+    from .threads.upkeep import ThreadInfo
     from .validation.report import Change, Report
     from .validation.survey import Survey
 
 # Imported on first use: pytest loads this package's plugin in every project that has it.
 _HOMES = {
     "Change": ".validation.report",
-    "DEFAULT_IGNORE": ".fingerprint",
+    "DEFAULT_IGNORE": ".capture",
     "Damage": ".storage.integrity",
     "Event": ".storage.events",
-    "Expiry": ".runs.expiry",
+    "Expiry": ".threads.expiry",
     "Output": ".runs.outputs",
     "Plan": ".repair.plan",
     "Progress": ".runs.progress",
     "Report": ".validation.report",
     "Survey": ".validation.survey",
-    "ThreadInfo": ".runs.upkeep",
-    "Transfer": ".moving.outcomes",
+    "ThreadInfo": ".threads.upkeep",
+    "Transfer": ".threads.moving.outcomes",
     "ValidatedSaver": ".saver",
-    "config_hash": ".fingerprint",
-    "declare": ".fingerprint",
+    "config_hash": ".capture",
+    "declare": ".capture",
     "progress": ".runs.progress",
 }
 

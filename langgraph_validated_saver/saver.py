@@ -16,11 +16,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_
 from ._langgraph.discovery import Start
 from ._langgraph.steering import with_classes_of
 from .arguments import choice, compiled, names_in, one_thread, repair_request, thread_names
+from .capture import Fingerprinter
+from .capture.model import Declaration, GraphPrint, OnStale
 from .errors import UsageError
-from .fingerprint import Fingerprinter
-from .fingerprint.model import Declaration, GraphPrint, OnStale
-from .moving.move import Move
-from .moving.outcomes import Transfer
 from .repair.accept import accept
 from .repair.case import SAME_INPUT
 from .repair.invalidate import invalidate
@@ -28,15 +26,12 @@ from .repair.migration import Migrate
 from .repair.plan import Plan
 from .repair.rerun import Request, Rerun, forecast
 from .repair.target import Target
-from .runs import upkeep
 from .runs.address import Address
 from .runs.checkpointer import Checkpointer
-from .runs.expiry import Expiry, expire
 from .runs.lease import is_held
 from .runs.outputs import REQUIRED, Output, OutputReader
 from .runs.session import OnBusy
 from .runs.settings import Settings
-from .runs.upkeep import OnProgress, ThreadInfo
 from .storage.codec import Codec
 from .storage.connect import open_backend
 from .storage.events import Event
@@ -44,6 +39,11 @@ from .storage.events import load as load_events
 from .storage.integrity import Damage
 from .storage.keys import thread_key, thread_name
 from .storage.store import Store
+from .threads import upkeep
+from .threads.expiry import Expiry, expire
+from .threads.moving.move import Move
+from .threads.moving.outcomes import Transfer
+from .threads.upkeep import OnProgress, ThreadInfo
 from .validation.checker import Checker, Scope
 from .validation.report import Report
 from .validation.survey import Survey, survey

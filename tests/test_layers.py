@@ -10,11 +10,12 @@ PACKAGE = Path(langgraph_validated_saver.__file__).parent
 LAYERS = [
     {"__init__", "__main__", "cli", "testing"},
     {"saver", "arguments"},
-    {"moving"},
+    {"threads"},
     {"repair"},
     {"runs"},
     {"validation"},
-    {"fingerprint"},
+    {"compare"},
+    {"capture"},
     {"storage"},
     {"_langgraph"},
     {"errors"},
@@ -37,4 +38,4 @@ def test_imports_point_down():
     found = list(imports())
     assert len(found) > 100
     assert [one for one in found if DEPTH[one[0]] > DEPTH.get(one[1], 0)] == []
-    assert [one for one in found if one[:2] == ("fingerprint", "storage")] == []
+    assert [one for one in found if one[0] in ("capture", "compare") and one[1] == "storage"] == []

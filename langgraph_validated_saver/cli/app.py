@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import ValidatedSaverError
-from ..moving.foreign import OTHER_SERIALIZER
 from ..storage.frames import Damaged
+from ..threads.moving.foreign import OTHER_SERIALIZER
 from . import checking, copying, reading, repairing, showing, upkeep
 from .problems import ATTENTION, WRONG_CALL, exit_code, in_command_words
 from .terminal import complain, say

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from ..capture.model import NodePrint, Part
+from ..capture.parts import REPEAT, SKIPPED, USE
 from ..errors import UsageError
-from ..fingerprint.model import NodePrint, Part
-from ..fingerprint.parts import REPEAT, SKIPPED, USE
 from ..repair.verdict import is_entry
 from ..storage import threads
 from ..storage.threads import Status

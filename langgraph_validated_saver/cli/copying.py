@@ -11,8 +11,8 @@ import typer
 from langgraph.pregel import Pregel
 
 from ..errors import UsageError
-from ..moving.move import Move
-from ..moving.outcomes import BUSY, IncompleteTransfer
+from ..threads.moving.move import Move
+from ..threads.moving.outcomes import BUSY, IncompleteTransfer
 from ..validation.report import quoted
 from .databases import Database
 from .loading import find

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..errors import UsageError
-from ..runs import upkeep
 from ..storage.threads import STATUSES, Status
+from ..threads import upkeep
 
 UNFINISHED: tuple[Status, ...] = ("paused", "failed", "abandoned", "running")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}

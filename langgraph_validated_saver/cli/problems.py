@@ -14,8 +14,8 @@ from ..errors import (
     ThreadBusyError,
     ValidatedSaverError,
 )
-from ..moving.foreign import OTHER_SERIALIZER
-from ..moving.outcomes import IncompleteTransfer
+from ..threads.moving.foreign import OTHER_SERIALIZER
+from ..threads.moving.outcomes import IncompleteTransfer
 
 ATTENTION, WRONG_CALL = 1, 2
 

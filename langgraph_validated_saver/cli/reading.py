@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..runs.upkeep import ThreadInfo
 from ..storage.threads import STATUSES
+from ..threads.upkeep import ThreadInfo
 from . import options
 from .options import Db, IdleFor, Json, SaverOf, Schema, Statuses, Thread, WaitingAt
 from .terminal import STATUS_STYLES, Cell, ago, amount, note, plain, say, say_json, table

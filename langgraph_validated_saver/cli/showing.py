@@ -10,8 +10,8 @@ import typer
 from langchain_core.runnables import RunnableConfig
 
 from ..errors import RepairError, UsageError
-from ..runs.timeline import timeline
 from ..storage.keys import thread_name
+from ..threads.timeline import timeline
 from ..validation.report import quoted
 from . import options
 from .loading import users_code

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..runs.timeline import Entry, Timeline
+from ..threads.timeline import Entry, Timeline
 from ..validation.report import Report
 from ..validation.snapshots import is_under
 from .terminal import amount, brief

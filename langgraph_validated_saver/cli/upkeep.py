@@ -10,9 +10,9 @@ import typer
 from rich.filesize import decimal
 
 from ..errors import UsageError
-from ..runs.expiry import Expiry
 from ..storage import threads
 from ..storage.threads import STATUSES
+from ..threads.expiry import Expiry
 from ..validation.survey import counted
 from . import options
 from .options import Db, Json, SaverOf, Schema, Statuses, Yes

@@ -12,7 +12,7 @@ from ..storage import events
 from ..storage.backend import Transaction
 from ..storage.writing import Batch
 from ..validation.checker import Check
-from ..validation.record import ADOPTS, CONTEXT_UNSEEN, MIGRATED, Record
+from ..validation.record import Record, RunFlag
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
 from ..validation.snapshots import shown
 from .migration import Migrate, Migrated, migrate_step
@@ -153,13 +153,13 @@ class Acceptance:
     def _set_record(self, batch: Batch, step: Step, ns: str) -> None:
         source, record = self._target.current.source, step.record
         if record and record.level is None:
-            record = record.marked(ADOPTS)
+            record = record.marked(RunFlag.ADOPTS)
         elif record or not ns:
             record = record or Record(source)
             kept = self._with_context_unseen(record)
             record = self._renamed(record).adopted(source, kept)
-            record = record.marked(CONTEXT_UNSEEN if self._target.context is None else 0)
-            record = record.marked(MIGRATED) if step in self._migrations else record
+            record = record.marked(RunFlag.CONTEXT_UNSEEN if self._target.context is None else 0)
+            record = record.marked(RunFlag.MIGRATED) if step in self._migrations else record
         if record:
             batch.set_record(ns, step.stored.row.id, record.encode)
 

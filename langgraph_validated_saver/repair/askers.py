@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cache
 
-from ..fingerprint.model import NodePrint
+from ..capture.model import NodePrint
 from .conduct import Conduct, conduct_of
 from .past import PastTask
 from .verdict import Verdict, is_review_gate

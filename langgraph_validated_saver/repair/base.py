@@ -14,12 +14,7 @@ from ..storage.keys import thread_key
 from ..storage.reading import Stored
 from ..storage.rows import Kind
 from ..validation.checker import Check
-from ..validation.record import (
-    APPROVED,
-    BEGINS_RUN,
-    FIRST_RUN,
-    record_in,
-)
+from ..validation.record import RunFlag, record_in
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
 from .case import SAME_INPUT, Case
 from .past import Reader
@@ -78,7 +73,7 @@ def _was_approved_before(base: Stored, history: Iterator[Stored]) -> bool:
         return False
     parent = next(history, base) if base.row.origin == "step" else base
     record = record_in(parent.row.record)
-    return bool(record and record.marks & APPROVED)
+    return bool(record and record.marks & RunFlag.APPROVED)
 
 
 def _check_input_is_kept(check: Check, case: Case) -> None:
@@ -164,12 +159,12 @@ def _starts_with_input(stored: Stored) -> bool:
 
 def begins_run(stored: Stored) -> bool:
     record = record_in(stored.row.record)
-    return bool(record and record.marks & BEGINS_RUN) or stored.row.origin == "input"
+    return bool(record and record.marks & RunFlag.BEGINS_RUN) or stored.row.origin == "input"
 
 
 def _is_first_run(oldest: Stored) -> bool:
     record = record_in(oldest.row.record)
-    return bool(record and record.marks & FIRST_RUN) or (
+    return bool(record and record.marks & RunFlag.FIRST_RUN) or (
         begins_run(oldest) and not oldest.row.parent
     )
 

@@ -12,16 +12,7 @@ from langgraph.constants import START
 
 from .._langgraph import names
 from ..storage.codec import Codec
-from ..validation.record import (
-    APPROVED,
-    CONTEXT_UNSEEN,
-    MIGRATED,
-    SETTLED,
-    SIDE_EFFECTS,
-    UNASKED,
-    Record,
-    Use,
-)
+from ..validation.record import Record, RunFlag, Use, UseFlag
 from .askers import Askers
 from .past import Line, PastTask, Step
 from .salvage import Salvage
@@ -74,7 +65,7 @@ class Case:
 
     @cached_property
     def _migrated_at(self) -> str:
-        marked = (s for s in self.past.steps if s.record and s.record.marks & MIGRATED)
+        marked = (s for s in self.past.steps if s.record and s.record.marks & RunFlag.MIGRATED)
         return max((step.stored.row.id for step in marked), default="")
 
     @property
@@ -86,14 +77,14 @@ class Case:
     def askers_off_record(self) -> list[str]:
         """The nodes that may have acted on an answer, in steps which are not stored."""
         verdict, record = self.verdict, self.verdict.record
-        if self.is_whole or not (record and record.marks & APPROVED):
+        if self.is_whole or not (record and record.marks & RunFlag.APPROVED):
             return []
         unknown = (name for name in verdict.ran if name not in self._with_results)
         return [n for n in unknown if not verdict.allows(n) and self.askers.acted_off_record(n)]
 
     def was_asking(self, before_edits: bool) -> bool:
         """Whether a question was open at the head, or until update_state dropped its task."""
-        if self.head.record and self.head.record.marks & UNASKED:
+        if self.head.record and self.head.record.marks & RunFlag.UNASKED:
             return True
         edited = takewhile(lambda step: before_edits and step.is_dropped, self.past.steps[-2::-1])
         channels = (key for step in edited for row in step.stored.writes for key, _ in row.slots)
@@ -152,7 +143,7 @@ class Case:
         if head and self.input is SAME_INPUT:
             known = {path for path, _ in base.uses}
             renamed = {
-                key: Use(use.step, SETTLED | use.flags & SIDE_EFFECTS)
+                key: Use(use.step, UseFlag.SETTLED | use.flags & UseFlag.SIDE_EFFECTS)
                 for key, use in head.uses.items()
                 if use.step <= first and key[0] not in known
             }
@@ -160,8 +151,8 @@ class Case:
         # The head knows under which context they were made, or accepted.
         ambients = {path: source.ambient for path, source in (head.uses if head else ())}
         now = self.verdict.current.source
-        valid = base.adopted(now).marked(head.marks & CONTEXT_UNSEEN if head else 0)
-        valid = valid.unmarked(UNASKED | (0 if self.was_approved else APPROVED))
+        valid = base.adopted(now).marked(head.marks & RunFlag.CONTEXT_UNSEEN if head else 0)
+        valid = valid.unmarked(RunFlag.UNASKED | (0 if self.was_approved else RunFlag.APPROVED))
         return valid.moved(lambda path, _: (path, now._replace(ambient=ambients.get(path, b""))))
 
 

@@ -9,8 +9,8 @@ import ast
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..fingerprint.model import Fingerprint, Part
-from ..fingerprint.parts import INPUT, STATIC_MARK
+from ..capture.model import Fingerprint, Part
+from ..capture.parts import INPUT, STATIC_MARK
 from .syntax import Function, always_reached, assigned, is_harmless, is_local, is_stored, may_leave
 
 _INTERRUPT = "langgraph.interrupt"

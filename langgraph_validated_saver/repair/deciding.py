@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._langgraph import names, steering
 from .._langgraph.loop import is_subgraph_node
-from ..validation.record import PAUSED
+from ..validation.record import RunFlag
 from . import standins
 from .case import Case
 from .course import Course
@@ -94,8 +94,8 @@ class Decider:
         stopped, scope = self._case.head.record, live.scope
         if not (past and past.asks) and self._case.was_asking(before_edits=False):
             standins.withdraw_question(scope)
-        if stopped and stopped.marks & PAUSED:
-            scope.top.ledger.update(lambda record: record.marked(PAUSED))
+        if stopped and stopped.marks & RunFlag.PAUSED:
+            scope.top.ledger.update(lambda record: record.marked(RunFlag.PAUSED))
         if stopped and stopped.breakpoints and not self._case.head.went_on:
             self.kept_breakpoint = True
             scope.top.pause_at(stopped.breakpoints)

@@ -10,8 +10,8 @@ from typing import Any
 from langgraph.types import Command, StateUpdate
 
 from .._langgraph import names
-from ..runs.sameness import with_ids
-from ..runs.scope import Scope
+from ..runs.graph_run import GraphRun
+from ..runs.value_digest import with_ids
 from ..storage.blobs import Slot
 from ..storage.rows import Kind, pending
 from .case import Case
@@ -31,7 +31,7 @@ class Edit:
     # What a Command that was passed as input wrote.
     given: Slots
 
-    def obstacle(self, case: Case, scope: Scope) -> str | None:
+    def obstacle(self, case: Case, scope: GraphRun) -> str | None:
         """Why it cannot be made again, even on the same state."""
         if not (self.updates or self.given):
             return "what it wrote is not on record"

@@ -11,7 +11,7 @@ from langgraph.constants import START
 from .._langgraph import names
 from .._langgraph.flow import Flow
 from ..runs.outputs import EVERY_NODE
-from ..runs.sameness import essence
+from ..runs.value_digest import value_digest
 from .case import SAME_INPUT, Case
 from .edits import edits_in
 from .past import Line, PastTask
@@ -86,7 +86,9 @@ class Forecast:
         differing = {
             key
             for key in before.keys() | after.keys()
-            if not essence(case.codec, before.get(key)).equals(essence(case.codec, after.get(key)))
+            if not value_digest(case.codec, before.get(key)).equals(
+                value_digest(case.codec, after.get(key))
+            )
         }
         return Doubt(differing | reduced, differing)
 

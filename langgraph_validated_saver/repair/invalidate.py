@@ -7,11 +7,11 @@ from itertools import takewhile
 
 from ..errors import RepairError, ThreadNotFoundError, UsageError
 from ..runs.settings import Settings
-from ..storage import events, outputs, prints, reading
+from ..storage import captures, events, outputs, reading
 from ..storage.backend import Transaction
 from ..storage.store import Store
 from ..storage.writing import Batch
-from ..validation.record import FINISHED, HAS_PROGRESS, HELD, INVALID, Record, record_in
+from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import quoted
 from ..validation.snapshots import Snapshot, is_under, shown
 from .base import begins_run
@@ -27,15 +27,21 @@ def invalidate(store: Store, settings: Settings, thread_id: str, node: str | Non
     try:
         head_id, record, results = take(session, lambda tx: _read(tx, store, thread_id, node))
         # Saved progress is a result too, though its node has not finished.
-        has_result = FINISHED | (HELD if record.marks & HAS_PROGRESS else 0)
+        has_result = UseFlag.FINISHED | (UseFlag.HELD if record.marks & RunFlag.HAS_PROGRESS else 0)
 
         def is_hit(path: str, flags: int) -> bool:
             wanted = not is_entry(path) and (node is None or is_under(path, node))
             return wanted and bool(flags & has_result)
 
         uses = [(path, use.flags) for (path, _), use in record.uses.items()]
-        names = {shown(path) for path, flags in uses if is_hit(path, flags) and not flags & INVALID}
-        marked = record.with_flags(lambda path, own: own | INVALID if is_hit(path, own) else own)
+        names = {
+            shown(path)
+            for path, flags in uses
+            if is_hit(path, flags) and not flags & UseFlag.INVALID
+        }
+        marked = record.with_flags(
+            lambda path, own: own | UseFlag.INVALID if is_hit(path, own) else own
+        )
 
         def change(batch: Batch) -> None:
             batch.set_record("", head_id, marked.encode)
@@ -70,7 +76,7 @@ def _read(
             "used. Nothing was changed. Redo the run with graph.invoke(input, config)."
         )
     if node is not None:
-        stored = (prints.load(tx, store.codec, source.graph) for source in record.sources())
+        stored = (captures.load(tx, store.codec, source.graph) for source in record.sources())
         known = {shown(path) for data in stored if data for path in Snapshot.decode(data).bodies}
         if node not in known or is_entry(node):
             raise UsageError(

@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import Any
 
 from .._langgraph import names, tasks
-from ..fingerprint.model import NodePrint
+from ..capture.model import NodePrint
 from ..storage import outputs, progress, reading
 from ..storage.backend import Transaction
 from ..storage.codec import Packed

@@ -8,9 +8,9 @@ from typing import Any
 
 from .._langgraph import names
 from .._langgraph.routing import has_routers
-from ..fingerprint.model import NodePrint
+from ..capture.model import NodePrint
 from ..runs.outputs import EVERY_NODE
-from ..runs.sameness import Essence, essence
+from ..runs.value_digest import ValueDigest, value_digest
 from .case import Case
 from .past import PastTask
 from .verdict import is_entry, listing
@@ -28,7 +28,7 @@ class Pool:
         self._by_inputs: dict[tuple[str, bool], dict[bytes | None, deque[PastTask]]] = {}
         self._predecessors: dict[Live, PastTask | None] = {}
         self._is_consulted = any(t.result and t.result.note.consulted for t in self.finished)
-        self._produced: dict[str, list[Essence]] = defaultdict(list)
+        self._produced: dict[str, list[ValueDigest]] = defaultdict(list)
 
     def take(self, live: Live) -> PastTask | None:
         """A result is used once: a node that is called twice alike may well answer differently."""
@@ -152,8 +152,8 @@ class Pool:
         if self._is_consulted and not is_entry(name):
             self._produced[name].append(self._essence(writes))
 
-    def _essence(self, writes: Iterable[names.Write]) -> Essence:
-        return essence(self._case.codec, names.output_of(writes))
+    def _essence(self, writes: Iterable[names.Write]) -> ValueDigest:
+        return value_digest(self._case.codec, names.output_of(writes))
 
     def _consulted_anew(self, past: PastTask) -> list[str]:
         """The nodes whose outputs the task read by name, and which now read otherwise."""

@@ -10,8 +10,8 @@ from typing import NoReturn
 from .._langgraph import names, steering
 from .._langgraph.flow import Flow
 from .._langgraph.loop import Breakpoints, Task, is_subgraph_node
-from ..runs.scope import Scope
-from ..validation.record import APPROVED, PAUSED
+from ..runs.graph_run import GraphRun
+from ..validation.record import RunFlag
 from . import standins
 from .case import Case
 from .course import Course, ways_taken
@@ -46,7 +46,7 @@ class Replay:
         self._lock = threading.RLock()
 
     @contextmanager
-    def _deciding(self, scope: Scope) -> Iterator[None]:
+    def _deciding(self, scope: GraphRun) -> Iterator[None]:
         """A failure pauses the run, since a node could catch an error or be retried on it."""
         with self._lock:
             if self.failure:
@@ -74,7 +74,7 @@ class Replay:
             return "" if self._root is None and self.case.base_id is None else None
         return self._starts.pop(ns, None)
 
-    def began(self, scope: Scope) -> None:
+    def began(self, scope: GraphRun) -> None:
         with self._deciding(scope):
             own = steering.take_over(scope.watcher.loop)
             if scope.parent:
@@ -86,7 +86,7 @@ class Replay:
                 scope.ledger.update(self.case.vouched_for)
             self._courses[scope.name] = self._root
 
-    def scheduled(self, scope: Scope, more: bool) -> bool:
+    def scheduled(self, scope: GraphRun, more: bool) -> bool:
         with self._deciding(scope):
             if not self.case.has_work:
                 scope.watcher.stop()
@@ -110,7 +110,7 @@ class Replay:
             self.decider.decide_step(course, lives)
         return True
 
-    def called(self, scope: Scope, task: Task) -> None:
+    def called(self, scope: GraphRun, task: Task) -> None:
         with self._deciding(scope):
             moment, flow = Moment(scope, self.old), self._courses[scope.name].flow
             caller = self._live.get((scope.name, steering.direct_caller(scope.watcher, task) or ""))
@@ -118,7 +118,7 @@ class Replay:
             self._live[scope.name, task.id] = live
             self.decider.decide_call(live, caller)
 
-    def step_ran(self, scope: Scope) -> None:
+    def step_ran(self, scope: GraphRun) -> None:
         with self._deciding(scope):
             for task in scope.watcher.tasks():
                 self._live.pop((scope.name, task.id), None)
@@ -126,7 +126,7 @@ class Replay:
 
     # Between steps
 
-    def _flow(self, scope: Scope) -> Flow:
+    def _flow(self, scope: GraphRun) -> Flow:
         graph = scope.ledger.current.prints.levels[scope.prefix].graph
         key = scope.shown_prefix, id(graph)
         if key not in self._flows:
@@ -134,12 +134,12 @@ class Replay:
             self._flows[key] = Flow(graph, ways_taken(lines))
         return self._flows[key]
 
-    def _outer(self, scope: Scope) -> Live | None:
+    def _outer(self, scope: GraphRun) -> Live | None:
         if scope.parent and scope.caller:
             return self._live.get((scope.parent.name, scope.caller.id))
         return None
 
-    def _inner_course(self, scope: Scope, armed: Breakpoints) -> Course:
+    def _inner_course(self, scope: GraphRun, armed: Breakpoints) -> Course:
         outer = self._outer(scope)
         line: Line | None = None
         if outer and outer.follows:
@@ -162,8 +162,8 @@ class Replay:
         if obstacle:
             self.lost_edits[edit] = obstacle
             self._pause(scope, ([], []))
-        if edit.step.record and edit.step.record.marks & PAUSED:
-            scope.top.ledger.update(lambda record: record.marked(APPROVED | PAUSED))
+        if edit.step.record and edit.step.record.marks & RunFlag.PAUSED:
+            scope.top.ledger.update(lambda record: record.marked(RunFlag.APPROVED | RunFlag.PAUSED))
         standins.carry_edited_away(scope, edit.step)
         if scope.parent:
             standins.edit_in_place(scope, edit.writes(moment.ids_since(edit.under)))
@@ -200,14 +200,14 @@ class Replay:
                 if is_alike and moment.equals(step) and moment.equals(step, _SENDS):
                     yield step
 
-    def _pause(self, scope: Scope, breakpoints: Breakpoints) -> NoReturn:
+    def _pause(self, scope: GraphRun, breakpoints: Breakpoints) -> NoReturn:
         self._has_paused = True
         if self.case.was_asking(before_edits=True):
             standins.withdraw_question(scope)
         scope.pause_at(breakpoints)
         scope.watcher.stop()
 
-    def _stop_if_caller_is_caught_up(self, scope: Scope, outer: Live) -> None:
+    def _stop_if_caller_is_caught_up(self, scope: GraphRun, outer: Live) -> None:
         """The code around a subgraph must not go on to finish now, if it had not got to."""
         course, past = self._courses[scope.name], outer.follows
         if past and past.asks:

@@ -21,7 +21,7 @@ from ..storage.backend import Transaction
 from ..storage.connect import open_backend
 from ..storage.store import Store
 from ..storage.writing import Batch
-from ..validation.record import MIGRATED
+from ..validation.record import RunFlag
 from ..validation.report import describe, quoted
 from . import guard
 from .base import open_case
@@ -220,7 +220,7 @@ class Rerun:
         if dropped := self.replay.case.dropped_input:
             yield f"Its input had {listing(dropped)}, which this graph has no key for."
         for step in self.replay.case.past.steps[1:]:
-            if step.record and step.record.marks & MIGRATED:
+            if step.record and step.record.marks & RunFlag.MIGRATED:
                 yield f"The migration after step {step.stored.step} was not made again."
 
     def close(self) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._langgraph import names, steering
+from ..runs.graph_run import GraphRun
 from ..runs.progress import Progress
-from ..runs.sameness import with_ids
-from ..runs.scope import Scope
+from ..runs.value_digest import with_ids
 from ..storage.packing import NewWrites, pack_writes
 from ..storage.rows import Kind
 from ..storage.writing import Batch
-from ..validation.record import APPROVED, CONTEXT_UNSEEN, PAUSED, RECENT, UNASKED
+from ..validation.record import RunFlag, UseFlag
 from ..validation.snapshots import shown
 from .cloning import Heir, clone_edited_away, clone_inside
 from .past import PastTask, Step
@@ -45,7 +45,7 @@ def reuse(live: Live, past: PastTask, reroute: bool) -> None:
     elif past.passed_a_breakpoint:
         note_approval(scope)
     if steering.has_no_context(task):
-        scope.ledger.update(lambda record: record.marked(CONTEXT_UNSEEN))
+        scope.ledger.update(lambda record: record.marked(RunFlag.CONTEXT_UNSEEN))
     if past.calls or past.subgraphs:
         _adopt_inside(live, past)
 
@@ -58,12 +58,14 @@ def _new_ids(live: Live, past: PastTask) -> dict[str, str]:
 def _note_answer(live: Live) -> None:
     for scope, waiting in live.scope.callers(live.task):
         scope.answered.add(waiting.id)
-        scope.ledger.update(lambda record: record.without(RECENT).marked(APPROVED | PAUSED))
+        scope.ledger.update(
+            lambda record: record.without(UseFlag.RECENT).marked(RunFlag.APPROVED | RunFlag.PAUSED)
+        )
 
 
-def note_approval(scope: Scope) -> None:
+def note_approval(scope: GraphRun) -> None:
     for outer in scope.lineage():
-        outer.ledger.update(lambda record: record.marked(APPROVED | PAUSED))
+        outer.ledger.update(lambda record: record.marked(RunFlag.APPROVED | RunFlag.PAUSED))
 
 
 def _adopt_inside(live: Live, past: PastTask) -> None:
@@ -78,19 +80,19 @@ def _adopt_inside(live: Live, past: PastTask) -> None:
         if (side_effects := ran.get(outside + shown(path))) is not None:
             ledger.finished(path, scope.keeper.watcher.step, side_effects)
     heir = Heir(live.task.ns, live.path, scope.ns, _checkpoints(scope))
-    scope.session.journal.commit(lambda batch: clone_inside(batch, past, heir))
+    scope.session.queue.commit(lambda batch: clone_inside(batch, past, heir))
     for name in ran:  # They are read from the store, where the copies are now the latest.
         scope.session.outputs.pop(name, None)
 
 
-def _checkpoints(scope: Scope) -> dict[str, str]:
+def _checkpoints(scope: GraphRun) -> dict[str, str]:
     return {outer.ns: outer.watcher.checkpoint_id for outer in scope.lineage()}
 
 
-def carry_edited_away(scope: Scope, step: Step) -> None:
+def carry_edited_away(scope: GraphRun, step: Step) -> None:
     if step.edited_away:
         place = _checkpoints(scope), scope.ns
-        scope.session.journal.commit(lambda batch: clone_edited_away(batch, step, *place))
+        scope.session.queue.commit(lambda batch: clone_edited_away(batch, step, *place))
 
 
 def wait(live: Live, past: PastTask | None) -> None:
@@ -105,9 +107,9 @@ def wait(live: Live, past: PastTask | None) -> None:
     steering.keep_waiting(loop, live.task, questions, answers)
 
 
-def withdraw_question(scope: Scope) -> None:
+def withdraw_question(scope: GraphRun) -> None:
     """Someone may still have the old question open, and LangGraph would take their answer."""
-    scope.top.ledger.update(lambda record: record.marked(UNASKED))
+    scope.top.ledger.update(lambda record: record.marked(RunFlag.UNASKED))
 
 
 def carry_progress(live: Live, past: PastTask) -> None:
@@ -117,11 +119,11 @@ def carry_progress(live: Live, past: PastTask) -> None:
         Progress(live.scope, live.task).save(saved, label.done, label.total)
 
 
-def edit_in_place(scope: Scope, updates: Sequence[tuple[str, list[names.Write]]]) -> None:
+def edit_in_place(scope: GraphRun, updates: Sequence[tuple[str, list[names.Write]]]) -> None:
     """A subgraph cannot be stopped and edited from outside without starting its node anew."""
     steering.apply_edit(scope.watcher.loop, updates)
     place = scope.ns, scope.watcher.checkpoint_id
     for index, (node, writes) in enumerate(updates):
         packed = pack_writes(scope.store.codec, writes)
         new = NewWrites(*place, str(index), "", packed, Kind.EDIT, node)
-        scope.session.journal.add(partial(Batch.put_writes, new=new))
+        scope.session.queue.add(partial(Batch.put_writes, new=new))

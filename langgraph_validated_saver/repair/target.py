@@ -75,7 +75,7 @@ def commit(session: Session, change: Change) -> None:
         thread.status = found.status
         change(batch)
 
-    session.journal.writer.commit([session.with_prints(checked)])
+    session.queue.writer.commit([session.with_prints(checked)])
     session.end(lambda batch: None)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable
 
 from langgraph.constants import START
 
+from ..capture.model import NodePrint
 from ..errors import UsageError
-from ..fingerprint.model import NodePrint
 from ..validation.checker import Check
-from ..validation.record import FINISHED, INVALID, ROUTING, SIDE_EFFECTS
+from ..validation.record import UseFlag
 from ..validation.report import Change, printable
 from ..validation.snapshots import Snapshot, is_under, shown
 from .past import PastTask
@@ -58,19 +58,21 @@ class Verdict:
         self.left_out: dict[str, list[str]] = {}
         for (path, source), use in (self.record.uses if self.record else {}).items():
             name = shown(path)
-            if use.flags & FINISHED:
+            if use.flags & UseFlag.FINISHED:
                 self.ran[name] = min(use.step, self.ran.get(name, use.step))
-                if self.has_side_effects(name, bool(use.flags & SIDE_EFFECTS)):
+                if self.has_side_effects(name, bool(use.flags & UseFlag.SIDE_EFFECTS)):
                     self.acted.add(name)
                 if (then := check.snapshot(source.graph)) and path in then.bodies:
                     self.old_prints[name].append(NodePrint(then.bodies[path], then.routes[path]))
             if self.current.declared(path, "on_stale") == "ignore":
                 continue
             self._note_left_out(name, path, check.snapshot(source.ambient))
-            own = list(check.differences(path, source, with_routes=bool(use.flags & ROUTING)))
+            own = list(
+                check.differences(path, source, with_routes=bool(use.flags & UseFlag.ROUTING))
+            )
             if len(own) != len(list(check.differences(path, source, with_routes=True))):
                 self.rerouted.add(name)
-            if use.flags & INVALID:
+            if use.flags & UseFlag.INVALID:
                 own.append(Change(name, "invalidated", "result", None, "was invalidated"))
             if own:
                 self.changed[name] += own

@@ -10,9 +10,9 @@ from typing import Any
 from .._langgraph import names, steering
 from .._langgraph.flow import Flow
 from .._langgraph.loop import Task, is_subgraph_node
-from ..fingerprint.model import NodePrint
-from ..runs.sameness import Essence, essence
-from ..runs.scope import Scope
+from ..capture.model import NodePrint
+from ..runs.graph_run import GraphRun
+from ..runs.value_digest import ValueDigest, value_digest
 from ..storage.store import Cache
 from .past import PastTask, Step
 from .verdict import has_tools
@@ -42,35 +42,35 @@ class OldStates:
 class Moment:
     """A running graph between two steps, with the means to compare it to a stored one."""
 
-    def __init__(self, scope: Scope, old: OldStates) -> None:
+    def __init__(self, scope: GraphRun, old: OldStates) -> None:
         self.scope, self._old = scope, old
         self._specs = scope.watcher.loop.specs
         self._values = steering.values_in(scope.watcher.loop.channels)
-        self._essences: dict[tuple[Step | None, Keys], Essence] = {}
+        self._essences: dict[tuple[Step | None, Keys], ValueDigest] = {}
 
     def values(self, step: Step | None) -> Mapping[str, Any] | None:
         """Those of a stored step, or with None the present ones."""
         return self._old.at(step, self._specs) if step else self._values
 
-    def essence(self, step: Step | None, keys: Keys) -> Essence:
+    def value_digest(self, step: Step | None, keys: Keys) -> ValueDigest:
         if (step, keys) not in self._essences:
             values = self.values(step)
-            found = Essence(None) if values is None else self.of(_state(values, keys))
+            found = ValueDigest(None) if values is None else self.of(_state(values, keys))
             self._essences[step, keys] = found
         return self._essences[step, keys]
 
-    def of(self, value: Any) -> Essence:
-        return essence(self.scope.store.codec, value)
+    def of(self, value: Any) -> ValueDigest:
+        return value_digest(self.scope.store.codec, value)
 
     def equals(self, step: Step, keys: Keys = None) -> bool:
-        return self.essence(None, keys).equals(self.essence(step, keys))
+        return self.value_digest(None, keys).equals(self.value_digest(step, keys))
 
     def differing(self, step: Step, keys: Keys) -> list[str]:
         held = {*_state(self._values, keys), *_state(self.values(step) or {}, keys)}
         return [key for key in sorted(held) if not self.equals(step, frozenset([key]))]
 
     def ids_since(self, step: Step) -> dict[str, str]:
-        return renamed_ids(self.essence(step, None), self.essence(None, None))
+        return renamed_ids(self.value_digest(step, None), self.value_digest(None, None))
 
 
 def _state(values: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _state(values: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
     return {key: values[key] for key in sorted(values) if names.is_content(key)}
 
 
-def renamed_ids(old: Essence, new: Essence) -> dict[str, str]:
+def renamed_ids(old: ValueDigest, new: ValueDigest) -> dict[str, str]:
     return {a: b for a, b in zip(old.ids, new.ids, strict=False) if a != b}
 
 
@@ -98,7 +98,7 @@ class Live:
     ran_inside: bool = False
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> GraphRun:
         return self.moment.scope
 
     @property
@@ -133,19 +133,19 @@ class Live:
         runs_tools = self.print and self.print.runs_tools
         return steering.tools_called(self.task) if runs_tools else []
 
-    def inputs(self, past: PastTask | None = None) -> Essence:
+    def inputs(self, past: PastTask | None = None) -> ValueDigest:
         """What the task's result depends on: now, or as `past` saw it."""
         step = past.step if past else None
         if self.is_call:
             stored = past.result.note.arguments if past and past.result else None
-            return Essence(stored if past else self.scope.arguments.get(self.task.id))
+            return ValueDigest(stored if past else self.scope.arguments.get(self.task.id))
         index = names.send_index(past.path if past else self.path)
         if (index is not None) != self.is_sent:
-            return Essence(None)
+            return ValueDigest(None)
         if index is None:
-            return self.moment.essence(step, self.reads)
+            return self.moment.value_digest(step, self.reads)
         if (values := self.moment.values(step)) is None:
-            return Essence(None)
+            return ValueDigest(None)
         sent = values[names.SENDS][index].arg
         if self.print and self.print.reads is not None and isinstance(sent, Mapping):
             sent = _state(sent, self.print.reads)

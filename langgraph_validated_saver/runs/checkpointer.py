@@ -209,7 +209,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
         def put() -> RunnableConfig:
             if errand:
-                errand.scope.session.journal.commit_alone(errand.checkpoint(config, *arguments))
+                errand.scope.session.queue.commit_alone(errand.checkpoint(config, *arguments))
             else:
                 new = direct.plain_checkpoint(store, config, *arguments)
                 checker = self._settings.checker
@@ -227,7 +227,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def _put_writes(self, config: RunnableConfig, *arguments: Any) -> None:
         at = address_of(config)
         if errand := config["configurable"].get(ERRAND_KEY):
-            errand.scope.session.journal.commit(errand.writes(config, *arguments))
+            errand.scope.session.queue.commit(errand.writes(config, *arguments))
         elif not at.checkpoint_id:
             raise UsageError("put_writes needs a checkpoint_id. Pass the config that put returned.")
         elif arguments[0]:

@@ -12,30 +12,19 @@ from langgraph.constants import START
 
 from .._langgraph import names
 from .._langgraph.discovery import Edit
-from ..storage import prints, progress, reading
+from ..storage import captures, progress, reading
 from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
 from ..storage.rows import Kind, Origin
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
 from ..validation.checker import Check, Checker
-from ..validation.record import (
-    BEGINS_RUN,
-    FINISHED,
-    FIRST_RUN,
-    HAS_PROGRESS,
-    HELD,
-    PENDING,
-    RECENT,
-    SETTLED,
-    Record,
-    record_in,
-)
+from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import STRUCTURAL
 from ..validation.snapshots import Current, shown
 from .address import address_of
-from .errands import new_checkpoint, output_json
 from .lease import is_held
 from .ledger import with_classes
+from .write_context import new_checkpoint, output_json
 
 _ORIGINS: dict[str, Origin] = {"input": "input", "update": "edit", "fork": "fork"}
 
@@ -114,16 +103,21 @@ def put_edit(
             new.origin = edited.row.origin
         elif edit.applies_tasks:
             new.origin = "step"
-        if record and record.marks & HAS_PROGRESS and not new.ns:
+        if record and record.marks & RunFlag.HAS_PROGRESS and not new.ns:
             progress.clear(tx, batch.thread.tk)
         if current and (edit.is_input or not edited):
             classes = record.classes if record else frozenset()
-            record = Record(current.source, {}, BEGINS_RUN | (0 if edited else FIRST_RUN), classes)
+            record = Record(
+                current.source,
+                {},
+                RunFlag.BEGINS_RUN | (0 if edited else RunFlag.FIRST_RUN),
+                classes,
+            )
         elif current and edited and record:
             record = _inherited(Check(checker, tx, store, current, edited, record), current, edit)
         if current and record:
             encoders = {digest: snapshot.encode for digest, snapshot in current.by_digest().items()}
-            prints.use(tx, store, batch.thread.tk, encoders)
+            captures.use(tx, store, batch.thread.tk, encoders)
             record = with_classes(
                 record, [new.values[key] for key in new.new_versions if key in new.values]
             )
@@ -140,12 +134,16 @@ def _inherited(check: Check, current: Current, edit: Edit) -> Record:
     stale = {change.node for change in changes}
 
     def carried(path: str, flags: int) -> int:
-        counts = shown(path) in stale or (edit.applies_tasks and flags & FINISHED)
-        kept = SETTLED | RECENT if counts and flags & (PENDING | HELD) else 0
-        return flags & ~(PENDING | HELD) | kept
+        counts = shown(path) in stale or (edit.applies_tasks and flags & UseFlag.FINISHED)
+        kept = (
+            UseFlag.SETTLED | UseFlag.RECENT
+            if counts and flags & (UseFlag.PENDING | UseFlag.HELD)
+            else 0
+        )
+        return flags & ~(UseFlag.PENDING | UseFlag.HELD) | kept
 
     record = check.rehomed().with_flags(carried)
     findings = tuple(c for c in changes if c.step is None and c.kind in (*STRUCTURAL, "reducer"))
-    begins = record.marks & BEGINS_RUN if edit.is_copy else 0
-    marks = record.marks & ~(BEGINS_RUN | HAS_PROGRESS) | begins
+    begins = record.marks & RunFlag.BEGINS_RUN if edit.is_copy else 0
+    marks = record.marks & ~(RunFlag.BEGINS_RUN | RunFlag.HAS_PROGRESS) | begins
     return replace(record, findings=findings, marks=marks)

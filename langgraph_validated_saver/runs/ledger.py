@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..storage.codec import Packed, class_shape
-from ..validation.record import HELD, PAUSED, PENDING, RECENT, ROUTING, SIDE_EFFECTS, Record
+from ..validation.record import Record, RunFlag, UseFlag
 from ..validation.snapshots import Current
 
 
@@ -54,31 +54,33 @@ class Ledger:
 
     def finished(self, path: str, step: int, side_effects: bool) -> None:
         if path in self.current.prints.nodes:
-            flags = PENDING | RECENT | (SIDE_EFFECTS if side_effects else 0)
+            flags = UseFlag.PENDING | UseFlag.RECENT | (UseFlag.SIDE_EFFECTS if side_effects else 0)
             self.update(lambda record: record.using(path, step, flags))
 
     def hold(self, path: str, task_id: str, step: int) -> None:
         if path in self.current.prints.nodes:
             self._holders.setdefault(path, set()).add(task_id)
-            self.update(lambda record: record.using(path, step, HELD))
+            self.update(lambda record: record.using(path, step, UseFlag.HELD))
 
     def hold_routers(self, path: str, step: int) -> None:
         if path in self.current.prints.nodes:
-            self.update(lambda record: record.using(path, step, HELD | ROUTING))
+            self.update(lambda record: record.using(path, step, UseFlag.HELD | UseFlag.ROUTING))
 
     def release(self, path: str, task_id: str) -> None:
         """A subgraph's step is over, and with it the questions and answers of its tasks."""
         holders = self._holders.get(path, set())
         holders.discard(task_id)
         if not holders and any(
-            p == path and u.flags & HELD for (p, _), u in self.record.uses.items()
+            p == path and u.flags & UseFlag.HELD for (p, _), u in self.record.uses.items()
         ):
             self.update(
-                lambda r: r.with_flags(lambda p, flags: flags & ~HELD if p == path else flags)
+                lambda r: r.with_flags(
+                    lambda p, flags: flags & ~UseFlag.HELD if p == path else flags
+                )
             )
 
     def pause(self, breakpoints: tuple[list[str], list[str]]) -> None:
-        self.update(lambda record: replace(record.marked(PAUSED), breakpoints=breakpoints))
+        self.update(lambda record: replace(record.marked(RunFlag.PAUSED), breakpoints=breakpoints))
 
     def has_side_effects(self, path: str, follows_approval: bool) -> bool:
         declared = self.current.declared(path, "side_effects")

@@ -21,22 +21,12 @@ from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from ..storage.writing import Tip
 from ..validation.checker import Check
-from ..validation.record import (
-    ADOPTS,
-    APPROVED,
-    HELD,
-    PAUSED,
-    PENDING,
-    RECENT,
-    UNASKED,
-    Record,
-    record_in,
-)
+from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import Changes, Report, quoted
 from ..validation.snapshots import Current, shown
 from .address import Address
+from .graph_run import GraphRun, calling_scope, scope_named, was_cut_short
 from .ledger import Ledger
-from .scope import Scope, calling_scope, scope_named, was_cut_short
 from .session import Contender, Held, Session, cut_short
 from .settings import Settings
 
@@ -52,7 +42,7 @@ class NeedsRepair(Exception):
     """Under on_stale="rerun": repair the thread, then try again."""
 
 
-def scope_on(scope: Scope | None, store: Store, thread_id: str) -> Scope | None:
+def scope_on(scope: GraphRun | None, store: Store, thread_id: str) -> GraphRun | None:
     """The nearest scope around `scope` that runs on this thread."""
     while scope:
         places = scope.store.backend.location, scope.director and scope.director.location
@@ -87,7 +77,7 @@ class Opening:
         )
         store = shared.store.with_codec(store.codec) if shared else store
         directs = settings.director if not shared or shared is parent else None
-        scope = self.scope = Scope(store, session, start, at.ns, direct, directs)
+        scope = self.scope = GraphRun(store, session, start, at.ns, direct, directs)
         scope.host, scope.owns_session = host, not shared and not is_late
         if parent and shared is parent:
             scope.parent, scope.caller = parent, parent.watcher.task(task_id)
@@ -111,7 +101,7 @@ class Opening:
             found = stored.to_tuple()
         if scope.owns_session:
             tip = Tip(stored.row.id, dict(found.checkpoint["channel_versions"]), stored.row.slots)
-            scope.session.journal.writer.tips[at.ns] = tip
+            scope.session.queue.writer.tips[at.ns] = tip
         return found
 
     def repaired(self, at_breakpoint: bool) -> None:
@@ -129,7 +119,7 @@ class Opening:
     def _open_graph(self) -> Stored | None:
         scope, current = self.scope, self._current()
         if not scope.owns_session:
-            scope.session.journal.flush()
+            scope.session.queue.flush()
             return scope.store.read(lambda tx: self._load(tx, current, None))
         try:
             return scope.session.begin(
@@ -138,7 +128,7 @@ class Opening:
         except Held as held:
             raise Wait(self._contender.pause(held.thread)) from None
 
-    def _open_subgraph(self, parent: Scope) -> Stored | None:
+    def _open_subgraph(self, parent: GraphRun) -> Stored | None:
         scope, ns = self.scope, self._at.ns
         caller = scope.caller.name if scope.caller else names.namespace_steps(ns)[-1][0]
         scope.shown_prefix = f"{parent.shown_prefix}{caller}/"
@@ -147,7 +137,7 @@ class Opening:
         persistent = not all(task for _, task in names.namespace_steps(ns))
         if revisited or persistent:
             scope.watcher.wait_for_errands(5)
-            scope.session.journal.flush()
+            scope.session.queue.flush()
         # A task of a checkpoint that this run has just made can have stored nothing yet.
         is_new = parent.has_checkpointed and not (revisited or persistent or self._start.addressed)
         if (prefix := self._level(parent, caller)) is not None:
@@ -161,7 +151,7 @@ class Opening:
         except StaleCheckpointError as error:
             raise self._withdraw(error) from None
 
-    def _level(self, parent: Scope, caller: str) -> str | None:
+    def _level(self, parent: GraphRun, caller: str) -> str | None:
         """Where the root's fingerprints have this subgraph, unless it was built inside its node."""
         node = parent.prefix + caller.partition("/")[0]
         whole = parent.prefix + caller
@@ -198,8 +188,10 @@ class Opening:
         if stored and resumes:
             if thread:
                 self._contender.check_unmoved(thread)
-            if record and (trusted or record.marks & ADOPTS):
-                record = replace(record.adopted(current.source), marks=record.marks & ~ADOPTS)
+            if record and (trusted or record.marks & RunFlag.ADOPTS):
+                record = replace(
+                    record.adopted(current.source), marks=record.marks & ~RunFlag.ADOPTS
+                )
             record = self._resume(tx, current, stored, record)
         else:
             record = replace(record, source=current.source) if record else Record(current.source)
@@ -229,7 +221,7 @@ class Opening:
             then = record_in(row.record) if row else None
             record = replace(record, uses=then.uses) if then and then.level else record
         elif record and replays:
-            record = record.without(PENDING | HELD)
+            record = record.without(UseFlag.PENDING | UseFlag.HELD)
         check = Check(self._checker, tx, store, current, stored, record, with_pending=not replays)
         report = check.report()
         if not self.scope.director:
@@ -239,14 +231,20 @@ class Opening:
             shapes = frozenset((name, class_shape(name)) for name, _ in record.classes)
             record = replace(record, classes=shapes)
         if start.answers and not self.scope.parent:
-            record = record.without(RECENT)
-        if record.marks & UNASKED and not self.scope.director:
+            record = record.without(UseFlag.RECENT)
+        if record.marks & RunFlag.UNASKED and not self.scope.director:
             _refuse_blind_answer(start, stored, report)
-            record = record.unmarked(UNASKED)
+            record = record.unmarked(RunFlag.UNASKED)
         # A person can also let a run go on by writing the asking node's result, or with a goto.
-        steered = record.marks & PAUSED and (stored.row.origin == "edit" or start.is_command)
+        steered = record.marks & RunFlag.PAUSED and (
+            stored.row.origin == "edit" or start.is_command
+        )
         approves = start.answers or steered or (record.breakpoints and not self.scope.stays)
-        return record.marked(APPROVED | PAUSED) if approves and not self.scope.director else record
+        return (
+            record.marked(RunFlag.APPROVED | RunFlag.PAUSED)
+            if approves and not self.scope.director
+            else record
+        )
 
     def _judge(self, current: Current, report: Report, record: Record | None) -> None:
         action = self._checker.action(current, report)
@@ -254,7 +252,7 @@ class Opening:
             inside = (replace(c, node=shown(prefix + c.node).rstrip("/")) for c in report.changes)
             report = replace(report, changes=Changes(inside))
         if action == "rerun":
-            paused = record is None or record.marks & PAUSED
+            paused = record is None or record.marks & RunFlag.PAUSED
             is_retry = self._start.plain_retry and self._may_repair and self.scope.is_root
             if is_retry and not (paused or report.worker_out_of_date):
                 raise NeedsRepair
@@ -287,7 +285,7 @@ class Opening:
         )
 
         scope.top.watcher.wait_for_errands(5)
-        session.journal.commit(lambda batch: batch.withdraw_input(checkpoint_id, since))
+        session.queue.commit(lambda batch: batch.withdraw_input(checkpoint_id, since))
         return refusal
 
 

@@ -20,8 +20,8 @@ from ..storage.keys import text_key, thread_key
 from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from ..validation.report import printable, quoted
+from .graph_run import calling_scope
 from .opening import scope_on
-from .scope import calling_scope
 from .session import settle
 
 REQUIRED: Any = object()
@@ -111,7 +111,7 @@ class OutputReader:
         top = self._scope.top
         for scope in self._scope.lineage():
             scope.watcher.wait_for_errands(5)
-        top.session.journal.flush()
+        top.session.queue.flush()
         return None if top.has_checkpointed or top.ns else top.watcher.checkpoint_id
 
     def _read(self, nodes: Collection[str] | None, limit: int | None) -> tuple[list[Output], bool]:

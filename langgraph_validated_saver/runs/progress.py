@@ -12,15 +12,15 @@ from ..storage import progress as stored
 from ..storage.integrity import reporting_damage
 from ..storage.packing import pack
 from ..storage.writing import Batch
-from ..validation.record import HAS_PROGRESS
+from ..validation.record import RunFlag
+from .graph_run import GraphRun, calling_scope
 from .ledger import with_classes
-from .scope import Scope, calling_scope
 
 
 class Progress:
     """What one task has done so far. It is kept until the task finishes."""
 
-    def __init__(self, scope: Scope, task: Task) -> None:
+    def __init__(self, scope: GraphRun, task: Task) -> None:
         self._scope, self._task, self._configurable = scope, task, configurable_of(task)
         self._node = scope.shown_prefix + task.name
 
@@ -53,7 +53,9 @@ class Progress:
         root_id = scope.top.watcher.checkpoint_id
         scope.used_progress.add(task.id)
         scope.hold(task)
-        scope.top.ledger.update(lambda record: with_classes(record, [packed]).marked(HAS_PROGRESS))
+        scope.top.ledger.update(
+            lambda record: with_classes(record, [packed]).marked(RunFlag.HAS_PROGRESS)
+        )
 
         def change(batch: Batch) -> None:
             label = stored.Label(self._node, done, total, batch.tx.now(), root_id)
@@ -62,7 +64,7 @@ class Progress:
         # Without its checkpoint, the task that this belongs to would never come back.
         for outer in scope.lineage():
             outer.watcher.wait_for_errands(5)
-        scope.session.journal.commit(scope.with_records(change))
+        scope.session.queue.commit(scope.with_records(change))
         self._emit(done, total)
 
     async def aload(self, default: Any = None) -> Any:

@@ -13,7 +13,7 @@ from typing import Literal
 
 from .._langgraph.loop import Watcher
 from ..errors import StaleCheckpointError, ThreadBusyError, ValidatedSaverError
-from ..storage import prints, retention, threads
+from ..storage import captures, retention, threads
 from ..storage.backend import T, Transaction
 from ..storage.keys import thread_key
 from ..storage.packing import NewWrites
@@ -22,8 +22,8 @@ from ..storage.threads import ThreadRow
 from ..storage.writing import Batch, Change, ThreadWriter, lost_lease
 from ..validation.report import quoted
 from ..validation.snapshots import Current, Snapshot
-from .journal import Journal
 from .lease import Lease, is_held
+from .write_queue import WriteQueue
 
 OnBusy = Literal["raise", "wait", "allow"]
 
@@ -63,7 +63,7 @@ def session_on(store: Store, thread_id: str) -> Session | None:
 def settle(store: Store, thread_id: str) -> None:
     """Store what a run in this process has yet to write, so that a read sees it."""
     if session := session_on(store, thread_id):
-        session.journal.flush()
+        session.queue.flush()
 
 
 class Session:
@@ -72,7 +72,7 @@ class Session:
         self.tk = thread_key(thread_id)
         self.lease = Lease(store, self.tk, lease_seconds, self._is_active)
         fence = None if on_busy == "allow" else self.lease.token
-        self.journal = Journal(ThreadWriter(store, thread_id, fence))
+        self.queue = WriteQueue(ThreadWriter(store, thread_id, fence))
         # The thread as it was found. None until the session has begun.
         self.found: ThreadRow | None = None
         self.watcher: Watcher | None = None
@@ -121,7 +121,7 @@ class Session:
                 del _claims[self.lease.token]
                 raise
             _sessions[self.store.backend.location, self.tk] = self
-            self.journal.writer.epoch = self.found.epoch
+            self.queue.writer.epoch = self.found.epoch
             return result
 
     def will_use(self, current: Current, stored: Iterable[bytes] = ()) -> None:
@@ -138,7 +138,7 @@ class Session:
 
         def both(batch: Batch) -> None:
             unstored = {d: encode for d, encode in new.items() if d not in batch.used_prints}
-            prints.use(batch.tx, batch.store, self.tk, unstored)
+            captures.use(batch.tx, batch.store, self.tk, unstored)
             batch.used_prints.update(new)
             batch.on_commit.append(lambda: self._mark_stored(new))
             change(batch)
@@ -169,9 +169,9 @@ class Session:
     def _rule_on_what_outlives_it(self) -> None:
         """The next run redoes a task that was cut short, but not another's background work."""
         if self.was_cut_short:
-            self.journal.error = self.journal.error or cut_short(self.thread_id)
+            self.queue.error = self.queue.error or cut_short(self.thread_id)
         elif not self.has_guest:  # Subgraphs write only to their own namespaces.
-            self.journal.writer.token = None
+            self.queue.writer.token = None
 
     def _release(self, found: ThreadRow, outcome: Change | None) -> None:
         def release(batch: Batch) -> None:
@@ -191,11 +191,11 @@ class Session:
             batch.thread.status, batch.thread.owner = "failed", None
 
         try:
-            self.journal.commit(release)
+            self.queue.commit(release)
         except ValidatedSaverError as error:
             if not isinstance(error, ThreadBusyError):
                 with suppress(ValidatedSaverError):  # The database may be what failed.
-                    self.journal.writer.commit([fail], "lease")
+                    self.queue.writer.commit([fail], "lease")
             raise
 
     def may_go_on(self) -> None:
@@ -203,13 +203,13 @@ class Session:
             raise lost_lease(self.thread_id)
         if self.was_cut_short:
             raise cut_short(self.thread_id)
-        if error := self.refusal or self.journal.error:
+        if error := self.refusal or self.queue.error:
             raise error
 
     def yield_to_another(self) -> None:
         self.taken_over = True
-        self.journal.flush()
-        self.journal.error = lost_lease(self.thread_id)
+        self.queue.flush()
+        self.queue.error = lost_lease(self.thread_id)
         self.lease.drop()
 
     def _is_active(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..validation.checker import Checker
-from .scope import Director
+from .graph_run import Director
 from .session import OnBusy
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from . import prints, threads
+from . import captures, threads
 from .backend import Row, Transaction, marks
 from .schema import THREAD_TABLES, target
 from .threads import ThreadRow
@@ -35,7 +35,7 @@ def dump(tx: Transaction, tk: bytes, after_seq: int = 0) -> Dump | None:
 
 def restore(tx: Transaction, into: ThreadRow, rows: Dump) -> None:
     """Add the rows to a locked thread, and give it the state of the thread that they came from."""
-    prints.keep_from_collection(tx)
+    captures.keep_from_collection(tx)
     tx.insert("vs_prints (digest, first_seen, body)", rows.prints, "ON CONFLICT DO NOTHING")
     tx.run("DELETE FROM vs_progress WHERE tk = ?", (into.tk,))
     for table, stored in rows.tables.items():
@@ -49,12 +49,14 @@ def restore(tx: Transaction, into: ThreadRow, rows: Dump) -> None:
 
 def replace_thread(tx: Transaction, into: ThreadRow, rows: Dump) -> None:
     """Make a locked thread an exact copy."""
-    used = prints.used_by(tx, into.tk)
+    used = captures.used_by(tx, into.tk)
     for table in THREAD_TABLES:
         tx.run(f"DELETE FROM {table} WHERE tk = ?", (into.tk,))
     restore(tx, into, rows)
     threads.save(tx, replace(into, epoch=threads.new_token(), token=None, owner=None))
-    prints.collect(tx, [digest for digest in used if (digest,) not in rows.tables["vs_print_uses"]])
+    captures.collect(
+        tx, [digest for digest in used if (digest,) not in rows.tables["vs_print_uses"]]
+    )
 
 
 def is_covered(tx: Transaction, tk: bytes, rows: Dump) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..errors import CorruptCheckpointError
-from . import prints, threads
+from . import captures, threads
 from .backend import Row, Transaction
 from .blobs import Blobs, Ref, Slot
 from .frames import Damaged, unframe
@@ -39,7 +39,7 @@ def reporting_damage(store: Store, thread_id: str, ns: str = "") -> Iterator[Non
     """Turn `Damaged` into the error that users get. Use it outside any transaction."""
     try:
         yield
-    except prints.DamagedPrints as damage:
+    except captures.DamagedPrints as damage:
         raise CorruptCheckpointError(
             f"Thread {thread_id[:200]!r} cannot be checked: {damage}. Its state is whole. "
             "Keep its results with saver.accept, or restore a backup.",
@@ -114,7 +114,7 @@ def verify_thread(
         check_slots(slot for _, slot in WriteRow.read(codec, row).slots)
 
     def check_print(digest: bytes) -> None:
-        if digest not in good_prints and prints.load(tx, codec, digest) is None:
+        if digest not in good_prints and captures.load(tx, codec, digest) is None:
             raise Damaged("its fingerprints are missing")
         good_prints.add(digest)
 
@@ -136,7 +136,7 @@ def verify_thread(
     for table, column in (("vs_progress", "label"), ("vs_progress", "body"), ("vs_events", "body")):
         for (body,) in tx.rows(f"SELECT {column} FROM {table} WHERE tk = ?", (tk,)):
             attempt(None, partial(unframe, codec, body, b""))
-    for digest in prints.used_by(tx, tk):
+    for digest in captures.used_by(tx, tk):
         attempt(None, partial(check_print, digest))
     attempt(None, check_thread)
     if broken and not found:

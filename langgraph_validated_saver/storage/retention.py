@@ -14,7 +14,7 @@ from .._langgraph.names import (
     namespace_steps,
     waiting_nodes,
 )
-from . import delta, outputs, prints, threads, transcripts
+from . import captures, delta, outputs, threads, transcripts
 from .backend import Transaction
 from .blobs import Blobs, Inline, Ref, blob_row
 from .keys import text_key
@@ -40,8 +40,8 @@ def size_of(tx: Transaction, tk: bytes) -> Removed:
 
 
 def delete_thread(tx: Transaction, tk: bytes) -> list[bytes]:
-    """Returns the prints that it used, for `prints.collect`. The caller has locked the thread."""
-    used = prints.used_by(tx, tk)
+    """Returns the prints that it used, for `captures.collect`. The caller has locked the thread."""
+    used = captures.used_by(tx, tk)
     for table in (*THREAD_TABLES, "vs_threads"):
         tx.run(f"DELETE FROM {table} WHERE tk = ?", (tk,))
     return used
@@ -50,7 +50,7 @@ def delete_thread(tx: Transaction, tk: bytes) -> list[bytes]:
 def erase(tx: Transaction, tk: bytes) -> None:
     """Lock and delete a thread without reading it, so that a damaged one can go too."""
     if tx.rows(f"SELECT 1 FROM vs_threads WHERE tk = ?{threads.locking(tx)}", (tk,)):
-        prints.collect(tx, delete_thread(tx, tk))
+        captures.collect(tx, delete_thread(tx, tk))
 
 
 def keep_last(
@@ -101,7 +101,7 @@ def _retain(
     if len(kept) == len(rows):
         return
     if not kept:
-        prints.collect(tx, delete_thread(tx, tk))
+        captures.collect(tx, delete_thread(tx, tk))
         return
     latest: dict[str, WriteRow] = {}
     if keep_outputs:

@@ -14,7 +14,7 @@ from ..errors import UsageError
 from .threads import listed
 
 if TYPE_CHECKING:
-    from ..fingerprint.model import GraphPrint, NodePrint
+    from ..capture.model import GraphPrint, NodePrint
     from .threads import Graph
 
 UPDATE_FLAG = "--update-fingerprints"
@@ -62,7 +62,7 @@ def _fingerprint(graph: Graph, context: Any) -> GraphPrint:
 
 def _render(graph: GraphPrint) -> list[str]:
     """Every line names its node, so that any hunk of a diff does."""
-    from ..fingerprint.model import ALGORITHM
+    from ..capture.model import ALGORITHM
 
     rows = {row for path, node in graph.nodes.items() for row in _rows(path, node)}
     for prefix, level in graph.levels.items():
@@ -74,7 +74,7 @@ def _render(graph: GraphPrint) -> list[str]:
 
 
 def _rows(path: str, node: NodePrint) -> Iterator[tuple[str, str, str]]:
-    from ..fingerprint.parts import REPEAT, SKIPPED, USE
+    from ..capture.parts import REPEAT, SKIPPED, USE
 
     fingerprints = node.body, node.routes, node.ambient
     yield path, _WHOLE, _digest("".join(one.digest for one in fingerprints))

@@ -9,26 +9,15 @@ from functools import cached_property
 from typing import Any, Literal
 
 from .._langgraph.names import namespace_prefix
+from ..capture import Fingerprinter
+from ..capture.model import ALGORITHM, Fingerprint, OnStale
 from ..errors import StorageError
-from ..fingerprint import Fingerprinter
-from ..fingerprint.model import ALGORITHM, Fingerprint, OnStale
-from ..storage import prints
+from ..storage import captures
 from ..storage.backend import Transaction
 from ..storage.codec import class_shape
 from ..storage.reading import Stored
 from ..storage.store import Cache, Store
-from .record import (
-    CONTEXT_UNSEEN,
-    FINISHED,
-    HELD,
-    INVALID,
-    PENDING,
-    RECENT,
-    ROUTING,
-    Record,
-    Use,
-    record_in,
-)
+from .record import Record, RunFlag, Use, UseFlag, record_in
 from .report import Change, Changes, Report
 from .snapshots import NO_AMBIENT, Current, Snapshot, Source, shown, snapshots_of
 from .state import StateCheck, live_subgraphs
@@ -121,7 +110,7 @@ class Check:
         sources = record.sources() if record else ()
         since = _distinct(change for source in sources for change in self._all_since(source))
         told = {(change.node, change.name) for change in report.changes}
-        ran = {shown(path) for (path, _), use in self._counted() if use.flags & FINISHED}
+        ran = {shown(path) for (path, _), use in self._counted() if use.flags & UseFlag.FINISHED}
         upcoming = Changes(c for c in since if (c.node, c.name) not in told and c.node not in ran)
         notes = (
             f"{shown(path)}: {note}"
@@ -138,11 +127,11 @@ class Check:
         known = self.current.by_digest().get(digest) or self.checker.stored.get(digest)
         if known is None:
             try:
-                data = prints.load(self.tx, self.store.codec, digest)
+                data = captures.load(self.tx, self.store.codec, digest)
                 if data is None:
-                    raise prints.DamagedPrints("its fingerprints are missing")
-            except (StorageError, prints.DamagedPrints) as error:
-                if isinstance(error, prints.DamagedPrints) and not self.passes_damage:
+                    raise captures.DamagedPrints("its fingerprints are missing")
+            except (StorageError, captures.DamagedPrints) as error:
+                if isinstance(error, captures.DamagedPrints) and not self.passes_damage:
                     raise
                 self.fingerprinted = False
                 return None
@@ -177,7 +166,7 @@ class Check:
 
     def _was_unseen(self, change: Change) -> bool:
         is_new_context = change.kind == "context" and change.before is None
-        return is_new_context and bool(self.record and self.record.marks & CONTEXT_UNSEEN)
+        return is_new_context and bool(self.record and self.record.marks & RunFlag.CONTEXT_UNSEEN)
 
     def rehomed(self) -> Record:
         """The record to go on with: unchanged nodes are filed under the graph at hand."""
@@ -225,17 +214,23 @@ class Check:
         return [(stored, record_in(stored.row.record)) for stored in live]
 
     def _counted(self) -> Iterator[tuple[tuple[str, Source], Use]]:
-        wanted = RECENT | PENDING | HELD | INVALID if self.checker.scope == "since_answer" else -1
+        wanted = (
+            UseFlag.RECENT | UseFlag.PENDING | UseFlag.HELD | UseFlag.INVALID
+            if self.checker.scope == "since_answer"
+            else -1
+        )
         uses = self.record.uses.items() if self.record else ()
         return ((key, use) for key, use in uses if use.flags & wanted)
 
     def _of_uses(self) -> Iterator[Change]:
         for (path, source), use in sorted(self._counted(), key=lambda item: item[1].step):
-            finished = bool(use.flags & FINISHED)
-            if use.flags & INVALID:
+            finished = bool(use.flags & UseFlag.FINISHED)
+            if use.flags & UseFlag.INVALID:
                 said = "was invalidated"
                 yield Change(shown(path), "invalidated", "result", None, said, use.step, finished)
-            for change in self.differences(path, source, finished or bool(use.flags & ROUTING)):
+            for change in self.differences(
+                path, source, finished or bool(use.flags & UseFlag.ROUTING)
+            ):
                 yield replace(change, step=use.step, finished=finished)
 
     def _all_since(self, source: Source) -> Iterator[Change]:
@@ -253,7 +248,7 @@ class Check:
 
     def _is_older_than(self, sources: list[Source]) -> bool:
         own = self.current.source.graph
-        seen = prints.first_seen(self.tx, [own, *(source.graph for source in sources)])
+        seen = captures.first_seen(self.tx, [own, *(source.graph for source in sources)])
         return own in seen and any(at > seen[own] for at in seen.values())
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntFlag
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -14,27 +15,34 @@ from ..storage.frames import Damaged, unpack
 from .report import Change
 from .snapshots import Source
 
-# What a node has in this run.
-SETTLED = 1  # A result from an earlier step of the root graph.
-PENDING = 2  # A result in the step that is under way.
-HELD = 4  # No result yet, but a question, an answer, finished tasks or saved progress.
-RECENT = 8  # A result since the last human answer.
-INVALID = 16
-SIDE_EFFECTS = 32
-ROUTING = 64  # It is held by a question that one of its routers asked.
-FINISHED = SETTLED | PENDING
-UNDER_WAY = PENDING | HELD | ROUTING
 
-# What has happened in this run.
-BEGINS_RUN = 1  # This checkpoint took the run's input.
-FIRST_RUN = 2
-PAUSED = 4
-APPROVED = 8
-MIGRATED = 16
-ADOPTS = 32  # Accepted, in a subgraph that only a run can see.
-HAS_PROGRESS = 64
-CONTEXT_UNSEEN = 128  # Accepted or repaired by a call that was not given the run's context.
-UNASKED = 256  # A repair has withdrawn the open question, and no other has been asked.
+class UseFlag(IntFlag):
+    """What a node has in this run. The values are stored."""
+
+    SETTLED = 1  # A result from an earlier step of the root graph.
+    PENDING = 2  # A result in the step that is under way.
+    HELD = 4  # No result yet, but a question, an answer, finished tasks or saved progress.
+    RECENT = 8  # A result since the last human answer.
+    INVALID = 16
+    SIDE_EFFECTS = 32
+    ROUTING = 64  # It is held by a question that one of its routers asked.
+    FINISHED = SETTLED | PENDING
+    UNDER_WAY = PENDING | HELD | ROUTING
+
+
+class RunFlag(IntFlag):
+    """What has happened in this run. The values are stored."""
+
+    BEGINS_RUN = 1  # This checkpoint took the run's input.
+    FIRST_RUN = 2
+    PAUSED = 4
+    APPROVED = 8
+    MIGRATED = 16
+    ADOPTS = 32  # Accepted, in a subgraph that only a run can see.
+    HAS_PROGRESS = 64
+    CONTEXT_UNSEEN = 128  # Accepted or repaired by a call that was not given the run's context.
+    UNASKED = 256  # A repair has withdrawn the open question, and no other has been asked.
+
 
 # Under on_stale="warn" a long run may see many releases. The first and the latest are kept.
 _SOURCES_PER_NODE = 4
@@ -80,7 +88,11 @@ class Record:
     def with_flags(self, change: Callable[[str, int], int]) -> Record:
         """Uses that are left with nothing to show are dropped."""
         changed = ((key, use.step, change(key[0], use.flags)) for key, use in self.uses.items())
-        uses = {key: Use(step, flags) for key, step, flags in changed if flags & (FINISHED | HELD)}
+        uses = {
+            key: Use(step, flags)
+            for key, step, flags in changed
+            if flags & (UseFlag.FINISHED | UseFlag.HELD)
+        }
         return Record(self.source, uses, *self._rest())
 
     def without(self, dropped: int) -> Record:
@@ -88,7 +100,9 @@ class Record:
 
     def stepped(self) -> Record:
         return self.with_flags(
-            lambda _, flags: flags & ~UNDER_WAY | (SETTLED if flags & PENDING else 0)
+            lambda _, flags: (
+                flags & ~UseFlag.UNDER_WAY | (UseFlag.SETTLED if flags & UseFlag.PENDING else 0)
+            )
         )
 
     def moved(self, home: Callable[[str, Source], tuple[str, Source]]) -> Record:
@@ -106,7 +120,7 @@ class Record:
         def home(path: str, old: Source) -> tuple[str, Source]:
             return path, Source(source.graph, old.ambient) if path in same_context else source
 
-        return replace(self.without(INVALID).moved(home), source=source, findings=())
+        return replace(self.without(UseFlag.INVALID).moved(home), source=source, findings=())
 
     def marked(self, marks: int) -> Record:
         return self if self.marks & marks == marks else replace(self, marks=self.marks | marks)
@@ -124,8 +138,10 @@ class Record:
         """Equal for threads that any graph would judge alike, but for their values and context."""
         sources = [(source.graph, bool(source.ambient)) for source in self.sources()]
         place = {source: index for index, source in enumerate(self.sources())}
-        uses = sorted((path, place[source], use.flags) for (path, source), use in self.uses.items())
-        unseen = self.marks & CONTEXT_UNSEEN
+        uses = sorted(
+            (path, place[source], int(use.flags)) for (path, source), use in self.uses.items()
+        )
+        unseen = int(self.marks & RunFlag.CONTEXT_UNSEEN)
         facts = sources, uses, unseen, sorted(self.classes), self.findings, sorted(outlines)
         return xxhash.xxh3_64_intdigest(ascii(facts).encode()) >> 1
 

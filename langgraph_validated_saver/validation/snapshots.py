@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..fingerprint.model import ALGORITHM, Fingerprint, GraphPrint, KeyPrint, Part
+from ..capture.model import ALGORITHM, Fingerprint, GraphPrint, KeyPrint, Part
 
 _LEVEL_MARK = re.compile(r"#(?:\d+|built)(?=/)")
 

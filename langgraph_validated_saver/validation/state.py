@@ -10,7 +10,7 @@ from langgraph.constants import START
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from .._langgraph import names, schemas
-from ..fingerprint.model import Declaration, Difference, Fingerprint, KeyPrint, Level
+from ..capture.model import Declaration, Difference, Fingerprint, KeyPrint, Level
 from ..storage import reading
 from ..storage.backend import Transaction
 from ..storage.blobs import Slot

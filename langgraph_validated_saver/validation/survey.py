@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import CorruptCheckpointError, ThreadNotFoundError, UsageError
-from ..storage import prints, reading, threads
+from ..storage import captures, reading, threads
 from ..storage.backend import Row, Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.keys import from_column, thread_key
 from ..storage.store import Store
 from ..storage.threads import Status, ThreadRow
 from .checker import Check, Checker
-from .kinship import graph_name, is_same_graph
-from .record import HELD, PENDING, record_in
+from .graph_identity import graph_name, is_same_graph
+from .record import UseFlag, record_in
 from .report import Report, describe, printable, quoted
 from .snapshots import Current
 
@@ -43,7 +43,7 @@ def check_of(
             f"The thread has no checkpoint {checkpoint_id!r}. Leave checkpoint_id out."
         )
     record = record_in(stored.row.record)
-    record = record and record.without(PENDING | HELD)
+    record = record and record.without(UseFlag.PENDING | UseFlag.HELD)
     return Check(checker, tx, store, current, stored, record, with_pending=False)
 
 
@@ -149,13 +149,13 @@ def survey(
         if not is_same_graph(check):
             return _Verdict(graph_name(check), True)
         report = check.report()
-        used = prints.used_by(tx, thread_key(thread_id)) if by_context else ()
+        used = captures.used_by(tx, thread_key(thread_id)) if by_context else ()
         contexts = sum(not (snapshot and snapshot.keys) for snapshot in map(check.snapshot, used))
         return _Verdict(report, not check.read_values and contexts <= 1)
 
     for page in _pages(store, statuses, is_held):
         keys = [row[1] for row in page]
-        used = store.read(partial(prints.used_by_each, keys=keys)) if by_context else {}
+        used = store.read(partial(captures.used_by_each, keys=keys)) if by_context else {}
         for _, tk, name, summary in page:
             thread_id, kind = from_column(name), (summary, used.get(tk))
             if not (verdict := verdicts.get(kind)):

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from langgraph.graph import START, StateGraph
 
-from langgraph_validated_saver.fingerprint import Declaration, Fingerprinter
+from langgraph_validated_saver.capture import Declaration, Fingerprinter
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 _numbers = itertools.count()

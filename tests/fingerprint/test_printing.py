@@ -9,7 +9,7 @@ import tarfile
 
 import pytest
 
-from langgraph_validated_saver.fingerprint.code.printing import text_of_code
+from langgraph_validated_saver.capture.code.printing import text_of_code
 
 BRACKETS = """
 (a + b) * c - (d - e); (a | b) + c; a ** -b; (-a) ** b; -(a + b); (a << b) + c; (a & b) | c

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.graph import END, START, StateGraph
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from langgraph_validated_saver.fingerprint import Fingerprinter
+from langgraph_validated_saver.capture import Fingerprinter
 from tests.fingerprint.programs import graph_of, print_of
 
 

@@ -6,8 +6,8 @@ import weakref
 import pytest
 
 from examples.acme import build_graph
-from langgraph_validated_saver.fingerprint import Fingerprinter
-from langgraph_validated_saver.fingerprint.values import functions
+from langgraph_validated_saver.capture import Fingerprinter
+from langgraph_validated_saver.capture.values import functions
 from tests.fingerprint.programs import graph_of, print_of
 
 FACTORY = """

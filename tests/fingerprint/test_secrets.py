@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from langgraph_validated_saver import StaleCheckpointError, ValidatedSaver, config_hash
-from langgraph_validated_saver.fingerprint import Fingerprinter, is_secret_name, scrub
+from langgraph_validated_saver.capture import Fingerprinter, is_secret_name, scrub
 from langgraph_validated_saver.storage.codec import Codec
 from langgraph_validated_saver.storage.frames import unframe
 from tests.fingerprint.programs import CONFIG, graph_of, paused, print_of

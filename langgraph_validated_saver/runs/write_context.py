@@ -18,7 +18,7 @@ from langgraph.checkpoint.base import (
 from pydantic_core import to_jsonable_python
 
 from .._langgraph import names
-from ..fingerprint import is_secret_name
+from ..capture import is_secret_name
 from ..storage import progress
 from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
 from ..storage.rows import Kind, Origin, TaskNote
@@ -27,7 +27,7 @@ from ..storage.writing import Batch, Change
 from .ledger import Cell, with_classes
 
 if TYPE_CHECKING:
-    from .scope import Scope
+    from .graph_run import GraphRun
 
 
 def new_checkpoint(
@@ -86,10 +86,10 @@ class Result:
 
 
 @dataclass
-class Errand:
+class WriteContext:
     """One write of a run, with what had to be noted before LangGraph sent it on its way."""
 
-    scope: Scope
+    scope: GraphRun
     cell: Cell
     root_id: str | None
     result: Result = field(default_factory=Result)
@@ -98,10 +98,10 @@ class Errand:
     unsaved_nodes: Sequence[str] = ()
 
     def queue_checkpoint(self, *arguments: Any) -> Future[None]:
-        return self.scope.session.journal.add(self.checkpoint(*arguments))
+        return self.scope.session.queue.add(self.checkpoint(*arguments))
 
     def queue_writes(self, *arguments: Any) -> Future[None]:
-        return self.scope.session.journal.add(self.writes(*arguments))
+        return self.scope.session.queue.add(self.writes(*arguments))
 
     def checkpoint(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> Change:
         scope = self.scope

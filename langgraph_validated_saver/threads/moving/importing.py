@@ -7,17 +7,17 @@ from typing import Any
 
 from langgraph.constants import START
 
-from .._langgraph import names
-from ..runs.errands import output_json
-from ..storage import copying, progress, retention
-from ..storage.codec import Codec
-from ..storage.keys import thread_key, thread_name
-from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
-from ..storage.rows import Kind, Origin, TaskNote
-from ..storage.sqlite import SqliteBackend
-from ..storage.store import Store
-from ..storage.threads import Status
-from ..storage.writing import Batch, Change, ThreadWriter
+from ..._langgraph import names
+from ...runs.write_context import output_json
+from ...storage import copying, progress, retention
+from ...storage.codec import Codec
+from ...storage.keys import thread_key, thread_name
+from ...storage.packing import NewCheckpoint, NewWrites, pack_writes
+from ...storage.rows import Kind, Origin, TaskNote
+from ...storage.sqlite import SqliteBackend
+from ...storage.store import Store
+from ...storage.threads import Status
+from ...storage.writing import Batch, Change, ThreadWriter
 from . import rows
 from .footprint import Footprint, Place
 from .outcomes import AHEAD, Skip

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import StorageError
-from ..runs.upkeep import OnProgress
-from ..validation.report import printable, quoted
+from ...errors import StorageError
+from ...validation.report import printable, quoted
+from ..upkeep import OnProgress
 
 AHEAD = "the target holds steps that the source lacks"
 BUSY = "a run is under way"

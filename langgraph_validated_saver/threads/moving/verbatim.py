@@ -19,9 +19,9 @@ from langgraph.checkpoint.serde.jsonplus import (
 from langgraph.types import Send
 from ormsgpack import Ext, packb, unpackb
 
-from .._langgraph import names
-from ..storage.codec.stock import is_stock, is_stock_encrypted
-from ..storage.codec.wire import MSGPACK, UNPACK
+from ..._langgraph import names
+from ...storage.codec.stock import is_stock, is_stock_encrypted
+from ...storage.codec.wire import MSGPACK, UNPACK
 
 _STOCK = JsonPlusSerializer()
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from .._langgraph import names
 from ..errors import ThreadNotFoundError
+from ..runs.lease import is_held
+from ..runs.session import settle
 from ..storage import events, outputs, progress, reading, threads
 from ..storage.backend import Transaction
 from ..storage.events import Event, to_datetime
@@ -18,10 +20,8 @@ from ..storage.keys import thread_key
 from ..storage.reading import Stored
 from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
-from ..validation.record import BEGINS_RUN, INVALID, record_in
+from ..validation.record import RunFlag, UseFlag, record_in
 from ..validation.snapshots import shown
-from .lease import is_held
-from .session import settle
 from .upkeep import ThreadInfo, described
 
 
@@ -103,11 +103,13 @@ class _Reader:
         self._found += [(root_id, entry) for entry in reversed(found)]
         if not row.ns:
             record = record_in(row.record)
-            begins = bool(record.marks & BEGINS_RUN) if record else row.origin == "input"
+            begins = bool(record.marks & RunFlag.BEGINS_RUN) if record else row.origin == "input"
             self._roots[row.id] = row.parent, stored.step, begins
             if record and row.id == self.head:
                 uses = record.uses.items()
-                self.invalidated = frozenset(shown(p) for (p, _), u in uses if u.flags & INVALID)
+                self.invalidated = frozenset(
+                    shown(p) for (p, _), u in uses if u.flags & UseFlag.INVALID
+                )
 
     def entries(self) -> Iterator[Entry]:
         in_run: dict[str | None, bool] = {}

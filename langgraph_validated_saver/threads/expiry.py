@@ -8,12 +8,12 @@ from functools import partial
 from operator import add
 
 from ..errors import CorruptCheckpointError, UsageError
-from ..storage import prints, retention, threads
+from ..runs.lease import is_held
+from ..storage import captures, retention, threads
 from ..storage.backend import Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.store import Store
 from ..storage.threads import Selection, Status, ThreadRow
-from .lease import is_held
 from .upkeep import OnProgress
 
 _BATCH = 50
@@ -66,7 +66,7 @@ class _Sweep:
         before = self._measure(tx, locked)
         if not self.keep_last:
             used = {digest for row in locked for digest in retention.delete_thread(tx, row.tk)}
-            prints.collect(tx, used)
+            captures.collect(tx, used)
             return before
         for thread in locked:
             retention.keep_last(tx, self.store, thread, self.keep_last, finished_subgraphs=False)

@@ -12,14 +12,14 @@ from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from ..errors import StorageError, ThreadNotFoundError, UsageError, ValidatedSaverError
-from ..runs.checkpointer import Checkpointer
-from ..runs.upkeep import OnProgress, all_threads
-from ..storage import threads
-from ..storage.codec import Codec
-from ..storage.integrity import reporting_damage
-from ..storage.keys import thread_key, thread_name
-from ..storage.store import Store
+from ...errors import StorageError, ThreadNotFoundError, UsageError, ValidatedSaverError
+from ...runs.checkpointer import Checkpointer
+from ...storage import threads
+from ...storage.codec import Codec
+from ...storage.integrity import reporting_damage
+from ...storage.keys import thread_key, thread_name
+from ...storage.store import Store
+from ..upkeep import OnProgress, all_threads
 from . import rows
 from .exporting import Exporter
 from .foreign import Foreign

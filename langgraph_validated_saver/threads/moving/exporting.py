@@ -8,11 +8,11 @@ from typing import Any, cast
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint
 
-from .._langgraph.names import version_number
-from ..errors import UsageError
-from ..runs.session import settle
-from ..storage.reading import Stored, config_of
-from ..storage.store import Store
+from ..._langgraph.names import version_number
+from ...errors import UsageError
+from ...runs.session import settle
+from ...storage.reading import Stored, config_of
+from ...storage.store import Store
 from .footprint import Footprint, Place
 from .foreign import Foreign
 from .outcomes import AHEAD, Skip

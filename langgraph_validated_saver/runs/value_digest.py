@@ -20,25 +20,25 @@ _ID_FIELDS = ("id", "tool_call_id")
 _TELLING_LENGTH = 4
 
 
-class Essence(NamedTuple):
+class ValueDigest(NamedTuple):
     """`digest` is None for a value that cannot be compared. `ids` are those that were left out."""
 
     digest: bytes | None
     ids: tuple[str, ...] = ()
 
-    def equals(self, other: Essence) -> bool:
+    def equals(self, other: ValueDigest) -> bool:
         return self.digest is not None and self.digest == other.digest
 
 
-def essence(codec: Codec, value: Any) -> Essence:
+def value_digest(codec: Codec, value: Any) -> ValueDigest:
     reading = _Reading(codec)
     try:
         digest = reading.digest(value)
         if reading.ids:  # An id may be referred to before the message that has it.
             digest = reading.digest(value)
     except Exception:  # Too deep, or nothing that a checkpoint could hold.
-        return Essence(None)
-    return Essence(digest, tuple(reading.ids))
+        return ValueDigest(None)
+    return ValueDigest(digest, tuple(reading.ids))
 
 
 class _Reading:

@@ -14,7 +14,7 @@ def _uncancellable() -> Future[None]:
     return future
 
 
-class Journal:
+class WriteQueue:
     def __init__(self, writer: ThreadWriter) -> None:
         self.writer = writer
         # After a failed commit nothing more is written, so history never has a hole.

@@ -18,22 +18,14 @@ from .._langgraph.loop import Ending, Task, Watcher, is_subgraph_node
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
-from ..validation.record import (
-    APPROVED,
-    BEGINS_RUN,
-    FIRST_RUN,
-    HAS_PROGRESS,
-    MIGRATED,
-    PAUSED,
-    Record,
-)
+from ..validation.record import Record, RunFlag
 from ..validation.snapshots import shown
-from .errands import Errand, Result
 from .ledger import Cell, Ledger
-from .sameness import essence
 from .session import Session, cut_short
+from .value_digest import value_digest
+from .write_context import Result, WriteContext
 
-_scopes: dict[str, Scope] = {}
+_scopes: dict[str, GraphRun] = {}
 # The last scopes to end with tasks under way, each with its thread's id.
 _cut_short: deque[tuple[str, str]] = deque(maxlen=4096)
 _numbers = itertools.count()
@@ -49,13 +41,13 @@ class Director(Protocol):
     def starting_point(self, ns: str) -> str | None:
         """The checkpoint to start from, "" for none at all, or None to leave it to LangGraph."""
 
-    def began(self, scope: Scope) -> None: ...
-    def scheduled(self, scope: Scope, more: bool) -> bool: ...
-    def called(self, scope: Scope, task: Task) -> None: ...
-    def step_ran(self, scope: Scope) -> None: ...
+    def began(self, scope: GraphRun) -> None: ...
+    def scheduled(self, scope: GraphRun, more: bool) -> bool: ...
+    def called(self, scope: GraphRun, task: Task) -> None: ...
+    def step_ran(self, scope: GraphRun) -> None: ...
 
 
-def scope_named(name: str | None) -> Scope | None:
+def scope_named(name: str | None) -> GraphRun | None:
     return _scopes.get(name or "")
 
 
@@ -63,13 +55,13 @@ def was_cut_short(name: str, thread_id: str) -> bool:
     return (name, thread_id) in _cut_short.copy()
 
 
-def calling_scope() -> tuple[Scope | None, str]:
+def calling_scope() -> tuple[GraphRun | None, str]:
     """The scope and the task id of the node that this code runs in."""
     name, task_id = task_of(calling_task())
     return scope_named(name), task_id
 
 
-class Scope:
+class GraphRun:
     ledger: Ledger
 
     def __init__(
@@ -84,9 +76,9 @@ class Scope:
         self.store, self.session, self.ns, self.director = store, session, ns, director
         self.name = f"{os.getpid()}-{next(_numbers)}"
         # The scope and the task that this one runs in. `host` may be of another thread.
-        self.parent: Scope | None = None
+        self.parent: GraphRun | None = None
         self.caller: Task | None = None
-        self.host: Scope | None = None
+        self.host: GraphRun | None = None
         self.owns_session = self.owns_ledger = True
         # Where this graph's nodes are in the ledger's fingerprints, and what users call them.
         self.prefix = self.shown_prefix = ""
@@ -118,26 +110,26 @@ class Scope:
     def is_root(self) -> bool:
         return self.owns_session and not self.ns
 
-    def lineage(self) -> Iterator[Scope]:
-        scope: Scope | None = self
+    def lineage(self) -> Iterator[GraphRun]:
+        scope: GraphRun | None = self
         while scope:
             yield scope
             scope = scope.parent
 
     @property
-    def top(self) -> Scope:
+    def top(self) -> GraphRun:
         return self.parent.top if self.parent else self
 
     @property
-    def keeper(self) -> Scope:
+    def keeper(self) -> GraphRun:
         """The scope whose checkpoints carry the ledger's record."""
         return self.parent.keeper if self.parent and not self.owns_ledger else self
 
     @property
     def follows_approval(self) -> bool:
-        return any(scope.ledger.record.marks & APPROVED for scope in self.lineage())
+        return any(scope.ledger.record.marks & RunFlag.APPROVED for scope in self.lineage())
 
-    def callers(self, task: Task) -> Iterator[tuple[Scope, Task]]:
+    def callers(self, task: Task) -> Iterator[tuple[GraphRun, Task]]:
         """The task, and each task that is waiting for it, out to the root graph."""
         yield self, task
         if task.caller_id and (caller := self.watcher.task(task.caller_id)):
@@ -183,7 +175,7 @@ class Scope:
 
     def called(self, task: Task) -> None:
         if not task.live.writes:
-            self.arguments[task.id] = essence(self.store.codec, task.live.input).digest
+            self.arguments[task.id] = value_digest(self.store.codec, task.live.input).digest
             if self.director:
                 self.director.called(self, task)
 
@@ -211,7 +203,7 @@ class Scope:
             if names.INTERRUPT in channels and task.id in self.watcher.routing.under_way:
                 self.ledger.hold_routers(self.prefix + task.name, self.keeper.watcher.step)
             if names.INTERRUPT in channels:
-                self.top.ledger.update(lambda record: record.marked(PAUSED))
+                self.top.ledger.update(lambda record: record.marked(RunFlag.PAUSED))
         else:
             self._finished(task, name, len(writes), cached)
         return True
@@ -248,7 +240,7 @@ class Scope:
             self.arguments.get(task.id),
             tuple(sorted(self.consulted.get(task.id, ()))),
         )
-        saved = task.ns if self.top.ledger.record.marks & HAS_PROGRESS else None
+        saved = task.ns if self.top.ledger.record.marks & RunFlag.HAS_PROGRESS else None
         is_input = task.name == START
         self.results[task.id] = Result(Kind.OTHER if is_input else Kind.OUTPUT, name, note, saved)
         if not self.watcher.saves_each_step and not is_input:
@@ -261,7 +253,9 @@ class Scope:
             self.top._unsaved_nodes.update(dict.fromkeys(ran))
         self._origin = _ORIGINS[source] if watcher.saves_each_step else "leap"
         if self.owns_ledger:
-            self.clears_progress |= self.is_root and bool(ledger.record.marks & HAS_PROGRESS)
+            self.clears_progress |= self.is_root and bool(
+                ledger.record.marks & RunFlag.HAS_PROGRESS
+            )
             ledger.turn(self._next_record(source))
         else:
             for task in watcher.tasks():
@@ -272,11 +266,13 @@ class Scope:
     def _next_record(self, source: str) -> Record:
         record = self.ledger.record
         if source == "input":
-            marks = BEGINS_RUN | (FIRST_RUN if self.is_first_run else 0)
+            marks = RunFlag.BEGINS_RUN | (RunFlag.FIRST_RUN if self.is_first_run else 0)
             return Record(record.source, {}, marks, record.classes, level=record.level)
         # Under durability="exit", the one checkpoint that is stored has taken the input too.
         leaps = not self.watcher.saves_each_step and self.has_checkpointed
-        marks = record.marks & ~(HAS_PROGRESS | MIGRATED | (0 if leaps else BEGINS_RUN))
+        marks = record.marks & ~(
+            RunFlag.HAS_PROGRESS | RunFlag.MIGRATED | (0 if leaps else RunFlag.BEGINS_RUN)
+        )
         uses, stopped = (
             (record.uses, record.breakpoints) if source == "fork" else (record.stepped().uses, None)
         )
@@ -284,12 +280,12 @@ class Scope:
             record.source, uses, marks, record.classes, record.findings, stopped, record.level
         )
 
-    def errand(self, task_id: str | None) -> Errand:
+    def errand(self, task_id: str | None) -> WriteContext:
         root_id = self.top.watcher.checkpoint_id if self.parent else None
         if task_id is not None:
             answer = Result(Kind.ANSWER) if task_id == names.INPUT_TASK else Result()
-            return Errand(self, self.ledger.cell, root_id, self.results.get(task_id, answer))
-        errand = Errand(self, self._own_cell(), root_id, origin=self._origin)
+            return WriteContext(self, self.ledger.cell, root_id, self.results.get(task_id, answer))
+        errand = WriteContext(self, self._own_cell(), root_id, origin=self._origin)
         errand.clears_progress, self.clears_progress = self.clears_progress, False
         errand.unsaved_nodes, self._unsaved_nodes = list(self._unsaved_nodes), {}
         return errand
@@ -310,7 +306,7 @@ class Scope:
         outcome = self._outcome(ending) if ending else None
         if not self.owns_session:
             # A graph that has outlived its run cannot leave its writes to that run's last commit.
-            return self.store.writing.submit(session.journal.finish) if session.ending else None
+            return self.store.writing.submit(session.queue.finish) if session.ending else None
         session.ending, session.was_left = True, watcher.was_left or ending is None
         if watcher.is_async or watcher.was_left:
             return self.store.writing.submit(session.end, outcome)
@@ -343,7 +339,7 @@ class Scope:
                 self.caller.caller_id or self.caller.id, set()
             ).update(waiting)
             self.parent._inner_outlines |= outlines | self._inner_outlines
-        if not self.is_root or session.refusal or not session.journal.has_written:
+        if not self.is_root or session.refusal or not session.queue.has_written:
             return None
         summary = self.ledger.record.summary(outlines | self._inner_outlines)
         checkpoint_id = watcher.checkpoint_id
@@ -362,7 +358,7 @@ class Scope:
                 scope.ledger.pause(breakpoints if scope is self else ([], []))
         address = self.ns, self.watcher.checkpoint_id, self._own_cell(breakpoints).encode
         change = self.with_records(lambda batch: batch.set_record(*address))
-        self.session.journal.add(change, in_background=False)
+        self.session.queue.add(change, in_background=False)
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 
-from ..errors import StorageError
-from ..runs.lease import is_held
-from ..runs.session import settle
-from ..storage import copying, integrity, threads
-from ..storage.backend import Transaction
-from ..storage.copying import Dump
-from ..storage.frames import Damaged
-from ..storage.keys import thread_key
-from ..storage.store import Store
-from ..storage.threads import ThreadRow
+from ...errors import StorageError
+from ...runs.lease import is_held
+from ...runs.session import settle
+from ...storage import copying, integrity, threads
+from ...storage.backend import Transaction
+from ...storage.copying import Dump
+from ...storage.frames import Damaged
+from ...storage.keys import thread_key
+from ...storage.store import Store
+from ...storage.threads import ThreadRow
 from .outcomes import AHEAD, BUSY, Skip
 
 

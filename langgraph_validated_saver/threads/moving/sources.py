@@ -11,15 +11,15 @@ from typing import Any, NamedTuple, Protocol
 import xxhash
 from langgraph.checkpoint.base import CheckpointTuple
 
-from .._langgraph import names
-from .._langgraph.tasks import KnownTask, TaskHome, possible_tasks, pulled
-from ..errors import StorageError
-from ..storage import reading
-from ..storage.keys import thread_key
-from ..storage.reading import Stored, config_of
-from ..storage.rows import Kind, pending
-from ..storage.store import Store
-from ..storage.transcripts import Transcripts
+from ..._langgraph import names
+from ..._langgraph.tasks import KnownTask, TaskHome, possible_tasks, pulled
+from ...errors import StorageError
+from ...storage import reading
+from ...storage.keys import thread_key
+from ...storage.reading import Stored, config_of
+from ...storage.rows import Kind, pending
+from ...storage.store import Store
+from ...storage.transcripts import Transcripts
 from .footprint import Footprint, Place
 from .foreign import Foreign
 from .verbatim import opened

@@ -11,7 +11,7 @@ import xxhash
 from langgraph.checkpoint.base import PendingWrite
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from .._langgraph import names
+from ..._langgraph import names
 
 # (checkpoint id, namespace), which sorts oldest first.
 Place = tuple[str, str]

@@ -11,8 +11,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from ..errors import UsageError
-from ..storage.stock import THREAD_IDS
+from ...errors import UsageError
+from ...storage.stock import THREAD_IDS
 from .verbatim import verbatim
 
 _STOCK = tuple(f"langgraph.checkpoint.{name}" for name in ("memory", "sqlite", "postgres"))

@@ -10,6 +10,8 @@ from itertools import islice
 from typing import Any, NamedTuple, cast
 
 from ..errors import ThreadBusyError, UsageError
+from ..runs.lease import is_held
+from ..runs.session import settle
 from ..storage import copying, integrity, progress, retention, threads
 from ..storage.backend import T, Transaction, marks
 from ..storage.events import to_datetime
@@ -18,8 +20,6 @@ from ..storage.keys import from_column, text_key, thread_key
 from ..storage.store import Store
 from ..storage.threads import STATUSES, Selection, Status, ThreadRow
 from ..validation.report import quoted
-from .lease import is_held
-from .session import settle
 
 OnProgress = Callable[[int], object] | None
 _PAGE = 500
