@@ -9,8 +9,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from .errors import UsageError
-from .repair.case import SAME_INPUT
 from .repair.rerun import Request
+from .repair.stale_run import SAME_INPUT
 from .repair.target import Target
 from .runs.address import Address, address_of
 from .runs.settings import Settings

@@ -20,11 +20,11 @@ from .capture import Fingerprinter
 from .capture.model import Declaration, GraphPrint, OnStale
 from .errors import UsageError
 from .repair.accept import accept
-from .repair.case import SAME_INPUT
 from .repair.invalidate import invalidate
 from .repair.migration import Migrate
 from .repair.plan import Plan
 from .repair.rerun import Request, Rerun, forecast
+from .repair.stale_run import SAME_INPUT
 from .repair.target import Target
 from .runs.address import Address
 from .runs.checkpointer import Checkpointer

@@ -11,7 +11,7 @@ import typer
 from ..capture.model import NodePrint, Part
 from ..capture.parts import REPEAT, SKIPPED, USE
 from ..errors import UsageError
-from ..repair.verdict import is_entry
+from ..repair.changes import is_entry
 from ..storage import threads
 from ..storage.threads import Status
 from ..validation.snapshots import is_under, shown

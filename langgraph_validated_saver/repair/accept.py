@@ -15,9 +15,9 @@ from ..validation.checker import Check
 from ..validation.record import Record, RunFlag
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
 from ..validation.snapshots import shown
+from .checkpoint_rewrite import CheckpointRewrite, graph_of, live_steps
+from .history import HistoryReader, RecordedStep
 from .migration import Migrate, Migrated, migrate_step
-from .past import Reader, Step
-from .refitting import Refit, graph_of, live_steps
 from .renames import Renames
 from .target import Target, commit, session_for, take, whoever
 
@@ -64,9 +64,9 @@ class Acceptance:
         self._target, self._renames = target, renames
         check = replace(target.check(tx), passes_damage=True)
         self._report, self._is_head = check.report(), check.with_pending
-        reader = Reader(tx, target.store, target.at.thread_id, target.current)
+        reader = HistoryReader(tx, target.store, target.at.thread_id, target.current)
         self._head = reader.line([check.head]).steps[0]
-        self._migrations: dict[Step, Migrated] = {}
+        self._migrations: dict[RecordedStep, Migrated] = {}
         if renames:
             self._only_at_the_head("renames")
             now = {shown(path) for path in target.current.prints.nodes}
@@ -108,7 +108,7 @@ class Acceptance:
                 migrated = migrate_step(step, graph, saver, target.store.codec, function)
                 self._migrations[step] = migrated
 
-    def _migration_for(self, step: Step, graph: Any, given: Any) -> Any:
+    def _migration_for(self, step: RecordedStep, graph: Any, given: Any) -> Any:
         """A single function is for the root graph, and for the subgraphs that share its keys."""
         name = self._renames.path(step.line.prefix).rstrip("/")
         if isinstance(given, Mapping):
@@ -123,7 +123,7 @@ class Acceptance:
             self._refuse_if_stuck(batch)
             self._set_record(batch, self._head, "")
             return
-        refit = Refit(batch, self._target.current, self._renames)
+        refit = CheckpointRewrite(batch, self._target.current, self._renames)
         refit.apply(self._head, self._migrations)
         self._refuse_if_stuck(batch)
         for step in live_steps(self._head):
@@ -150,7 +150,7 @@ class Acceptance:
             moved = replace(moved, breakpoints=(before, after))
         return replace(moved, level=level)
 
-    def _set_record(self, batch: Batch, step: Step, ns: str) -> None:
+    def _set_record(self, batch: Batch, step: RecordedStep, ns: str) -> None:
         source, record = self._target.current.source, step.record
         if record and record.level is None:
             record = record.marked(RunFlag.ADOPTS)

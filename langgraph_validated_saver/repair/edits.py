@@ -14,9 +14,9 @@ from ..runs.graph_run import GraphRun
 from ..runs.value_digest import with_ids
 from ..storage.blobs import Slot
 from ..storage.rows import Kind, pending
-from .case import Case
-from .past import Line, Step
-from .verdict import listing
+from .changes import listing
+from .history import RecordedRun, RecordedStep
+from .stale_run import StaleRun
 
 Slots = list[tuple[str, Slot]]
 
@@ -25,13 +25,13 @@ Slots = list[tuple[str, Slot]]
 class Edit:
     """Made to the checkpoint of `step`. With neither `updates` nor `given`, it cannot be redone."""
 
-    step: Step
+    step: RecordedStep
     # What update_state wrote, as each node.
     updates: list[tuple[str, Slots]]
     # What a Command that was passed as input wrote.
     given: Slots
 
-    def obstacle(self, case: Case, scope: GraphRun) -> str | None:
+    def obstacle(self, case: StaleRun, scope: GraphRun) -> str | None:
         """Why it cannot be made again, even on the same state."""
         if not (self.updates or self.given):
             return "what it wrote is not on record"
@@ -46,7 +46,7 @@ class Edit:
         return [(node, self._load(slots, ids)) for node, slots in self.updates]
 
     @cached_property
-    def under(self) -> Step:
+    def under(self) -> RecordedStep:
         """The step as it stood before the edit, and before any Command wrote to it."""
         return replace(self.step, stored=replace(self.step.stored, writes=[]))
 
@@ -79,7 +79,7 @@ def _command(writes: list[names.Write], with_goto: bool) -> Any:
     return Command(update=[write for write in writes if names.is_state_key(write[0])], goto=goto)
 
 
-def edits_in(case: Case, line: Line) -> Iterator[Edit]:
+def edits_in(case: StaleRun, line: RecordedRun) -> Iterator[Edit]:
     for step in line.steps:
         stored, child = step.stored, step.child
         given = [
@@ -98,7 +98,7 @@ def edits_in(case: Case, line: Line) -> Iterator[Edit]:
             yield Edit(step, [], [])
 
 
-def _took_a_command(step: Step) -> bool:
+def _took_a_command(step: RecordedStep) -> bool:
     """Time travel with Command(update=…) stores the outcome, and not the update."""
     child = step.child.row.slots if step.child else {}
     return any(slot != child.get(key) for key, slot in step.stored.row.slots.items())

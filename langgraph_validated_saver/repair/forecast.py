@@ -12,11 +12,11 @@ from .._langgraph import names
 from .._langgraph.flow import Flow
 from ..runs.outputs import EVERY_NODE
 from ..runs.value_digest import value_digest
-from .case import SAME_INPUT, Case
+from .changes import has_tools, is_entry, listing
 from .edits import edits_in
-from .past import Line, PastTask
+from .history import RecordedRun, RecordedTask
 from .plan import Entry, Plan, tally
-from .verdict import has_tools, is_entry, listing
+from .stale_run import SAME_INPUT, StaleRun
 
 _ANY_KEY = "the state"
 _NO_RESULT = "it has no result of its own on record"
@@ -37,7 +37,7 @@ class Doubt:
         return sorted(reads if _ANY_KEY in self.keys else self.keys & reads)
 
 
-def unaffected(case: Case) -> Iterator[Entry]:
+def unaffected(case: StaleRun) -> Iterator[Entry]:
     """The nodes that finished before the point at which the repair begins."""
     if case.input is SAME_INPUT:
         first = case.past.steps[0].stored.step
@@ -48,7 +48,7 @@ def unaffected(case: Case) -> Iterator[Entry]:
 
 
 class Forecast:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: StaleRun) -> None:
         self._case, self._verdict = case, case.verdict
         self._entries: list[Entry] = list(unaffected(case))
         self._redone: set[str] = set()
@@ -92,7 +92,7 @@ class Forecast:
         }
         return Doubt(differing | reduced, differing)
 
-    def _line(self, line: Line, doubt: Doubt) -> None:
+    def _line(self, line: RecordedRun, doubt: Doubt) -> None:
         level = self._verdict.current.prints.levels.get(line.prefix)
         flow = Flow(level.graph) if level else None
         edited = {edit.step: edit for edit in edits_in(self._case, line)}
@@ -113,7 +113,7 @@ class Forecast:
                 self._task(task, in_view if task.was_approved else doubt, later, flow)
             doubt = Doubt(doubt.keys | later.keys, doubt.sure - later.keys, later.sends)
 
-    def _task(self, task: PastTask, doubt: Doubt, later: Doubt, flow: Flow | None) -> None:
+    def _task(self, task: RecordedTask, doubt: Doubt, later: Doubt, flow: Flow | None) -> None:
         verdict, node = self._verdict, self._verdict.nodes.get(task.name)
         if node is None and task.name in verdict.changed:
             self._gone(task)
@@ -151,7 +151,7 @@ class Forecast:
             if flow and node and task.result:
                 self._branches(task, flow, later)
 
-    def _why_inputs(self, task: PastTask, doubt: Doubt) -> tuple[str | None, bool]:
+    def _why_inputs(self, task: RecordedTask, doubt: Doubt) -> tuple[str | None, bool]:
         node = self._verdict.nodes.get(task.name)
         was_answered = task.was_approved
         is_sent = names.send_index(task.path) is not None
@@ -168,7 +168,7 @@ class Forecast:
             return f"it reads the output of {listing(read)}, which may change", False
         return None, False
 
-    def _inside(self, task: PastTask, doubt: Doubt) -> None:
+    def _inside(self, task: RecordedTask, doubt: Doubt) -> None:
         own_code = self._case.why_outdated(task) is not None
         inner = Doubt(doubt.keys | ({_ANY_KEY} if own_code else set()))
         for call in task.calls:
@@ -176,7 +176,7 @@ class Forecast:
         for line in task.subgraphs:
             self._line(line, Doubt(set(inner.keys)))
 
-    def _branches(self, task: PastTask, flow: Flow, later: Doubt) -> None:
+    def _branches(self, task: RecordedTask, flow: Flow, later: Doubt) -> None:
         """The nodes without a record to which the task leads now, or may lead."""
         prefix = task.step.line.prefix
         todo = [(task.name.removeprefix(prefix), True)]
@@ -191,7 +191,7 @@ class Forecast:
                     later.keys.add(_ANY_KEY)
                     todo.append((target, certain))
 
-    def _reaches(self, line: Line, node: str, flow: Flow) -> bool | None:
+    def _reaches(self, line: RecordedRun, node: str, flow: Flow) -> bool | None:
         """Whether a repair, which goes no further than the thread had got, may run the node."""
         if not (waiting := line.steps[-1].nodes):
             return True
@@ -200,7 +200,7 @@ class Forecast:
             return is_new or not any(node in flow.after(other) for other in waiting) or None
         return None if is_new else False
 
-    def _gone(self, task: PastTask) -> None:
+    def _gone(self, task: RecordedTask) -> None:
         for inner in task.within():
             acted = self._verdict.acted_in(inner) or self._case.askers.acted_on_answer(inner)
             self._orphan(inner.name, "it is gone from the graph", acted)

@@ -14,9 +14,9 @@ from ..storage.writing import Batch
 from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import quoted
 from ..validation.snapshots import Snapshot, is_under, shown
-from .base import begins_run
+from .changes import is_entry, node_listing
+from .starting_point import begins_run
 from .target import commit, session_for, take, whoever
-from .verdict import is_entry, node_listing
 
 
 def invalidate(store: Store, settings: Settings, thread_id: str, node: str | None) -> int:

@@ -11,7 +11,7 @@ from ..errors import RepairError
 from ..storage.codec import Codec
 from ..storage.rows import WriteRow
 from ..validation.report import printable
-from .past import Step
+from .history import RecordedStep
 
 Migrate = Callable[[dict[str, Any]], Mapping[str, Any]]
 
@@ -25,7 +25,9 @@ class Migrated:
     updates: dict[int, list[names.Write]] = field(default_factory=dict)
 
 
-def migrate_step(step: Step, graph: Any, saver: Any, codec: Codec, migrate: Migrate) -> Migrated:
+def migrate_step(
+    step: RecordedStep, graph: Any, saver: Any, codec: Codec, migrate: Migrate
+) -> Migrated:
     stored = step.stored
 
     def old_state() -> dict[str, Any]:
@@ -62,7 +64,7 @@ def migrate_step(step: Step, graph: Any, saver: Any, codec: Codec, migrate: Migr
     return migrated
 
 
-def _waiting_to_be_applied(step: Step) -> list[WriteRow]:
+def _waiting_to_be_applied(step: RecordedStep) -> list[WriteRow]:
     given = [row for row in step.stored.writes if row.task_id == names.INPUT_TASK]
     results = [task.result for task in step.tasks if task.result]
     return [row for row in (*given, *results) if any(names.is_state_key(k) for k, _ in row.slots)]

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..validation.report import Report, printable, quoted
-from .verdict import is_entry
+from .changes import is_entry
 
 # A node, an action and the reason for it.
 Entry = tuple[str, str, str]

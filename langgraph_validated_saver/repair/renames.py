@@ -9,7 +9,7 @@ from typing import Any
 from .._langgraph import names, schemas
 from ..errors import RepairError, UsageError
 from ..validation.report import printable
-from .verdict import is_entry, node_listing
+from .changes import is_entry, node_listing
 
 
 class Renames:

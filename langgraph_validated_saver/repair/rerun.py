@@ -23,15 +23,15 @@ from ..storage.store import Store
 from ..storage.writing import Batch
 from ..validation.record import RunFlag
 from ..validation.report import describe, quoted
-from . import guard
-from .base import open_case
-from .case import SAME_INPUT, Case
+from .changes import listing
 from .forecast import Forecast, unaffected
 from .plan import Entry, Plan, tally
-from .replay import Replay
+from .replay.director import RepairDirector
+from .replay.live import RecordedStates
+from .side_effects import guard
+from .stale_run import SAME_INPUT, StaleRun
+from .starting_point import load_stale_run
 from .target import Target, commit, session_for, take, whoever
-from .verdict import listing
-from .views import OldStates
 
 log = logging.getLogger("langgraph_validated_saver")
 
@@ -46,7 +46,7 @@ class Request:
 
 
 def forecast(tx: Transaction, target: Target, request: Request) -> Plan:
-    return Forecast(open_case(tx, target, request.input, request.allow)).plan()
+    return Forecast(load_stale_run(tx, target, request.input, request.allow)).plan()
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Call:
 class Rerun:
     """One repair. `begin`, `publish` and `close` block on the database."""
 
-    replay: Replay
+    replay: RepairDirector
 
     def __init__(self, target: Target, request: Request) -> None:
         self._target, self._request = target, request
@@ -98,8 +98,8 @@ class Rerun:
         return self._finish()
 
     def begin(self) -> None:
-        def read(tx: Transaction) -> tuple[Case, copying.Dump | None]:
-            case = open_case(tx, self._target, self._request.input, self._request.allow)
+        def read(tx: Transaction) -> tuple[StaleRun, copying.Dump | None]:
+            case = load_stale_run(tx, self._target, self._request.input, self._request.allow)
             self._refuse_early(case)
             return case, copying.dump(tx, self._session.tk)
 
@@ -111,17 +111,17 @@ class Rerun:
 
         self._scratch.write(restore)
         location = self._target.store.backend.location
-        self.replay = Replay(case, location, self._request.breakpoints or ([], []))
+        self.replay = RepairDirector(case, location, self._request.breakpoints or ([], []))
         settings = replace(self._target.settings, on_busy="raise", director=self.replay)
         self._saver = Checkpointer(self._scratch, settings, self._target.serde)
-        self.replay.old = OldStates(self._saver)
+        self.replay.old = RecordedStates(self._saver)
         if base := case.salvage:
             place: Any = {"configurable": {"thread_id": self._session.thread_id}}
             self._saver.put(
                 place, base.checkpoint, base.metadata, base.checkpoint["channel_versions"]
             )
 
-    def _refuse_early(self, case: Case) -> None:
+    def _refuse_early(self, case: StaleRun) -> None:
         report = case.verdict.report
         if report.worker_out_of_date and not self._request.force:
             raise StaleCheckpointError(report.refusal(), report)

@@ -4,7 +4,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_validated_saver import SideEffectError, StaleCheckpointError, ValidatedSaver
-from langgraph_validated_saver.repair.conduct import conduct_of
+from langgraph_validated_saver.repair.side_effects.source import conduct_of
 from tests.repair.test_approvals import AGENT, YES, questions
 from tests.support.releases import CONFIG, App
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from langgraph.constants import START
 
-from .._langgraph import names
-from .._langgraph.flow import Flow
-from .._langgraph.loop import Breakpoints
-from .case import Case
-from .edits import Edit, edits_in
-from .past import Line, PastTask
-from .views import Live, Moment
+from ..._langgraph import names
+from ..._langgraph.flow import Flow
+from ..._langgraph.loop import Breakpoints
+from ..edits import Edit, edits_in
+from ..history import RecordedRun, RecordedTask
+from ..stale_run import StaleRun
+from .live import LiveStep, LiveTask
 
 _BEFORE, _AFTER, _ANY_NODE = 0, 1, "*"
 Point = tuple[int, str]
@@ -26,7 +26,7 @@ def _points(next_nodes: Iterable[str], last_nodes: Iterable[str]) -> Iterator[Po
             yield from ((side, node) for node in (*real, _ANY_NODE))
 
 
-def ways_taken(lines: Iterable[Line]) -> dict[str, set[str]]:
+def ways_taken(lines: Iterable[RecordedRun]) -> dict[str, set[str]]:
     taken: dict[str, set[str]] = defaultdict(set)
     for task in (task for line in lines for task in line.tasks() if task.result):
         slots = task.result.slots if task.result else ()
@@ -36,10 +36,12 @@ def ways_taken(lines: Iterable[Line]) -> dict[str, set[str]]:
     return taken
 
 
-class Course:
+class PathTracker:
     """`line` is what this graph did in the run that is repaired, if that is known."""
 
-    def __init__(self, case: Case, line: Line | None, flow: Flow, armed: Breakpoints) -> None:
+    def __init__(
+        self, case: StaleRun, line: RecordedRun | None, flow: Flow, armed: Breakpoints
+    ) -> None:
         self.line, self.flow, self._case, self._armed = line, flow, case, armed
         steps = line.steps if line else []
         last = steps[-1].tasks if steps else []
@@ -61,7 +63,7 @@ class Course:
         if line:
             self._survey(line)
 
-    def _survey(self, line: Line) -> None:
+    def _survey(self, line: RecordedRun) -> None:
         edits = list(edits_in(self._case, line))
         seen: Counter[str] = Counter()
         last: list[str] = []
@@ -76,7 +78,7 @@ class Course:
                 last = step.nodes
                 seen.update(last)
 
-    def edit_due(self, moment: Moment) -> tuple[Edit, bool] | None:
+    def edit_due(self, moment: LiveStep) -> tuple[Edit, bool] | None:
         """The edit that was made at this point, and whether the state under it is the same."""
         if not self.edits:
             return None
@@ -101,10 +103,10 @@ class Course:
         self._last_nodes, self._seen_before_step = nodes, self._seen.copy()
         self._has_arrived = False
 
-    def count(self, live: Live) -> None:
+    def count(self, live: LiveTask) -> None:
         self._seen[live.task.name] += 1
 
-    def unfinished_like(self, live: Live, alike: bool) -> PastTask | None:
+    def unfinished_like(self, live: LiveTask, alike: bool) -> RecordedTask | None:
         """The task at which the thread had stopped, if `live` takes its place."""
         node = live.task.name
         if not self.is_bounded or self._seen_before_step[node] < self._earlier[node]:
@@ -120,7 +122,7 @@ class Course:
                 return past
         return None
 
-    def is_beyond(self, live: Live) -> bool:
+    def is_beyond(self, live: LiveTask) -> bool:
         """Whether to run the task would take the thread further than it had got."""
         node, verdict = live.task.name, self._case.verdict
         if not (self.is_bounded and self.line) or self._seen[node] < self._done[node]:
@@ -141,11 +143,11 @@ class Course:
         is_late = self._seen_before_step.total() >= self._earlier.total()
         return was_ahead and is_late and any(node in self.flow.after(w) for w in waiting)
 
-    def _replaces_an_asker(self, live: Live, waiting: set[str]) -> bool:
+    def _replaces_an_asker(self, live: LiveTask, waiting: set[str]) -> bool:
         """A new node that asks, where the one that had asked is gone, may put its question."""
         is_new = live.name in self._case.verdict.added
         asks = self._case.askers.now(live.name).may_ask and not self._may_act_unasked(live)
         return is_new and asks and not waiting <= live.scope.watcher.loop.nodes.keys()
 
-    def _may_act_unasked(self, live: Live) -> bool:
+    def _may_act_unasked(self, live: LiveTask) -> bool:
         return self._case.askers.may_act_unasked(live.name, live.is_call, live.tools)

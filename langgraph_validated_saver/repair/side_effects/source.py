@@ -9,15 +9,15 @@ import ast
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..capture.model import Fingerprint, Part
-from ..capture.parts import INPUT, STATIC_MARK
+from ...capture.model import Fingerprint, Part
+from ...capture.parts import INPUT, STATIC_MARK
 from .syntax import Function, always_reached, assigned, is_harmless, is_local, is_stored, may_leave
 
 _INTERRUPT = "langgraph.interrupt"
 _RUNS_A_GRAPH = frozenset(["invoke", "ainvoke", "stream", "astream"])
 
 
-class Conduct(NamedTuple):
+class QuestionBehavior(NamedTuple):
     # Whether a question is in the code at all, and whether every way through it meets one.
     may_ask: bool = False
     is_sure_to_ask: bool = False
@@ -28,7 +28,7 @@ class Conduct(NamedTuple):
 
 def conduct_of(
     body: Fingerprint, asks_inside: bool = False, tools: Collection[str] = ()
-) -> Conduct:
+) -> QuestionBehavior:
     """With `asks_inside`, a call of a subgraph or a task is the question.
 
     `tools` are those that a ToolNode has been told to run, if that is known.
@@ -41,7 +41,7 @@ def conduct_of(
         if not any(part.place.startswith(f"{other.place}/") for other in code)
         and not _is_idle_tool(part, tools)
     ]
-    return Conduct(*map(any, zip(*found, strict=True)))
+    return QuestionBehavior(*map(any, zip(*found, strict=True)))
 
 
 def _functions(parts: Sequence[Part]) -> list[Part]:
@@ -58,7 +58,7 @@ def _last_name(dotted: str) -> str:
     return dotted.rpartition(".")[2]
 
 
-_QUESTION = Conduct(may_ask=True, is_sure_to_ask=True)
+_QUESTION = QuestionBehavior(may_ask=True, is_sure_to_ask=True)
 
 
 class _Names(NamedTuple):
@@ -67,7 +67,7 @@ class _Names(NamedTuple):
     own: set[str]
     nested: dict[str, Function]
     # What a name that no part has may be: a decorator's wrapped function, or an import's alias.
-    unnamed: list[Conduct]
+    unnamed: list[QuestionBehavior]
 
 
 class _Reader:
@@ -80,22 +80,22 @@ class _Reader:
         self._inner = {
             part.name for part in uses if part.text.startswith("task ") or part.text == "a subgraph"
         }
-        self._read: dict[Part, Conduct] = {}
+        self._read: dict[Part, QuestionBehavior] = {}
 
-    def function(self, part: Part) -> Conduct:
+    def function(self, part: Part) -> QuestionBehavior:
         if part not in self._read:
-            self._read[part] = Conduct()  # What a recursive call adds.
+            self._read[part] = QuestionBehavior()  # What a recursive call adds.
             self._read[part] = self._of_part(part)
         return self._read[part]
 
-    def _of_part(self, part: Part) -> Conduct:
+    def _of_part(self, part: Part) -> QuestionBehavior:
         try:
             tree = ast.parse(part.text.replace("def <lambda>", "def _", 1)).body[0]
         except (SyntaxError, ValueError, IndexError, RecursionError):
             tree = None
         if not isinstance(tree, Function):  # There was no source, and these are instructions.
             asks = bool(self._questions or (self._asks_inside and self._inner))
-            return Conduct(asks, asks, part.text.count("\nCALL") > asks)
+            return QuestionBehavior(asks, asks, part.text.count("\nCALL") > asks)
         nodes = list(ast.walk(tree))[1:]
         own = {node.arg for node in nodes if isinstance(node, ast.arg)} | assigned(tree)
         nested = {node.name: node for node in nodes if isinstance(node, Function)}
@@ -113,7 +113,7 @@ class _Reader:
         unnamed += [_QUESTION for other in self._questions if is_unnamed(other)]
         return self._of_body(tree.body, _Names(own, nested, unnamed))
 
-    def _of_body(self, body: list[ast.stmt], names: _Names) -> Conduct:
+    def _of_body(self, body: list[ast.stmt], names: _Names) -> QuestionBehavior:
         before = False
         for index, statement in enumerate(body):
             found = self._of_statement(statement, names, has_asked=False)
@@ -121,12 +121,14 @@ class _Reader:
                 rest = [self._of_statement(s, names, found.may_ask) for s in body[index + 1 :]]
                 asks = any(one.may_ask for one in (found, *rest))
                 acts = any(one.may_act for one in (found, *rest)) or (before and not asks)
-                return Conduct(asks, found.is_sure_to_ask, acts)
+                return QuestionBehavior(asks, found.is_sure_to_ask, acts)
             before |= found.may_act
-        return Conduct(may_act=before)
+        return QuestionBehavior(may_act=before)
 
-    def _of_statement(self, statement: ast.stmt, names: _Names, has_asked: bool) -> Conduct:
-        certain, found = set(always_reached(statement)), [Conduct()]
+    def _of_statement(
+        self, statement: ast.stmt, names: _Names, has_asked: bool
+    ) -> QuestionBehavior:
+        certain, found = set(always_reached(statement)), [QuestionBehavior()]
         todo: list[ast.AST] = [statement]
         for node in todo:
             if isinstance(node, Function):  # It counts where it is called.
@@ -137,17 +139,17 @@ class _Reader:
                 if one.may_ask:  # Its arguments come before the question.
                     continue
             elif isinstance(node, ast.Attribute | ast.Subscript) and is_stored(node):
-                found.append(Conduct(may_act=not is_local(node, names.own)))
+                found.append(QuestionBehavior(may_act=not is_local(node, names.own)))
             todo += ast.iter_child_nodes(node)
-        return Conduct(*map(any, zip(*found, strict=True)))
+        return QuestionBehavior(*map(any, zip(*found, strict=True)))
 
-    def _of_call(self, callee: ast.expr, names: _Names, has_asked: bool) -> Conduct:
+    def _of_call(self, callee: ast.expr, names: _Names, has_asked: bool) -> QuestionBehavior:
         dotted = ast.unparse(callee)
         receiver, _, name = dotted.rpartition(".")
         if dotted == "interrupt" or any(part.name == dotted for part in self._questions):
             return _QUESTION
         if dotted in self._inner or receiver in self._inner:
-            return _QUESTION if self._asks_inside else Conduct()
+            return _QUESTION if self._asks_inside else QuestionBehavior()
         if self._asks_inside and name in _RUNS_A_GRAPH and not has_asked:
             return _QUESTION  # A graph that is built here has no name to be known by.
         if dotted in names.nested:
@@ -156,12 +158,12 @@ class _Reader:
         if helpers := [part for part in self._functions if _last_name(part.name) == name]:
             return _one_of([self.function(part) for part in helpers])
         if is_harmless(callee, names.own):
-            return Conduct()
+            return QuestionBehavior()
         if names.unnamed and not receiver and name not in self._known:
             return _one_of(names.unnamed)
-        return Conduct(may_act=True)
+        return QuestionBehavior(may_act=True)
 
 
-def _one_of(candidates: list[Conduct]) -> Conduct:
+def _one_of(candidates: list[QuestionBehavior]) -> QuestionBehavior:
     asks, is_sure, acts = zip(*candidates, strict=True)
-    return Conduct(any(asks), all(is_sure), any(acts))
+    return QuestionBehavior(any(asks), all(is_sure), any(acts))

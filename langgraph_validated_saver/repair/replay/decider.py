@@ -5,33 +5,33 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from .._langgraph import names, steering
-from .._langgraph.loop import is_subgraph_node
-from ..validation.record import RunFlag
+from ..._langgraph import names, steering
+from ..._langgraph.loop import is_subgraph_node
+from ...validation.record import RunFlag
+from ..changes import is_entry
+from ..history import RecordedTask
+from ..plan import Entry
+from ..side_effects.guard import SideEffectGuard
+from ..stale_run import StaleRun
 from . import standins
-from .case import Case
-from .course import Course
-from .guard import Guard
-from .past import PastTask
-from .plan import Entry
-from .pool import Pool
-from .verdict import is_entry
-from .views import Live
+from .live import LiveTask
+from .matcher import ResultMatcher
+from .path_tracker import PathTracker
 
 _STOPS_HERE = "the thread had got no further"
 
 
-class Decider:
-    def __init__(self, case: Case) -> None:
+class TaskDecider:
+    def __init__(self, case: StaleRun) -> None:
         self._case = case
-        self.pool = Pool(case)
-        self.guard = Guard(case, self.pool)
+        self.pool = ResultMatcher(case)
+        self.guard = SideEffectGuard(case, self.pool)
         self.log: list[Entry] = []
         # Whether a task was left waiting in place of the breakpoint at which the thread had stood.
         self.kept_breakpoint = False
-        self._calls_seen: Counter[tuple[Live, str]] = Counter()
+        self._calls_seen: Counter[tuple[LiveTask, str]] = Counter()
 
-    def decide_step(self, course: Course, lives: Sequence[Live]) -> None:
+    def decide_step(self, course: PathTracker, lives: Sequence[LiveTask]) -> None:
         """Results go first to the tasks that they fit, whatever the order of the tasks."""
         # Twice, since an answer stands only once the tasks beside it are known to be reused.
         rest = self._reuse_any(course, self._reuse_any(course, lives))
@@ -47,7 +47,7 @@ class Decider:
                 self._run(live, lives)
                 course.count(live)
 
-    def decide_call(self, live: Live, caller: Live | None) -> None:
+    def decide_call(self, live: LiveTask, caller: LiveTask | None) -> None:
         if live.is_call and (past := self.pool.take(live)):
             self._reuse(live, past)
             self._calls_seen[caller or live, live.name] += 1
@@ -56,7 +56,7 @@ class Decider:
         else:
             self._run(live, [])
 
-    def _reuse_any(self, course: Course, lives: Sequence[Live]) -> list[Live]:
+    def _reuse_any(self, course: PathTracker, lives: Sequence[LiveTask]) -> list[LiveTask]:
         """Returns the tasks that no result fits."""
         rest = []
         for live in lives:
@@ -67,7 +67,7 @@ class Decider:
                 rest.append(live)
         return rest
 
-    def _reuse(self, live: Live, past: PastTask) -> None:
+    def _reuse(self, live: LiveTask, past: RecordedTask) -> None:
         reroute = self.pool.needs_rerouting(live, past)
         standins.reuse(live, past, reroute)
         why = "it and its inputs are unchanged"
@@ -77,7 +77,7 @@ class Decider:
                 self.log.append((inner.name, "reuse", why))
                 self.pool.produced(inner.name, inner.writes())
 
-    def _run(self, live: Live, step: Sequence[Live]) -> None:
+    def _run(self, live: LiveTask, step: Sequence[LiveTask]) -> None:
         why = self.pool.why_not(live)
         if not is_subgraph_node(live.task):
             self.guard.before_running(live, why, step)
@@ -88,7 +88,9 @@ class Decider:
         while outer and not is_entry(live.name):
             outer.ran_inside, outer = True, outer.outer
 
-    def _wait(self, live: Live, past: PastTask | None = None, why: str = _STOPS_HERE) -> None:
+    def _wait(
+        self, live: LiveTask, past: RecordedTask | None = None, why: str = _STOPS_HERE
+    ) -> None:
         standins.wait(live, past)
         self.log.append((live.name, "wait", why))
         stopped, scope = self._case.head.record, live.scope
@@ -100,7 +102,7 @@ class Decider:
             self.kept_breakpoint = True
             scope.top.pause_at(stopped.breakpoints)
 
-    def _follow(self, live: Live, past: PastTask, alike: bool) -> None:
+    def _follow(self, live: LiveTask, past: RecordedTask, alike: bool) -> None:
         """The task takes the place of one that was unfinished."""
         live.follows = past
         own = self._case.why_outdated(past) or (None if alike else "its inputs changed")
@@ -127,7 +129,9 @@ class Decider:
         else:
             self.log.append((live.name, "run", f"{why}, so it asks again"))
 
-    def _call_near_the_end(self, live: Live, caller: Live, past_caller: PastTask) -> None:
+    def _call_near_the_end(
+        self, live: LiveTask, caller: LiveTask, past_caller: RecordedTask
+    ) -> None:
         """A call of a task that had not finished."""
         alike = [call for call in past_caller.calls if call.name == live.name]
         done = sum(1 for call in alike if call.result)
@@ -145,7 +149,7 @@ class Decider:
         else:
             self._wait(live)
 
-    def _question_is_ahead(self, caller: Live) -> bool:
+    def _question_is_ahead(self, caller: LiveTask) -> bool:
         """Whether a task that had been waiting for an answer is sure to stop for one again."""
         past, askers = caller.follows, self._case.askers
         if not (past and past.asks):
@@ -153,7 +157,7 @@ class Decider:
         inside = any(inner.asks for inner in past.within() if inner is not past)
         return not inside and askers.now(caller.name).is_sure_to_ask
 
-    def has_more_to_do(self, live: Live, past: PastTask) -> bool:
+    def has_more_to_do(self, live: LiveTask, past: RecordedTask) -> bool:
         made = Counter(
             {name: self._calls_seen[live, name] for name in (c.name for c in past.calls)}
         )

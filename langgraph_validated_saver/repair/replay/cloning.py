@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._langgraph import tasks
-from ..storage import rewriting
-from ..storage.keys import text_key
-from ..storage.writing import Batch
-from .past import Line, PastTask, Step
+from ..._langgraph import tasks
+from ...storage import rewriting
+from ...storage.keys import text_key
+from ...storage.writing import Batch
+from ..history import RecordedRun, RecordedStep, RecordedTask
 
 
 class Heir(NamedTuple):
@@ -23,7 +23,7 @@ class Heir(NamedTuple):
     checkpoints: Mapping[str, str]
 
 
-def clone_inside(batch: Batch, past: PastTask, heir: Heir) -> None:
+def clone_inside(batch: Batch, past: RecordedTask, heir: Heir) -> None:
     """Copy the results of a finished task's calls and subgraphs. Their values are shared."""
     for call in _calls(past):
         if call.result:
@@ -43,20 +43,24 @@ def clone_inside(batch: Batch, past: PastTask, heir: Heir) -> None:
         _clone(batch, line, past, heir, ids)
 
 
-def clone_edited_away(batch: Batch, step: Step, checkpoints: Mapping[str, str], ns: str) -> None:
+def clone_edited_away(
+    batch: Batch, step: RecordedStep, checkpoints: Mapping[str, str], ns: str
+) -> None:
     """An edit that is made again drops the same results, and a later repair must know of them."""
     for row in step.edited_away:
         place = {"checkpoint_id": checkpoints[ns], "ns_key": text_key(ns)}
         rewriting.copy_write(batch, row, root_id=checkpoints[""] if ns else None, **place)
 
 
-def _calls(task: PastTask) -> Iterator[PastTask]:
+def _calls(task: RecordedTask) -> Iterator[RecordedTask]:
     for call in task.calls:
         yield call
         yield from _calls(call)
 
 
-def _clone(batch: Batch, line: Line, past: PastTask, heir: Heir, ids: Mapping[str, str]) -> None:
+def _clone(
+    batch: Batch, line: RecordedRun, past: RecordedTask, heir: Heir, ids: Mapping[str, str]
+) -> None:
     def moved(ns: str) -> str:
         return heir.ns + ns.partition(past.id)[2]
 

@@ -7,42 +7,42 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
-from .._langgraph import names, steering
-from .._langgraph.flow import Flow
-from .._langgraph.loop import Breakpoints, Task, is_subgraph_node
-from ..runs.graph_run import GraphRun
-from ..validation.record import RunFlag
+from ..._langgraph import names, steering
+from ..._langgraph.flow import Flow
+from ..._langgraph.loop import Breakpoints, Task, is_subgraph_node
+from ...runs.graph_run import GraphRun
+from ...validation.record import RunFlag
+from ..edits import Edit
+from ..history import RecordedRun, RecordedStep
+from ..stale_run import StaleRun
 from . import standins
-from .case import Case
-from .course import Course, ways_taken
-from .deciding import Decider
-from .edits import Edit
-from .past import Line, Step
-from .views import Live, Moment, OldStates
+from .decider import TaskDecider
+from .live import LiveStep, LiveTask, RecordedStates
+from .path_tracker import PathTracker, ways_taken
 
 _SENDS = frozenset([names.SENDS])
 
 
-class Replay:
+class RepairDirector:
     """A `Director`. Subgraphs and calls report from other threads, so one lock covers it all."""
 
-    def __init__(self, case: Case, location: str, armed: Breakpoints) -> None:
+    def __init__(self, case: StaleRun, location: str, armed: Breakpoints) -> None:
         self.case, self.location, self._armed = case, location, armed
-        self.decider = Decider(case)
-        self.old = OldStates(None)
+        self.decider = TaskDecider(case)
+        self.old = RecordedStates(None)
         # The edit at which the run has stopped, with the ids that its messages have now.
         self.edit: tuple[Edit, dict[str, str]] | None = None
         # The edits that were not made again, each with the reason.
         self.lost_edits: dict[Edit, str] = {}
         self.failure: Exception | None = None
         self._has_paused = False
-        self._root: Course | None = None
-        self._courses: dict[str, Course] = {}
+        self._root: PathTracker | None = None
+        self._courses: dict[str, PathTracker] = {}
         self._flows: dict[tuple[str, int], Flow] = {}
-        self._live: dict[tuple[str, str], Live] = {}
+        self._live: dict[tuple[str, str], LiveTask] = {}
         self._starts = dict(case.subgraph_starts)
-        self._passed: set[Step] = set()
-        self._followed: set[Line | None] = set()
+        self._passed: set[RecordedStep] = set()
+        self._followed: set[RecordedRun | None] = set()
         self._lock = threading.RLock()
 
     @contextmanager
@@ -82,7 +82,7 @@ class Replay:
                 return
             if self._root is None:
                 armed = self._armed[0] or own[0], self._armed[1] or own[1]
-                self._root = Course(self.case, self.case.past, self._flow(scope), armed)
+                self._root = PathTracker(self.case, self.case.past, self._flow(scope), armed)
                 scope.ledger.update(self.case.vouched_for)
             self._courses[scope.name] = self._root
 
@@ -90,7 +90,7 @@ class Replay:
         with self._deciding(scope):
             if not self.case.has_work:
                 scope.watcher.stop()
-            course, moment = self._courses[scope.name], Moment(scope, self.old)
+            course, moment = self._courses[scope.name], LiveStep(scope, self.old)
             if self._meet_edit(course, moment):
                 return bool(scope.watcher.loop.tick())
             outer = self._outer(scope)
@@ -103,7 +103,7 @@ class Replay:
                 return False
             if outer and outer.follows and course.line is None:
                 scope.watcher.stop()
-            lives = [Live(moment, task, outer, course.flow) for task in scope.watcher.tasks()]
+            lives = [LiveTask(moment, task, outer, course.flow) for task in scope.watcher.tasks()]
             self._meet_breakpoint(course, moment, lives)
             course.begin_step([live.task.name for live in lives])
             self._live |= {(scope.name, live.task.id): live for live in lives}
@@ -112,9 +112,9 @@ class Replay:
 
     def called(self, scope: GraphRun, task: Task) -> None:
         with self._deciding(scope):
-            moment, flow = Moment(scope, self.old), self._courses[scope.name].flow
+            moment, flow = LiveStep(scope, self.old), self._courses[scope.name].flow
             caller = self._live.get((scope.name, steering.direct_caller(scope.watcher, task) or ""))
-            live = Live(moment, task, caller or self._outer(scope), flow)
+            live = LiveTask(moment, task, caller or self._outer(scope), flow)
             self._live[scope.name, task.id] = live
             self.decider.decide_call(live, caller)
 
@@ -134,14 +134,14 @@ class Replay:
             self._flows[key] = Flow(graph, ways_taken(lines))
         return self._flows[key]
 
-    def _outer(self, scope: GraphRun) -> Live | None:
+    def _outer(self, scope: GraphRun) -> LiveTask | None:
         if scope.parent and scope.caller:
             return self._live.get((scope.parent.name, scope.caller.id))
         return None
 
-    def _inner_course(self, scope: GraphRun, armed: Breakpoints) -> Course:
+    def _inner_course(self, scope: GraphRun, armed: Breakpoints) -> PathTracker:
         outer = self._outer(scope)
-        line: Line | None = None
+        line: RecordedRun | None = None
         if outer and outer.follows:
             own = scope.ns.partition(outer.task.id)[2]
             lines = (
@@ -151,9 +151,9 @@ class Replay:
         elif outer and (past := self.decider.pool.predecessor(outer)):
             line = next((own for own in past.subgraphs if own not in self._followed), None)
             self._followed.add(line)
-        return Course(self.case, line, self._flow(scope), armed)
+        return PathTracker(self.case, line, self._flow(scope), armed)
 
-    def _meet_edit(self, course: Course, moment: Moment) -> bool:
+    def _meet_edit(self, course: PathTracker, moment: LiveStep) -> bool:
         """Returns whether an edit was made to a subgraph, which then has other tasks."""
         if not (due := course.edit_due(moment)):
             return False
@@ -171,7 +171,9 @@ class Replay:
         self.edit = edit, moment.ids_since(edit.under)
         scope.watcher.stop()
 
-    def _meet_breakpoint(self, course: Course, moment: Moment, lives: Sequence[Live]) -> None:
+    def _meet_breakpoint(
+        self, course: PathTracker, moment: LiveStep, lives: Sequence[LiveTask]
+    ) -> None:
         scope, nodes = moment.scope, [live.task.name for live in lives]
         if not (breakpoints := course.breakpoints_at(nodes)):
             return
@@ -185,7 +187,7 @@ class Replay:
             scope.pause_at(breakpoints)
             standins.note_approval(scope)
 
-    def _same_steps(self, moment: Moment, lives: Sequence[Live]) -> Iterator[Step]:
+    def _same_steps(self, moment: LiveStep, lives: Sequence[LiveTask]) -> Iterator[RecordedStep]:
         """The steps from which the thread went on, with this state and to these tasks."""
         nodes, outer = sorted(live.task.name for live in lives), lives[0].outer
         for line in self.case.past.lines():
@@ -207,7 +209,7 @@ class Replay:
         scope.pause_at(breakpoints)
         scope.watcher.stop()
 
-    def _stop_if_caller_is_caught_up(self, scope: GraphRun, outer: Live) -> None:
+    def _stop_if_caller_is_caught_up(self, scope: GraphRun, outer: LiveTask) -> None:
         """The code around a subgraph must not go on to finish now, if it had not got to."""
         course, past = self._courses[scope.name], outer.follows
         if past and past.asks:

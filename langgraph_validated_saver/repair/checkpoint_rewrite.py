@@ -15,12 +15,12 @@ from ..storage.blobs import Slot
 from ..storage.rows import WriteRow
 from ..storage.writing import Batch
 from ..validation.snapshots import Current
+from .history import RecordedStep, RecordedTask
 from .migration import Migrated
-from .past import PastTask, Step
 from .renames import Renames
 
 
-def live_steps(step: Step) -> Iterator[Step]:
+def live_steps(step: RecordedStep) -> Iterator[RecordedStep]:
     """The step, and the latest step of each subgraph that its unfinished tasks have begun."""
     yield step
     todo = list(step.tasks)
@@ -31,7 +31,7 @@ def live_steps(step: Step) -> Iterator[Step]:
                 yield from live_steps(line.steps[-1])
 
 
-def graph_of(step: Step, current: Current, renames: Renames) -> Any:
+def graph_of(step: RecordedStep, current: Current, renames: Renames) -> Any:
     """None for a subgraph that is gone, or that is built inside a node."""
     prefix = step.record.level if step.record else step.line.prefix
     level = None if prefix is None else current.prints.levels.get(renames.path(prefix))
@@ -44,12 +44,12 @@ class Address(NamedTuple):
     ns: str
 
 
-class Refit:
+class CheckpointRewrite:
     def __init__(self, batch: Batch, current: Current, renames: Renames) -> None:
         self._batch, self._current, self._renames = batch, current, renames
-        self._addresses: dict[PastTask, Address] = {}
+        self._addresses: dict[RecordedTask, Address] = {}
 
-    def apply(self, head: Step, migrations: Mapping[Step, Migrated]) -> None:
+    def apply(self, head: RecordedStep, migrations: Mapping[RecordedStep, Migrated]) -> None:
         batch, steps = self._batch, list(live_steps(head))
         for step in steps:
             graph = graph_of(step, self._current, self._renames)
@@ -76,7 +76,7 @@ class Refit:
             batch.thread.waiting = tuple(sorted(map(self._renames.path, batch.thread.waiting)))
 
     def _readdress(
-        self, task: PastTask, place: tasks.TaskHome, caller: PastTask | None = None
+        self, task: RecordedTask, place: tasks.TaskHome, caller: RecordedTask | None = None
     ) -> None:
         """A task's id comes from its name and its triggers, and a call's from its caller's too."""
         node = self._renames.path(task.name).rpartition("/")[2]
@@ -100,7 +100,7 @@ class Refit:
             return self._addresses[task].ns + ns.removeprefix(task.ns)
         return names.with_renamed_memory(ns, self._renames.path)
 
-    def _keep_in_history(self, step: Step) -> None:
+    def _keep_in_history(self, step: RecordedStep) -> None:
         """A sibling that holds the state as it was, since a migration may drop values."""
         batch, stored = self._batch, step.stored
         checkpoint, metadata = stored.blobs.value(stored.row.skeleton)
@@ -114,7 +114,7 @@ class Refit:
         for write in stored.writes:
             rewriting.copy_write(batch, write, checkpoint_id=checkpoint["id"])
 
-    def _rewrite(self, step: Step, migrated: Migrated | None) -> None:
+    def _rewrite(self, step: RecordedStep, migrated: Migrated | None) -> None:
         stored, graph = step.stored, graph_of(step, self._current, self._renames)
         checkpoint, metadata = stored.blobs.value(stored.row.skeleton)
         slots = self._rename_triggers(step, graph, checkpoint)
@@ -126,7 +126,7 @@ class Refit:
         rows = [self._write(step, migrated, row, own.get(row.task_id)) for row in stored.writes]
         rewriting.replace_writes(self._batch, rows)
 
-    def _rename_triggers(self, step: Step, graph: Any, checkpoint: Any) -> dict[str, Slot]:
+    def _rename_triggers(self, step: RecordedStep, graph: Any, checkpoint: Any) -> dict[str, Slot]:
         renames, prefix, stored = self._renames, step.line.prefix, step.stored
 
         def renamed(by_channel: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,7 +157,11 @@ class Refit:
             versions[key] = version
 
     def _write(
-        self, step: Step, migrated: Migrated | None, row: WriteRow, task: PastTask | None
+        self,
+        step: RecordedStep,
+        migrated: Migrated | None,
+        row: WriteRow,
+        task: RecordedTask | None,
     ) -> WriteRow:
         prefix, value = step.line.prefix, step.stored.blobs.value
         graph = graph_of(step, self._current, self._renames)
@@ -180,7 +184,7 @@ class Refit:
         address = self._addresses[task]
         return replace(row, task_id=address.id, task_path=address.path, slots=slots)
 
-    def _questions(self, task: PastTask, asked: list[Any]) -> tuple[Any, ...]:
+    def _questions(self, task: RecordedTask, asked: list[Any]) -> tuple[Any, ...]:
         """A question's id comes from the namespace of the task that asked, however deep that is."""
         askers = {
             names.question_id(inner.ns, answered): (self._addresses[inner].ns, answered)

@@ -7,28 +7,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .._langgraph import names, steering
-from .._langgraph.flow import Flow
-from .._langgraph.loop import Task, is_subgraph_node
-from ..capture.model import NodePrint
-from ..runs.graph_run import GraphRun
-from ..runs.value_digest import ValueDigest, value_digest
-from ..storage.store import Cache
-from .past import PastTask, Step
-from .verdict import has_tools
+from ..._langgraph import names, steering
+from ..._langgraph.flow import Flow
+from ..._langgraph.loop import Task, is_subgraph_node
+from ...capture.model import NodePrint
+from ...runs.graph_run import GraphRun
+from ...runs.value_digest import ValueDigest, value_digest
+from ...storage.store import Cache
+from ..changes import has_tools
+from ..history import RecordedStep, RecordedTask
 
 _REBUILT_STEPS = 16
 Keys = frozenset[str] | None
 
 
-class OldStates:
+class RecordedStates:
     """Stored checkpoints, rebuilt by the channels of the graph at hand."""
 
     def __init__(self, saver: Any) -> None:
         self._saver = saver
         self._values: Cache[dict[str, Any]] = Cache(_REBUILT_STEPS)
 
-    def at(self, step: Step, specs: Mapping[str, Any]) -> dict[str, Any] | None:
+    def at(self, step: RecordedStep, specs: Mapping[str, Any]) -> dict[str, Any] | None:
         """None if this graph cannot make sense of it."""
         if (values := self._values.get(step)) is None:
             try:
@@ -39,20 +39,20 @@ class OldStates:
         return values
 
 
-class Moment:
+class LiveStep:
     """A running graph between two steps, with the means to compare it to a stored one."""
 
-    def __init__(self, scope: GraphRun, old: OldStates) -> None:
+    def __init__(self, scope: GraphRun, old: RecordedStates) -> None:
         self.scope, self._old = scope, old
         self._specs = scope.watcher.loop.specs
         self._values = steering.values_in(scope.watcher.loop.channels)
-        self._essences: dict[tuple[Step | None, Keys], ValueDigest] = {}
+        self._essences: dict[tuple[RecordedStep | None, Keys], ValueDigest] = {}
 
-    def values(self, step: Step | None) -> Mapping[str, Any] | None:
+    def values(self, step: RecordedStep | None) -> Mapping[str, Any] | None:
         """Those of a stored step, or with None the present ones."""
         return self._old.at(step, self._specs) if step else self._values
 
-    def value_digest(self, step: Step | None, keys: Keys) -> ValueDigest:
+    def value_digest(self, step: RecordedStep | None, keys: Keys) -> ValueDigest:
         if (step, keys) not in self._essences:
             values = self.values(step)
             found = ValueDigest(None) if values is None else self.of(_state(values, keys))
@@ -62,14 +62,14 @@ class Moment:
     def of(self, value: Any) -> ValueDigest:
         return value_digest(self.scope.store.codec, value)
 
-    def equals(self, step: Step, keys: Keys = None) -> bool:
+    def equals(self, step: RecordedStep, keys: Keys = None) -> bool:
         return self.value_digest(None, keys).equals(self.value_digest(step, keys))
 
-    def differing(self, step: Step, keys: Keys) -> list[str]:
+    def differing(self, step: RecordedStep, keys: Keys) -> list[str]:
         held = {*_state(self._values, keys), *_state(self.values(step) or {}, keys)}
         return [key for key in sorted(held) if not self.equals(step, frozenset([key]))]
 
-    def ids_since(self, step: Step) -> dict[str, str]:
+    def ids_since(self, step: RecordedStep) -> dict[str, str]:
         return renamed_ids(self.value_digest(step, None), self.value_digest(None, None))
 
 
@@ -84,15 +84,15 @@ def renamed_ids(old: ValueDigest, new: ValueDigest) -> dict[str, str]:
 
 
 @dataclass(eq=False)
-class Live:
+class LiveTask:
     """A task of the repair."""
 
-    moment: Moment
+    moment: LiveStep
     task: Task
-    outer: Live | None
+    outer: LiveTask | None
     flow: Flow
     # The unfinished task whose place it takes.
-    follows: PastTask | None = None
+    follows: RecordedTask | None = None
     # Whether its own code is sure to do as it did, up to where it was last answered.
     retraces: bool = False
     ran_inside: bool = False
@@ -133,7 +133,7 @@ class Live:
         runs_tools = self.print and self.print.runs_tools
         return steering.tools_called(self.task) if runs_tools else []
 
-    def inputs(self, past: PastTask | None = None) -> ValueDigest:
+    def inputs(self, past: RecordedTask | None = None) -> ValueDigest:
         """What the task's result depends on: now, or as `past` saw it."""
         step = past.step if past else None
         if self.is_call:
@@ -153,7 +153,7 @@ class Live:
         reads_state = self.print and self.print.runs_tools and (self.tools or has_tools(self.print))
         return self.moment.of([sent, _state(values, None) if reads_state else None])
 
-    def saw_the_same(self, past: PastTask, sees_all: bool) -> bool:
+    def saw_the_same(self, past: RecordedTask, sees_all: bool) -> bool:
         """Whether an answer to `past` was given in view of all that it would now approve."""
         if not self.is_call and not self.moment.equals(past.step, self.approved_keys(sees_all)):
             return False

@@ -16,16 +16,18 @@ from ..storage.rows import Kind
 from ..validation.checker import Check
 from ..validation.record import RunFlag, record_in
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
-from .case import SAME_INPUT, Case
-from .past import Reader
-from .salvage import beyond_salvage, missing_start, salvage
+from .changes import NodeChanges, listing
+from .history import HistoryReader
+from .pruned_start import beyond_salvage, missing_start, salvage
+from .stale_run import SAME_INPUT, StaleRun
 from .target import Target
-from .verdict import Verdict, listing
 
 
-def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection[str]) -> Case:
+def load_stale_run(
+    tx: Transaction, target: Target, new_input: Any, allow: Collection[str]
+) -> StaleRun:
     check = target.check(tx)
-    verdict = Verdict(check, allow)
+    verdict = NodeChanges(check, allow)
     history = reading.line_of(tx, target.store, target.at.thread_id, "", check.head.row.id)
     head = next(history)
     if not check.with_pending:
@@ -39,14 +41,14 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
             line.append(earlier)
         earlier = None if _is_first_run(line[-1]) else next(history, None)
         base_id = earlier.row.id if earlier else None
-    reader = Reader(tx, target.store, head.thread_id, target.current)
+    reader = HistoryReader(tx, target.store, head.thread_id, target.current)
     past = reader.line(line[::-1])
     steps = [step for one in past.lines() for step in one.steps]
     is_whole = all(not step.child or step.child.row.origin != "leap" for step in steps)
     is_whole &= all(_starts_with_input(one.steps[0].stored) for one in past.lines() if one.ns)
     if new_input is not SAME_INPUT:
         is_whole &= _starts_with_input(line[-1])
-    case = Case(verdict, past, new_input, base_id, is_whole, {}, target.store.codec)
+    case = StaleRun(verdict, past, new_input, base_id, is_whole, {}, target.store.codec)
     if not is_whole and new_input is SAME_INPUT and verdict.report.stale:
         leaps = any(step.stored.row.origin == "leap" for step in steps)
         raise _missing_history(head.thread_id, leaps)
@@ -62,7 +64,7 @@ def open_case(tx: Transaction, target: Target, new_input: Any, allow: Collection
         _check_input_is_kept(check, case)
     if not check.with_pending:
         latest = replace(target, at=replace(target.at, checkpoint_id=None)).check(tx)
-        case.left_behind = sorted(Verdict(latest).acted - verdict.acted)
+        case.left_behind = sorted(NodeChanges(latest).acted - verdict.acted)
     verdict.check_allowed_names([*case.left_behind, *(task.name for task in case.recorded)])
     return case
 
@@ -76,7 +78,7 @@ def _was_approved_before(base: Stored, history: Iterator[Stored]) -> bool:
     return bool(record and record.marks & RunFlag.APPROVED)
 
 
-def _check_input_is_kept(check: Check, case: Case) -> None:
+def _check_input_is_kept(check: Check, case: StaleRun) -> None:
     """Where the graph has also gained a key, the one that the input loses was likely renamed."""
     record = case.past.steps[0].record
     then = check.snapshot(record.source.graph) if record and case.dropped_input else None
@@ -110,7 +112,7 @@ def _subgraph_starts(
 
 
 def _go_back_to_first_change(
-    check: Check, verdict: Verdict, line: list[Stored], history: Iterator[Stored]
+    check: Check, verdict: NodeChanges, line: list[Stored], history: Iterator[Stored]
 ) -> None:
     """Extend `line`, newest first, to the last checkpoint that nothing stale has gone into."""
     changes = verdict.report.changes

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cache
 
-from ..capture.model import NodePrint
-from .conduct import Conduct, conduct_of
-from .past import PastTask
-from .verdict import Verdict, is_review_gate
+from ...capture.model import NodePrint
+from ..changes import NodeChanges, is_review_gate
+from ..history import RecordedTask
+from .source import QuestionBehavior, conduct_of
 
 WITHOUT_ASKING = "it may have acted on its answer, and is not sure to ask again"
 
 
-class Askers:
-    def __init__(self, verdict: Verdict) -> None:
+class QuestionAnalysis:
+    def __init__(self, verdict: NodeChanges) -> None:
         self._verdict = verdict
         self._conduct = cache(conduct_of)
 
-    def acted_on_answer(self, task: PastTask) -> bool:
+    def acted_on_answer(self, task: RecordedTask) -> bool:
         """Whether a finished task may have done more with its answer than return it."""
         if not (task.result and task.was_answered):
             return False
@@ -30,10 +30,10 @@ class Askers:
         then = self._as_it_ran(name, bool(self._inner_askers(name)))
         return any(conduct.may_ask and conduct.may_act for conduct in then)
 
-    def would_repeat_unasked(self, task: PastTask) -> bool:
+    def would_repeat_unasked(self, task: RecordedTask) -> bool:
         return self.acted_on_answer(task) and not self.is_sure_to_ask(task.name, task)
 
-    def is_sure_to_ask(self, name: str, past: PastTask | None) -> bool:
+    def is_sure_to_ask(self, name: str, past: RecordedTask | None) -> bool:
         """Whether a subgraph gets to its question is known only when it runs."""
         if past:
             calls = (call for call in past.calls if call.was_answered)
@@ -54,17 +54,21 @@ class Askers:
         # A tool is its work, and the code around a call goes on as soon as that returns.
         return (conduct.may_act or is_call or bool(tools)) and not conduct.is_sure_to_ask
 
-    def now(self, name: str, inside: bool = False, tools: frozenset[str] = frozenset()) -> Conduct:
+    def now(
+        self, name: str, inside: bool = False, tools: frozenset[str] = frozenset()
+    ) -> QuestionBehavior:
         node = self._verdict.nodes.get(name)
-        return self._of(node, inside, tools) if node else Conduct()
+        return self._of(node, inside, tools) if node else QuestionBehavior()
 
-    def _as_it_ran(self, name: str, inside: bool) -> list[Conduct]:
+    def _as_it_ran(self, name: str, inside: bool) -> list[QuestionBehavior]:
         if self._is_harmless(name):
             return []
         prints = self._verdict.old_prints.get(name, ())
         return [self._of(node, inside) for node in prints] or [self.now(name, inside)]
 
-    def _of(self, node: NodePrint, inside: bool, tools: frozenset[str] = frozenset()) -> Conduct:
+    def _of(
+        self, node: NodePrint, inside: bool, tools: frozenset[str] = frozenset()
+    ) -> QuestionBehavior:
         """Where a router asks, the node's own code is on the way to the question."""
         own, routers = self._conduct(node.body, inside, tools), self._conduct(node.routes)
         return routers if routers.may_ask and not own.may_ask else own

@@ -14,7 +14,7 @@ from ..validation.checker import Check
 from ..validation.record import UseFlag
 from ..validation.report import Change, printable
 from ..validation.snapshots import Snapshot, is_under, shown
-from .past import PastTask
+from .history import RecordedTask
 
 _NAMED_CHANGES = 3
 _NAMED_NODES = 50
@@ -41,7 +41,7 @@ def _mentions(node: NodePrint, word: str) -> bool:
     return any(whole_word.search(part.text) for part in node.body.parts)
 
 
-class Verdict:
+class NodeChanges:
     """Everything here goes by the paths that users write."""
 
     def __init__(self, check: Check, allow: Collection[str] = ()) -> None:
@@ -123,7 +123,7 @@ class Verdict:
         inner = levels.get(f"{name}/")
         return own is not None and inner is not None and own.bound is inner.graph
 
-    def acted_in(self, task: PastTask) -> bool:
+    def acted_in(self, task: RecordedTask) -> bool:
         if not task.result:
             return False
         recorded, node = task.result.note.side_effects, self.nodes.get(task.name)
@@ -131,10 +131,10 @@ class Verdict:
             recorded = bool(node and node.runs_tools) or task.follows_answer
         return self.has_side_effects(task.name, recorded)
 
-    def is_stamped_current(self, task: PastTask) -> bool:
+    def is_stamped_current(self, task: RecordedTask) -> bool:
         return task.was_made_by(self.nodes.get(task.name))
 
-    def why_changed(self, task: PastTask) -> str | None:
+    def why_changed(self, task: RecordedTask) -> str | None:
         """Why the task's own code would not give its result, whatever its inputs."""
         changes = self.changed.get(task.name, ())
         if self.is_stamped_current(task) and not any(c.kind in _UNSTAMPED for c in changes):

@@ -13,10 +13,10 @@ from langgraph.constants import START
 from .._langgraph import names
 from ..storage.codec import Codec
 from ..validation.record import Record, RunFlag, Use, UseFlag
-from .askers import Askers
-from .past import Line, PastTask, Step
-from .salvage import Salvage
-from .verdict import Verdict, is_entry, reason
+from .changes import NodeChanges, is_entry, reason
+from .history import RecordedRun, RecordedStep, RecordedTask
+from .pruned_start import RebuiltStart
+from .side_effects.questions import QuestionAnalysis
 
 
 class _SameInput:
@@ -28,10 +28,10 @@ SAME_INPUT: Any = _SameInput()
 
 
 @dataclass
-class Case:
-    verdict: Verdict
+class StaleRun:
+    verdict: NodeChanges
     # From the step at which the repair begins to the thread's head.
-    past: Line
+    past: RecordedRun
     input: Any
     # The checkpoint to fork, or None where new input replaces the thread's first run.
     base_id: str | None
@@ -45,19 +45,19 @@ class Case:
     # The nodes with side effects that ran after the checkpoint which the caller named.
     left_behind: Sequence[str] = ()
     # The base, where that was pruned and has to be made anew.
-    salvage: Salvage | None = None
+    salvage: RebuiltStart | None = None
 
     @property
-    def head(self) -> Step:
+    def head(self) -> RecordedStep:
         return self.past.steps[-1]
 
     @cached_property
-    def recorded(self) -> list[PastTask]:
+    def recorded(self) -> list[RecordedTask]:
         return list(self.past.everything())
 
     @cached_property
-    def askers(self) -> Askers:
-        return Askers(self.verdict)
+    def askers(self) -> QuestionAnalysis:
+        return QuestionAnalysis(self.verdict)
 
     @cached_property
     def _with_results(self) -> set[str]:
@@ -102,10 +102,10 @@ class Case:
         known = self.verdict.current.graph.channels
         return sorted(given - known.keys()) if self.input is SAME_INPUT else []
 
-    def is_built_inside(self, task: PastTask) -> bool:
+    def is_built_inside(self, task: RecordedTask) -> bool:
         return task.step.record is not None and task.step.record.level is None
 
-    def why_unusable(self, task: PastTask) -> str | None:
+    def why_unusable(self, task: RecordedTask) -> str | None:
         """Why the task cannot answer from the record as a whole, whatever its inputs."""
         verdict = self.verdict
         if why := self.why_outdated(task):
@@ -120,7 +120,7 @@ class Case:
                 return f"{name}: {reason(changes)}"
         return None
 
-    def why_outdated(self, task: PastTask) -> str | None:
+    def why_outdated(self, task: RecordedTask) -> str | None:
         if why := self.verdict.why_changed(task):
             return why
         if not task.result:

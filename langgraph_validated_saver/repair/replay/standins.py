@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from .._langgraph import names, steering
-from ..runs.graph_run import GraphRun
-from ..runs.progress import Progress
-from ..runs.value_digest import with_ids
-from ..storage.packing import NewWrites, pack_writes
-from ..storage.rows import Kind
-from ..storage.writing import Batch
-from ..validation.record import RunFlag, UseFlag
-from ..validation.snapshots import shown
+from ..._langgraph import names, steering
+from ...runs.graph_run import GraphRun
+from ...runs.progress import Progress
+from ...runs.value_digest import with_ids
+from ...storage.packing import NewWrites, pack_writes
+from ...storage.rows import Kind
+from ...storage.writing import Batch
+from ...validation.record import RunFlag, UseFlag
+from ...validation.snapshots import shown
+from ..history import RecordedStep, RecordedTask
 from .cloning import Heir, clone_edited_away, clone_inside
-from .past import PastTask, Step
-from .pool import split_routing
-from .views import Live, renamed_ids
+from .live import LiveTask, renamed_ids
+from .matcher import split_routing
 
 
-def reuse(live: Live, past: PastTask, reroute: bool) -> None:
+def reuse(live: LiveTask, past: RecordedTask, reroute: bool) -> None:
     scope, task, loop = live.scope, live.task, live.scope.watcher.loop
     writes = past.writes()
     if ids := _new_ids(live, past):
@@ -50,12 +50,12 @@ def reuse(live: Live, past: PastTask, reroute: bool) -> None:
         _adopt_inside(live, past)
 
 
-def _new_ids(live: Live, past: PastTask) -> dict[str, str]:
+def _new_ids(live: LiveTask, past: RecordedTask) -> dict[str, str]:
     """A reused result may name messages or tool calls that were made anew, under other ids."""
     return {} if live.is_call else renamed_ids(live.inputs(past), live.inputs())
 
 
-def _note_answer(live: Live) -> None:
+def _note_answer(live: LiveTask) -> None:
     for scope, waiting in live.scope.callers(live.task):
         scope.answered.add(waiting.id)
         scope.ledger.update(
@@ -68,7 +68,7 @@ def note_approval(scope: GraphRun) -> None:
         outer.ledger.update(lambda record: record.marked(RunFlag.APPROVED | RunFlag.PAUSED))
 
 
-def _adopt_inside(live: Live, past: PastTask) -> None:
+def _adopt_inside(live: LiveTask, past: RecordedTask) -> None:
     scope, ledger = live.scope, live.scope.ledger
     ran = {
         inner.name: inner.result.note.side_effects if inner.result else False
@@ -89,13 +89,13 @@ def _checkpoints(scope: GraphRun) -> dict[str, str]:
     return {outer.ns: outer.watcher.checkpoint_id for outer in scope.lineage()}
 
 
-def carry_edited_away(scope: GraphRun, step: Step) -> None:
+def carry_edited_away(scope: GraphRun, step: RecordedStep) -> None:
     if step.edited_away:
         place = _checkpoints(scope), scope.ns
         scope.session.queue.commit(lambda batch: clone_edited_away(batch, step, *place))
 
 
-def wait(live: Live, past: PastTask | None) -> None:
+def wait(live: LiveTask, past: RecordedTask | None) -> None:
     """Leave the task unfinished, with the question and the answers of `past`."""
     questions = past.standing(names.INTERRUPT) if past and past.asks else []
     answers = past.standing(names.RESUME) if past else []
@@ -112,7 +112,7 @@ def withdraw_question(scope: GraphRun) -> None:
     scope.top.ledger.update(lambda record: record.marked(RunFlag.UNASKED))
 
 
-def carry_progress(live: Live, past: PastTask) -> None:
+def carry_progress(live: LiveTask, past: RecordedTask) -> None:
     if past.progress:
         label, value = past.progress
         saved = live.scope.store.codec.loads(value.tag, value.data)

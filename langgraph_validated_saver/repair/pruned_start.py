@@ -13,11 +13,11 @@ from .._langgraph import names, schemas, steering, tasks
 from ..errors import RepairError
 from ..storage.reading import Stored
 from ..validation.report import printable, quoted
-from .verdict import listing
+from .changes import listing
 
 
 @dataclass(frozen=True)
-class Salvage:
+class RebuiltStart:
     checkpoint: Any
     metadata: Any
     input: Any
@@ -31,7 +31,7 @@ class Salvage:
         )
 
 
-def salvage(oldest: Stored, graph: Any, new_input: Any) -> Salvage:
+def salvage(oldest: Stored, graph: Any, new_input: Any) -> RebuiltStart:
     """`oldest` is the run's earliest checkpoint that is left. Its blobs have been fetched."""
     checkpoint, metadata = oldest.blobs.value(oldest.row.skeleton)
     lost = _lost_keys(oldest, graph)
@@ -63,7 +63,7 @@ def salvage(oldest: Stored, graph: Any, new_input: Any) -> Salvage:
         "updated_channels": None,
     }
     metadata = {"source": "fork", "step": metadata["step"], "parents": {}}
-    return Salvage(checkpoint, metadata, given if sums else new_input, emptied)
+    return RebuiltStart(checkpoint, metadata, given if sums else new_input, emptied)
 
 
 def _holds_content(channel: str) -> bool:

@@ -6,31 +6,31 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
-from .._langgraph import names
-from .._langgraph.routing import has_routers
-from ..capture.model import NodePrint
-from ..runs.outputs import EVERY_NODE
-from ..runs.value_digest import ValueDigest, value_digest
-from .case import Case
-from .past import PastTask
-from .verdict import is_entry, listing
-from .views import Live
+from ..._langgraph import names
+from ..._langgraph.routing import has_routers
+from ...capture.model import NodePrint
+from ...runs.outputs import EVERY_NODE
+from ...runs.value_digest import ValueDigest, value_digest
+from ..changes import is_entry, listing
+from ..history import RecordedTask
+from ..stale_run import StaleRun
+from .live import LiveTask
 
 
-class Pool:
-    def __init__(self, case: Case) -> None:
+class ResultMatcher:
+    def __init__(self, case: StaleRun) -> None:
         self._case = case
         self.finished = [task for task in case.recorded if task.result]
-        self.used: set[PastTask] = set()
-        self._by_name: dict[str, list[PastTask]] = defaultdict(list)
+        self.used: set[RecordedTask] = set()
+        self._by_name: dict[str, list[RecordedTask]] = defaultdict(list)
         for task in self.finished:
             self._by_name[task.name].append(task)
-        self._by_inputs: dict[tuple[str, bool], dict[bytes | None, deque[PastTask]]] = {}
-        self._predecessors: dict[Live, PastTask | None] = {}
+        self._by_inputs: dict[tuple[str, bool], dict[bytes | None, deque[RecordedTask]]] = {}
+        self._predecessors: dict[LiveTask, RecordedTask | None] = {}
         self._is_consulted = any(t.result and t.result.note.consulted for t in self.finished)
         self._produced: dict[str, list[ValueDigest]] = defaultdict(list)
 
-    def take(self, live: Live) -> PastTask | None:
+    def take(self, live: LiveTask) -> RecordedTask | None:
         """A result is used once: a node that is called twice alike may well answer differently."""
         inputs = live.inputs().digest
         candidates = self._index(live).get(inputs, deque()) if inputs else deque()
@@ -41,7 +41,7 @@ class Pool:
                 return past
         return None
 
-    def _index(self, live: Live) -> dict[bytes | None, deque[PastTask]]:
+    def _index(self, live: LiveTask) -> dict[bytes | None, deque[RecordedTask]]:
         key = live.name, live.is_sent
         if key not in self._by_inputs:
             index = self._by_inputs[key] = defaultdict(deque)
@@ -50,7 +50,7 @@ class Pool:
                     index[live.inputs(past).digest].append(past)
         return self._by_inputs[key]
 
-    def why_unusable(self, live: Live, past: PastTask) -> str | None:
+    def why_unusable(self, live: LiveTask, past: RecordedTask) -> str | None:
         if why := self._case.why_unusable(past):
             return why
         if self._case.is_built_inside(past) or live.name not in self._case.verdict.nodes:
@@ -61,7 +61,7 @@ class Pool:
                 return "it was invalidated"
         return None
 
-    def _objection(self, live: Live, past: PastTask) -> str | None:
+    def _objection(self, live: LiveTask, past: RecordedTask) -> str | None:
         """What speaks against a result whose code and inputs are unchanged."""
         if past.was_approved and not self.answer_stands(live, past):
             return "its answer was given to another state, so it asks again"
@@ -79,10 +79,10 @@ class Pool:
             return f"the reducer of {listing(read)} changed"
         return None
 
-    def answer_stands(self, live: Live, past: PastTask) -> bool:
+    def answer_stands(self, live: LiveTask, past: RecordedTask) -> bool:
         return self._stands(live, past, self._sees_all(past, live.print))
 
-    def _sees_all(self, past: PastTask, node: NodePrint | None) -> bool:
+    def _sees_all(self, past: RecordedTask, node: NodePrint | None) -> bool:
         """Where the node that asks reads no key by name, a person goes by the whole state."""
         verdict = self._case.verdict
         if past.passed_a_breakpoint:
@@ -92,7 +92,7 @@ class Pool:
         inner = (task for line in past.subgraphs for task in line.tasks() if task.was_answered)
         return any(self._sees_all(task, verdict.nodes.get(task.name)) for task in inner)
 
-    def _stands(self, live: Live, past: PastTask, sees_all: bool) -> bool:
+    def _stands(self, live: LiveTask, past: RecordedTask, sees_all: bool) -> bool:
         """The results of parallel tasks were in view too, so those must be reused."""
         keys = None if live.is_call else live.approved_keys(sees_all)
         beside = (task for task in past.step.tasks if task.result and not task.was_approved)
@@ -105,7 +105,7 @@ class Pool:
             return True
         return self._stands(live.outer, past.outer, sees_all)
 
-    def predecessor(self, live: Live) -> PastTask | None:
+    def predecessor(self, live: LiveTask) -> RecordedTask | None:
         """The finished task in whose place `live` runs: one with its inputs, or else the next."""
         if live not in self._predecessors:
             taken = self.used | {*self._predecessors.values()}
@@ -114,7 +114,7 @@ class Pool:
             self._predecessors[live] = next(alike, free[0] if free else None)
         return self._predecessors[live]
 
-    def why_not(self, live: Live) -> str:
+    def why_not(self, live: LiveTask) -> str:
         """Why no result stands in for the task."""
         recorded = self._by_name.get(live.name, ())
         if not (past := next((task for task in recorded if task not in self.used), None)):
@@ -134,7 +134,7 @@ class Pool:
         ]
         return f"it reads {listing(keys)}, which changed" if keys else "its input changed"
 
-    def needs_rerouting(self, live: Live, past: PastTask) -> bool:
+    def needs_rerouting(self, live: LiveTask, past: RecordedTask) -> bool:
         loop, case = live.scope.watcher.loop, self._case
         if live.is_call or not live.print:
             return False
@@ -155,7 +155,7 @@ class Pool:
     def _essence(self, writes: Iterable[names.Write]) -> ValueDigest:
         return value_digest(self._case.codec, names.output_of(writes))
 
-    def _consulted_anew(self, past: PastTask) -> list[str]:
+    def _consulted_anew(self, past: RecordedTask) -> list[str]:
         """The nodes whose outputs the task read by name, and which now read otherwise."""
         consulted = set(past.result.note.consulted if past.result else ())
         if EVERY_NODE in consulted:
@@ -173,12 +173,12 @@ class Pool:
         )
 
 
-def _goes_somewhere(past: PastTask) -> bool:
+def _goes_somewhere(past: RecordedTask) -> bool:
     slots = past.result.slots if past.result else ()
     return any(key == names.SENDS or key.startswith(names.BRANCH) for key, _ in slots)
 
 
-def split_routing(past: PastTask, writes: list[Any]) -> tuple[list[Any], list[Any]]:
+def split_routing(past: RecordedTask, writes: list[Any]) -> tuple[list[Any], list[Any]]:
     """The writes of the node itself, and those of its edges and routers."""
     cut = max(len(writes) - (past.result.note.routed if past.result else 0), 0)
     return writes[:cut], writes[cut:]

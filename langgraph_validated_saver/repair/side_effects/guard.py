@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..errors import RepairError, SideEffectError
-from ..validation.report import printable, quoted
-from .askers import WITHOUT_ASKING
-from .case import Case
-from .past import Line, PastTask, Step
-from .pool import Pool
-from .verdict import listing
-from .views import Live
+from ...errors import RepairError, SideEffectError
+from ...validation.report import printable, quoted
+from ..changes import listing
+from ..history import RecordedRun, RecordedStep, RecordedTask
+from ..replay.live import LiveTask
+from ..replay.matcher import ResultMatcher
+from ..stale_run import StaleRun
+from .questions import WITHOUT_ASKING
 
 
 def refusal(
-    case: Case, nodes: Iterable[str], what: str, acted: Sequence[str] = ()
+    case: StaleRun, nodes: Iterable[str], what: str, acted: Sequence[str] = ()
 ) -> SideEffectError:
     names = list(dict.fromkeys(nodes))
     allow = ", ".join(f'"{name}"' for name in names)
@@ -32,8 +32,8 @@ def refusal(
     return SideEffectError("\n".join(map(printable, lines)), names)
 
 
-class Guard:
-    def __init__(self, case: Case, pool: Pool) -> None:
+class SideEffectGuard:
+    def __init__(self, case: StaleRun, pool: ResultMatcher) -> None:
         self._case, self._pool = case, pool
         verdict = self._verdict = case.verdict
         guarded = [task for task in pool.finished if not verdict.allows(task.name)]
@@ -44,13 +44,13 @@ class Guard:
         self._acting.update(self._edited_away(steps))
         answered = [task for task in guarded if case.askers.acted_on_answer(task)]
         self._owed += answered
-        self._asked_anew: dict[Live, PastTask | None] = {}
+        self._asked_anew: dict[LiveTask, RecordedTask | None] = {}
         self._off_record = case.askers_off_record()
         self._asking = {*self._off_record, *(task.name for task in answered)}
         # The nodes with side effects that the repair itself has run.
         self._acted: list[str] = []
 
-    def before_running(self, live: Live, why: str, step: Sequence[Live]) -> None:
+    def before_running(self, live: LiveTask, why: str, step: Sequence[LiveTask]) -> None:
         """`step` holds the tasks that are scheduled with it."""
         if live.name in self._acting and not self._verdict.allows(live.name):
             raise self._refusal([live.name], f"it would run again, as {why}")
@@ -69,26 +69,26 @@ class Guard:
                 self._check_still_on_path(live, step)
             self._acted.append(live.name)
 
-    def _check_asks_again(self, live: Live) -> None:
+    def _check_asks_again(self, live: LiveTask) -> None:
         past = self._pool.predecessor(live)
         if not self._case.askers.is_sure_to_ask(live.name, past):
             raise self._refusal([live.name], WITHOUT_ASKING)
         self._asked_anew[live] = past
 
-    def subgraph_ended(self, outer: Live, line: Line | None) -> None:
+    def subgraph_ended(self, outer: LiveTask, line: RecordedRun | None) -> None:
         """Stop before the code around a subgraph acts, if that has not put its question again."""
         was_answered = line is None or any(task.was_answered for task in line.tasks())
         if outer in self._asked_anew and was_answered:
             raise self._refusal([outer.name], WITHOUT_ASKING)
 
-    def _check_still_on_path(self, live: Live, step: Sequence[Live]) -> None:
+    def _check_still_on_path(self, live: LiveTask, step: Sequence[LiveTask]) -> None:
         """Stop before a new side effect, if the repair is bound to be refused after it."""
         nodes = {other.task.name for other in step}
         ahead = nodes.union(*map(live.flow.after, nodes))
         if lost := [name for name in self._outstanding() if name.partition("/")[0] not in ahead]:
             raise self._refusal(lost, "the thread would take another path")
 
-    def at_the_end(self, is_done: bool, unmet_edits: Iterable[Step]) -> None:
+    def at_the_end(self, is_done: bool, unmet_edits: Iterable[RecordedStep]) -> None:
         if lost := [*self._outstanding(), *self._edited_away(unmet_edits)]:
             what = "take another path" if is_done else "stop at an earlier point"
             raise self._refusal(lost, f"the thread would {what}")
@@ -99,7 +99,7 @@ class Guard:
         off_record = (name for name in self._off_record if name not in asked)
         return [*(task.name for task in self._owed if task not in met), *off_record]
 
-    def _edited_away(self, steps: Iterable[Step]) -> list[str]:
+    def _edited_away(self, steps: Iterable[RecordedStep]) -> list[str]:
         """An edit drops the results of its step. Without the edit, their nodes are due again."""
         verdict = self._verdict
         rows = (row for step in steps for row in step.edited_away if not verdict.allows(row.node))

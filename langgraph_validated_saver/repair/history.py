@@ -23,20 +23,20 @@ from ..validation.snapshots import Current
 
 
 @dataclass(eq=False)
-class PastTask:
+class RecordedTask:
     """`name` is the path that users write. `result` is None unless the task finished."""
 
     name: str
     id: str
     path: str
     ns: str
-    step: Step
+    step: RecordedStep
     rows: list[WriteRow]
     result: WriteRow | None
     # The task that called this @task, or that ran this task's subgraph.
-    outer: PastTask | None
-    calls: list[PastTask] = field(default_factory=list)
-    subgraphs: list[Line] = field(default_factory=list)
+    outer: RecordedTask | None
+    calls: list[RecordedTask] = field(default_factory=list)
+    subgraphs: list[RecordedRun] = field(default_factory=list)
     progress: tuple[progress.Label, Packed] | None = None
 
     @property
@@ -107,7 +107,7 @@ class PastTask:
         answered = (task.has(names.RESUME) for step in before for task in step.tasks)
         return any(answered) or bool(self.outer and self.outer.follows_answer)
 
-    def within(self) -> Iterator[PastTask]:
+    def within(self) -> Iterator[RecordedTask]:
         """The task, and every task that ran on its behalf."""
         yield self
         inner = (task for line in self.subgraphs for task in line.tasks())
@@ -119,14 +119,14 @@ _OUTDATED = names.CONTROL - {names.RESUME}
 
 
 @dataclass(eq=False)
-class Step:
+class RecordedStep:
     """A checkpoint and the tasks that ran from it."""
 
     stored: Stored
     child: Stored | None
-    line: Line
+    line: RecordedRun
     # Empty where a fork or an edit dropped them.
-    tasks: list[PastTask] = field(default_factory=list)
+    tasks: list[RecordedTask] = field(default_factory=list)
 
     @cached_property
     def record(self) -> Record | None:
@@ -165,31 +165,31 @@ class Step:
 
 
 @dataclass(eq=False)
-class Line:
+class RecordedRun:
     """The steps of the root graph, or of one run of a subgraph, oldest first."""
 
     ns: str
     prefix: str
-    outer: PastTask | None
-    steps: list[Step] = field(default_factory=list)
+    outer: RecordedTask | None
+    steps: list[RecordedStep] = field(default_factory=list)
 
     @property
     def is_persistent(self) -> bool:
         """Whether it is of a subgraph with checkpointer=True, whose state outlives each run."""
         return bool(self.ns) and not names.namespace_steps(self.ns)[-1][1]
 
-    def tasks(self) -> Iterator[PastTask]:
+    def tasks(self) -> Iterator[RecordedTask]:
         return (task for step in self.steps for task in step.tasks)
 
-    def everything(self) -> Iterator[PastTask]:
+    def everything(self) -> Iterator[RecordedTask]:
         return (inner for task in self.tasks() for inner in task.within())
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[RecordedRun]:
         yield self
         yield from (line for task in self.everything() for line in task.subgraphs)
 
 
-class Reader:
+class HistoryReader:
     """Reads lines within one transaction. What it returns needs the database no more."""
 
     def __init__(self, tx: Transaction, store: Store, thread_id: str, current: Current) -> None:
@@ -207,17 +207,17 @@ class Reader:
                 wanted = reading.Listing(thread_id, ns)
                 self.persistent[ns] = list(reading.listed(store, wanted, tx))
 
-    def line(self, checkpoints: Sequence[Stored], outer: PastTask | None = None) -> Line:
+    def line(self, checkpoints: Sequence[Stored], outer: RecordedTask | None = None) -> RecordedRun:
         """`checkpoints` go from parent to child."""
-        line = Line(checkpoints[0].row.ns, f"{outer.name}/" if outer else "", outer)
+        line = RecordedRun(checkpoints[0].row.ns, f"{outer.name}/" if outer else "", outer)
         reading.fetch_blobs(self._tx, checkpoints)
         for stored, child in zip(checkpoints, [*checkpoints[1:], None], strict=True):
-            line.steps.append(step := Step(stored, child, line))
+            line.steps.append(step := RecordedStep(stored, child, line))
             if not step.is_dropped:
                 self._read_tasks(step)
         return line
 
-    def _read_tasks(self, step: Step) -> None:
+    def _read_tasks(self, step: RecordedStep) -> None:
         stored, line = step.stored, step.line
         rows: dict[str, list[WriteRow]] = defaultdict(list)
         for row in sorted(stored.writes, key=lambda row: row.seq):
@@ -237,7 +237,7 @@ class Reader:
         listed |= {
             path: (rows[id_][0].node, id_) for path, id_ in known.items() if rows[id_][0].node
         }
-        by_path: dict[str, PastTask] = {}
+        by_path: dict[str, RecordedTask] = {}
         # A caller's path is part of the paths of its calls, so it comes before them.
         for path in sorted(listed, key=lambda path: (path.count("~"), path)):
             name, id_ = listed[path]
@@ -245,7 +245,7 @@ class Reader:
             own = name.rpartition("/")[2] if caller else name.removeprefix(line.prefix)
             ns = names.task_namespace(caller.ns if caller else line.ns, own, id_)
             result = _result(rows.get(id_, ()), step.child)
-            task = PastTask(
+            task = RecordedTask(
                 name, id_, path, ns, step, rows.get(id_, []), result, caller or line.outer
             )
             by_path[path] = task
@@ -272,7 +272,7 @@ class Reader:
         graph = level.graph if level and not is_built_inside else None
         return tasks.TaskHome(stored.row.ns, stored.skeleton[0], stored.step + 1, graph)
 
-    def _subgraphs(self, task: PastTask) -> Iterator[list[Stored]]:
+    def _subgraphs(self, task: RecordedTask) -> Iterator[list[Stored]]:
         for ns in self._by_task.get(task.id, ()):
             # A call keeps its id when a repair copies it, so the id alone is not enough.
             if names.is_within(ns, task.ns) or not task.is_call:

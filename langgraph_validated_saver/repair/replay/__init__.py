@@ -1,0 +1,1 @@
+"""The run that repairs a thread: each task is reused, run, or left waiting."""

@@ -1,0 +1,1 @@
+"""Keeping a repair from repeating or orphaning what a run did outside its state."""
