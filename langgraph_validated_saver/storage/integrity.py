@@ -78,13 +78,13 @@ def verify_database(tx: Transaction, store: Store) -> list[Damage]:
     found = [Damage(None, None, problem) for problem in problems if problem != "ok"]
     for table in ("vs_checkpoints", "vs_writes", "vs_blobs"):
         ownerless = f"SELECT count(*) FROM {table} r WHERE NOT EXISTS "
-        if count := tx.rows(ownerless + "(SELECT 1 FROM vs_threads t WHERE t.tk = r.tk)")[0][0]:
+        if count := tx.rows(ownerless + "(SELECT 1 FROM vs_thread_rows t WHERE t.tk = r.tk)")[0][0]:
             found.append(Damage(None, None, f"{count} rows of {table} belong to no thread"))
     return found
 
 
 def thread_ids(tx: Transaction, after: bytes, limit: int) -> list[tuple[bytes, str]]:
-    sql = "SELECT tk, thread_id FROM vs_threads WHERE tk > ? ORDER BY tk LIMIT ?"
+    sql = "SELECT tk, thread_id FROM vs_thread_rows WHERE tk > ? ORDER BY tk LIMIT ?"
     return [(tk, from_column(name)) for tk, name in tx.rows(sql, (after, limit))]
 
 

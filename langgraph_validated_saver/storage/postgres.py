@@ -63,9 +63,13 @@ class PostgresBackend:
         self._pool: ConnectionPool[Any] | None = None
         self._ready = False
         self._lock = threading.Lock()
+        self._gate = schema.SchemaGate(self.location)
         _backends.add(self)
 
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
+        return self._gate.transact(self._transact, mode, work)
+
+    def _transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
         return self._connected(lambda connection: transact(connection, self._openings[mode], work))
 
     def reclaim(self, thorough: bool = False) -> None:
@@ -139,10 +143,10 @@ class PostgresBackend:
             known = "SELECT 1 FROM pg_namespace WHERE nspname = ?"
             if self._schema and not tx.rows(known, (self._schema,)):
                 tx.run(f"CREATE SCHEMA {tx.rows(f'SELECT {quoted_name(self._schema)}')[0][0]}")
-            schema.create(tx, self.location)
+            schema.migrate(tx, self.location)
 
         read, write = self._openings["read"], self._openings["write"]
-        if not transact(connection, read, lambda tx: schema.is_current(tx, self.location)):
+        if not transact(connection, read, lambda tx: schema.stored_version(tx, self.location)):
             transact(connection, write, create)
         self._ready = True
 

@@ -93,7 +93,7 @@ def fetch(
         (f"{WRITES} {where} checkpoint_id = {which}", (tk, ns_key, *parameters)),
     ]
     if not ns and not checkpoint_id:
-        queries.append(("SELECT head FROM vs_threads WHERE tk = ?", (tk,)))
+        queries.append(("SELECT head FROM vs_thread_rows WHERE tk = ?", (tk,)))
     rows, writes, *head = tx.together(queries)
     # Were the latest row lost, the one before it would pass for the thread's state.
     if head and head[0] and head[0][0][0] != (rows[0][1] if rows else None):
@@ -230,7 +230,7 @@ def _list_query(wanted: Listing, after: Cursor | None, size: int) -> Query:
         conditions.append(("id < ?", (wanted.before,)))
     if after:
         conditions.append(("id <= ? AND (id, tk, ns) < (?, ?, ?)", (after[0], *after)))
-    name = "(SELECT thread_id FROM vs_threads t WHERE t.tk = vs_checkpoints.tk)"
+    name = "(SELECT thread_id FROM vs_thread_rows t WHERE t.tk = vs_checkpoints.tk)"
     return (
         f"SELECT tk, {name}, {THREAD_TABLES['vs_checkpoints']} FROM vs_checkpoints "
         f"WHERE {' AND '.join(sql for sql, _ in conditions)} "

@@ -42,14 +42,14 @@ def size_of(tx: Transaction, tk: bytes) -> Removed:
 def delete_thread(tx: Transaction, tk: bytes) -> list[bytes]:
     """Returns the prints that it used, for `captures.collect`. The caller has locked the thread."""
     used = captures.used_by(tx, tk)
-    for table in (*THREAD_TABLES, "vs_threads"):
+    for table in (*THREAD_TABLES, "vs_thread_rows"):
         tx.run(f"DELETE FROM {table} WHERE tk = ?", (tk,))
     return used
 
 
 def erase(tx: Transaction, tk: bytes) -> None:
     """Lock and delete a thread without reading it, so that a damaged one can go too."""
-    if tx.rows(f"SELECT 1 FROM vs_threads WHERE tk = ?{threads.locking(tx)}", (tk,)):
+    if tx.rows(f"SELECT 1 FROM vs_thread_rows WHERE tk = ?{threads.locking(tx)}", (tk,)):
         captures.collect(tx, delete_thread(tx, tk))
 
 

@@ -1,94 +1,71 @@
-"""The tables. docs/storage.md says what each is for."""
+"""The current schema, and how a database of an earlier version is read and migrated.
+
+Migrating shuts out the workers of the release before, so only a write does it. A read of an older
+database sees it through `_OlderSchemaReader`, and changes nothing.
+"""
 
 from __future__ import annotations
 
+import re
+import sqlite3
+from collections.abc import Callable, Sequence
+from typing import Any
+
 from ..errors import StorageError
-from .backend import Transaction
+from .backend import Mode, Query, Row, T, Transaction
+from .migration_steps import (
+    AddColumn,
+    AddTable,
+    MigrationStep,
+    RenameTable,
+    column_name,
+    with_types,
+)
+from .migrations import MIGRATIONS
 
-VERSION = 1
+VERSION = max(MIGRATIONS)
+THREADS = "vs_thread_rows"
 
-# Every key but that of vs_prints starts with `tk`, a hash of the thread id. Rows that a thread
-# gains are numbered by its counter, in `seq`.
-_STATEMENTS = """
-CREATE TABLE vs_schema (version {int} NOT NULL);
-CREATE TABLE vs_threads (
-  tk {bytes} PRIMARY KEY, thread_id TEXT NOT NULL, epoch {int} NOT NULL, counter {int} NOT NULL,
-  head {id}, status TEXT NOT NULL, waiting TEXT NOT NULL, waiting_key {int} NOT NULL,
-  updated_at {int} NOT NULL, summary {int}, token {int}, owner TEXT, expires_at {int}){narrow};
-CREATE INDEX vs_threads_status ON vs_threads (status, updated_at, tk);
-CREATE INDEX vs_threads_waiting ON vs_threads (waiting_key, status, updated_at, tk);
-CREATE TABLE vs_checkpoints (
-  tk {bytes} NOT NULL, ns {int} NOT NULL, id {id} NOT NULL, seq {int} NOT NULL,
-  tags {int} NOT NULL, run {int}, parent {id}, origin TEXT NOT NULL, ns_name TEXT NOT NULL,
-  record {bytes}, body {bytes} NOT NULL, PRIMARY KEY (tk, ns, id));
-CREATE INDEX vs_checkpoints_id ON vs_checkpoints (id, tags);
-CREATE INDEX vs_checkpoints_run ON vs_checkpoints (run) WHERE run IS NOT NULL;
-CREATE TABLE vs_writes (
-  tk {bytes} NOT NULL, checkpoint_id {id} NOT NULL, seq {int} NOT NULL, ns {int} NOT NULL,
-  kind {int} NOT NULL, node TEXT NOT NULL, root_id {id}, body {bytes} NOT NULL,
-  PRIMARY KEY (tk, checkpoint_id, seq));
-CREATE TABLE vs_blobs (
-  tk {bytes} NOT NULL, chain {int} NOT NULL, seq {int} NOT NULL, base {int},
-  body {bytes} NOT NULL, PRIMARY KEY (tk, chain, seq));
-CREATE TABLE vs_transcripts (
-  tk {bytes} NOT NULL, transcript {int} NOT NULL, position {int} NOT NULL, seq {int} NOT NULL,
-  body {bytes} NOT NULL, PRIMARY KEY (tk, transcript, position));
-CREATE TABLE vs_progress (
-  tk {bytes} NOT NULL, task {int} NOT NULL, label {bytes} NOT NULL, body {bytes} NOT NULL,
-  PRIMARY KEY (tk, task)){narrow};
-CREATE TABLE vs_events (
-  tk {bytes} NOT NULL, seq {int} NOT NULL, body {bytes} NOT NULL, PRIMARY KEY (tk, seq)){narrow};
-CREATE TABLE vs_json (
-  tk {bytes} NOT NULL, seq {int} NOT NULL, live {int} NOT NULL, node TEXT NOT NULL,
-  step {int} NOT NULL, created_at {int} NOT NULL, value {json} NOT NULL,
-  PRIMARY KEY (tk, seq)){narrow};
-CREATE TABLE vs_prints (
-  digest {bytes} PRIMARY KEY, first_seen {int} NOT NULL, body {bytes} NOT NULL){narrow};
-CREATE TABLE vs_print_uses (
-  tk {bytes} NOT NULL, digest {bytes} NOT NULL, PRIMARY KEY (tk, digest)){narrow};
-CREATE INDEX vs_print_uses_digest ON vs_print_uses (digest);
-CREATE VIEW vs_outputs AS
-  SELECT t.thread_id, j.node, j.step, {created_at} AS created_at, j.seq, j.value
-  FROM vs_json j JOIN vs_threads t ON t.tk = j.tk WHERE j.live = 1
-"""
-_SQLITE = {
-    "int": "INTEGER",
-    "bytes": "BLOB",
-    "id": "TEXT",
-    "json": "TEXT",
-    "narrow": " WITHOUT ROWID",
-    "created_at": "strftime('%Y-%m-%dT%H:%M:%fZ', j.created_at / 1e6, 'unixepoch')",
-}
-_POSTGRES = {
-    "int": "BIGINT",
-    "bytes": "BYTEA",
-    "id": 'TEXT COLLATE "C"',
-    "json": "JSONB",
-    "narrow": "",
-    "created_at": "to_timestamp(j.created_at / 1e6)",
-}
+# The key of PostgreSQL's advisory lock on the schema. Release 0.1 creates its tables under it too.
+_MIGRATION_LOCK = 0x76735F736574
 
+
+def _steps_after(version: int) -> list[MigrationStep]:
+    return [step for number in range(version + 1, VERSION + 1) for step in MIGRATIONS[number]]
+
+
+def _current_columns() -> dict[str, list[str]]:
+    tables: dict[str, list[str]] = {}
+    for step in _steps_after(0):
+        if isinstance(step, AddTable):
+            tables[step.name] = [column_name(definition) for definition in step.definitions]
+        elif isinstance(step, AddColumn):
+            tables[step.table].append(column_name(step.definition))
+        elif isinstance(step, RenameTable):
+            tables[step.new_name] = tables.pop(step.old_name)
+    return tables
+
+
+TABLES = tuple(_current_columns())
 # The tables that hold a thread's data, with their columns after `tk`.
 THREAD_TABLES = {
-    "vs_checkpoints": "ns, id, seq, tags, run, parent, origin, ns_name, record, body",
-    "vs_writes": "checkpoint_id, seq, ns, kind, node, root_id, body",
-    "vs_blobs": "chain, seq, base, body",
-    "vs_transcripts": "transcript, position, seq, body",
-    "vs_progress": "task, label, body",
-    "vs_events": "seq, body",
-    "vs_json": "seq, live, node, step, created_at, value",
-    "vs_print_uses": "digest",
+    table: ", ".join(columns[1:])
+    for table, columns in _current_columns().items()
+    if columns[0] == "tk" and table != THREADS
 }
-TABLES = (*THREAD_TABLES, "vs_threads", "vs_prints")
 
 
 def target(table: str) -> str:
-    """The table and all its columns, for an INSERT."""
+    """One of `THREAD_TABLES` with all its columns, for an INSERT."""
     return f"{table} (tk, {THREAD_TABLES[table]})"
 
 
-def is_current(tx: Transaction, location: str) -> bool:
-    """Whether the tables exist. Raises if they are of a version that this release cannot read."""
+def stored_version(tx: Transaction, location: str) -> int:
+    """The database's schema version, or 0 if it has none of our tables.
+
+    Raises:
+        StorageError: The version is missing, or newer than this release reads.
+    """
     if tx.postgres:
         # A catalog query, because to_regclass may answer from a cache older than our lock.
         exists = (
@@ -98,22 +75,123 @@ def is_current(tx: Transaction, location: str) -> bool:
     else:
         exists = "SELECT 1 FROM sqlite_master WHERE name = 'vs_schema'"
     if not tx.rows(exists):
-        return False
+        return 0
     version = tx.rows("SELECT max(version) FROM vs_schema")[0][0]
     if type(version) is not int or version < 1:
         raise StorageError(f"{location} is damaged: it has no schema version. Restore a backup.")
-    if version != VERSION:
+    if version > VERSION:
         raise StorageError(
             f"{location} has schema version {version}, which is newer than this release of "
             f"langgraph-validated-saver reads ({VERSION}). Upgrade the package. "
             "The database was not changed."
         )
-    return True
+    return version
 
 
-def create(tx: Transaction, location: str) -> None:
-    """Create the tables. The caller holds a lock that keeps other creators out."""
-    if not is_current(tx, location):
-        for statement in _STATEMENTS.format(**_POSTGRES if tx.postgres else _SQLITE).split(";"):
-            tx.run(statement)
-        tx.run("INSERT INTO vs_schema VALUES (?)", (VERSION,))
+def migrate(tx: Transaction, location: str) -> None:
+    """Bring the database to the current version, all at once when `tx` commits."""
+    if tx.postgres:  # SQLite's write transaction has the whole file locked already.
+        tx.rows("SELECT pg_advisory_xact_lock(?)", (_MIGRATION_LOCK,))
+    version = stored_version(tx, location)
+    if version == VERSION:
+        return
+    for step in _steps_after(version):
+        step.apply(tx)
+    tx.run("DELETE FROM vs_schema")
+    tx.run("INSERT INTO vs_schema VALUES (?)", (VERSION,))
+
+
+class SchemaGate:
+    """Runs a back end's transactions so that each one sees the current schema."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._is_current = False
+
+    def transact(
+        self,
+        transact: Callable[[Mode, Callable[[Transaction], Any]], Any],
+        mode: Mode,
+        work: Callable[[Transaction], T],
+    ) -> T:
+        if not self._is_current:
+            version = transact("read", lambda tx: stored_version(tx, self._location))
+            if mode == "read" and 0 < version < VERSION:
+                return transact("read", lambda tx: work(self._reader(tx)))  # type: ignore[no-any-return]
+            if version < VERSION:
+                transact("write", lambda tx: migrate(tx, self._location))
+            self._is_current = True
+        return transact(mode, work)  # type: ignore[no-any-return]
+
+    def _reader(self, tx: Transaction) -> Transaction:
+        return _OlderSchemaReader(tx, stored_version(tx, self._location))
+
+
+class _OlderSchemaReader:
+    """A read transaction on an older database, whose queries are written for the current schema.
+
+    Each table that later migrations add or change is hidden by a common table expression of the
+    same name, which shows it as the migrations would leave it. That needs no write access.
+    """
+
+    def __init__(self, tx: Transaction, version: int) -> None:
+        self._tx = tx
+        self.postgres = tx.postgres
+        self._stand_ins: dict[str, str] = {}
+        for step in _steps_after(version):
+            self._take_in(step)
+
+    def _take_in(self, step: MigrationStep) -> None:
+        if isinstance(step, AddTable):
+            columns = [self._column(definition, "NULL") for definition in step.definitions]
+            self._stand_ins[step.name] = f"SELECT {', '.join(columns)} WHERE 1 = 0"
+        elif isinstance(step, AddColumn):
+            default = step.definition.partition(" DEFAULT ")[2]
+            column = self._column(step.definition, step.old_rows or default or "NULL")
+            before = self._take_out(step.table)
+            self._stand_ins[step.table] = f"SELECT *, {column} FROM ({before}) AS {step.table}"
+        elif isinstance(step, RenameTable):
+            self._stand_ins[step.new_name] = self._take_out(step.old_name)
+
+    def _take_out(self, table: str) -> str:
+        """The query that has stood for `table` so far."""
+        if self.postgres:
+            return self._stand_ins.pop(table, f"SELECT * FROM {table}")
+        # Without "main.", SQLite would take the name for the stand-in itself.
+        return self._stand_ins.pop(table, f"SELECT * FROM main.{table}")
+
+    def _column(self, definition: str, value: str) -> str:
+        name, placeholder = definition.split()[:2]
+        sql_type = with_types(self._tx, placeholder).split()[0]
+        return f"CAST({value} AS {sql_type}) AS {name}"
+
+    def _rewritten(self, sql: str) -> str:
+        # A stand-in that a query uses twice would otherwise be copied whole, without its indexes.
+        hint = "NOT MATERIALIZED"
+        if not self.postgres and sqlite3.sqlite_version_info < (3, 35):
+            hint = ""  # It neither copies them nor knows the words.
+        used = [
+            f"{table} AS {hint} ({query})"
+            for table, query in self._stand_ins.items()
+            if re.search(rf"\b{table}\b", sql)
+        ]
+        if not used:
+            return sql
+        if sql.startswith("WITH"):
+            sql = f"SELECT * FROM ({sql}) AS result"
+        return f"WITH {', '.join(used)} {sql}"
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._tx.rows(self._rewritten(sql), parameters)
+
+    def together(self, queries: Sequence[Query]) -> list[list[Row]]:
+        return self._tx.together([(self._rewritten(sql), values) for sql, values in queries])
+
+    def now(self) -> int:
+        return self._tx.now()
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+        self._tx.run(sql, parameters)
+
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], conflict: str = "") -> None:
+        self._tx.insert(into, rows, conflict)

@@ -48,9 +48,13 @@ class SqliteBackend:
         self._lent: set[sqlite3.Connection] = set()
         self._reading = 0
         self._readers_changed = threading.Condition()
+        self._gate = schema.SchemaGate(self.location)
         _backends.add(self)
 
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
+        return self._gate.transact(self._transact, mode, work)
+
+    def _transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
         with self._explaining():
             if mode == "read" and self._path:
                 if not self._ready:
@@ -71,7 +75,7 @@ class SqliteBackend:
     @property
     def has_readers(self) -> bool:
         """Whether this is a file that is set up, so that any connection can read it."""
-        return bool(self._path) and self._ready
+        return bool(self._path) and self._ready and self._gate._is_current
 
     def lend(self) -> sqlite3.Connection:
         """A new connection for `read_with`. The borrower hands it to `take_back`."""
@@ -206,7 +210,7 @@ class SqliteBackend:
     def _set_up(self, connection: sqlite3.Connection) -> None:
         if connection.in_transaction:
             connection.commit()
-        current = transact(connection, "BEGIN", lambda tx: schema.is_current(tx, self.location))
+        current = transact(connection, "BEGIN", lambda tx: schema.stored_version(tx, self.location))
         if self._read_only:
             if not current:
                 raise self._refusal("SQLITE_READONLY")
@@ -217,7 +221,7 @@ class SqliteBackend:
             connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}").fetchall()
             connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES_KEPT}").fetchall()
         if not current:
-            transact(connection, "BEGIN IMMEDIATE", lambda tx: schema.create(tx, self.location))
+            transact(connection, "BEGIN IMMEDIATE", lambda tx: schema.migrate(tx, self.location))
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection, new: bool) -> None:

@@ -21,7 +21,7 @@ _COLUMNS = (
     "expires_at"
 )
 _CHANGING = (*_COLUMNS.split(", ")[2:], "waiting_key")
-_UPDATE = f"UPDATE vs_threads SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE tk = ?"
+_UPDATE = f"UPDATE vs_thread_rows SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE tk = ?"
 
 
 @dataclass
@@ -68,7 +68,7 @@ def new_token() -> int:
 
 
 def find_query(tk: bytes) -> Query:
-    return f"SELECT {_COLUMNS} FROM vs_threads WHERE tk = ?", (tk,)
+    return f"SELECT {_COLUMNS} FROM vs_thread_rows WHERE tk = ?", (tk,)
 
 
 def locking(tx: Transaction) -> str:
@@ -93,7 +93,9 @@ def lock(tx: Transaction, thread_id: str) -> ThreadRow:
 def add(tx: Transaction, rows: Sequence[ThreadRow]) -> None:
     """A thread that exists already is left as it is."""
     new = [(row.tk, to_column(row.thread_id), *row.changing_columns()) for row in rows]
-    tx.insert(f"vs_threads (tk, thread_id, {', '.join(_CHANGING)})", new, "ON CONFLICT DO NOTHING")
+    tx.insert(
+        f"vs_thread_rows (tk, thread_id, {', '.join(_CHANGING)})", new, "ON CONFLICT DO NOTHING"
+    )
 
 
 def save(tx: Transaction, row: ThreadRow) -> None:
@@ -104,7 +106,8 @@ def renew(tx: Transaction, leases: Sequence[tuple[bytes, int, int]]) -> None:
     """Extend each (thread key, token, microseconds) that is still held."""
     for tk, token, duration in sorted(leases):
         tx.run(
-            "UPDATE vs_threads SET expires_at = ? WHERE tk = ? AND token = ? AND owner IS NOT NULL",
+            "UPDATE vs_thread_rows SET expires_at = ? "
+            "WHERE tk = ? AND token = ? AND owner IS NOT NULL",
             (tx.now() + duration, tk, token),
         )
 
@@ -135,7 +138,7 @@ def page(
         if after:
             sql, parameters = f"{sql} AND (updated_at, tk) < (?, ?)", (*parameters, *after)
         order = "ORDER BY updated_at DESC, tk DESC LIMIT ?"
-        return f"SELECT {_COLUMNS} FROM vs_threads WHERE {sql} {order}", (*parameters, limit)
+        return f"SELECT {_COLUMNS} FROM vs_thread_rows WHERE {sql} {order}", (*parameters, limit)
 
     def scan(condition: Query, rows: list[Row]) -> Iterator[ThreadRow]:
         while rows:
@@ -159,10 +162,10 @@ def _position(row: ThreadRow) -> tuple[int, bytes]:
 def _waiting_keys(tx: Transaction, node: str) -> list[int]:
     """Threads wait in few distinct places, so skip through the index from one to the next."""
     places = tx.rows(
-        "WITH RECURSIVE place (k) AS (SELECT min(waiting_key) FROM vs_threads UNION ALL "
-        "SELECT (SELECT min(waiting_key) FROM vs_threads WHERE waiting_key > k) "
+        "WITH RECURSIVE place (k) AS (SELECT min(waiting_key) FROM vs_thread_rows UNION ALL "
+        "SELECT (SELECT min(waiting_key) FROM vs_thread_rows WHERE waiting_key > k) "
         "FROM place WHERE k IS NOT NULL) "
-        "SELECT k, (SELECT waiting FROM vs_threads WHERE waiting_key = k "
+        "SELECT k, (SELECT waiting FROM vs_thread_rows WHERE waiting_key = k "
         "ORDER BY waiting_key, status, updated_at LIMIT 1) FROM place WHERE k IS NOT NULL"
     )
     return [
@@ -173,14 +176,14 @@ def _waiting_keys(tx: Transaction, node: str) -> list[int]:
 
 
 def count(tx: Transaction, statuses: Collection[Status]) -> int:
-    sql = "SELECT status, count(*) FROM vs_threads GROUP BY status"
+    sql = "SELECT status, count(*) FROM vs_thread_rows GROUP BY status"
     return sum(number for status, number in tx.rows(sql) if status in statuses)
 
 
 def summaries(tx: Transaction, status: Status, after: Any, limit: int) -> list[Row]:
     """(updated_at, key, id, summary) of the next threads of one stored status, oldest first."""
     return tx.rows(
-        "SELECT updated_at, tk, thread_id, summary FROM vs_threads "
+        "SELECT updated_at, tk, thread_id, summary FROM vs_thread_rows "
         "WHERE status = ? AND (updated_at, tk) > (?, ?) ORDER BY updated_at, tk LIMIT ?",
         (status, *(after or (-1, b"")), limit),
     )

@@ -147,7 +147,7 @@ def delete_for_runs(store: Store, run_ids: Iterable[Any]) -> None:
     keys = iter({text_key(str(run_id)) for run_id in run_ids})
     while some := list(islice(keys, 500)):
         sql = (
-            "SELECT thread_id FROM vs_threads WHERE tk IN "
+            "SELECT thread_id FROM vs_thread_rows WHERE tk IN "
             f"(SELECT tk FROM vs_checkpoints WHERE run IN {marks(some)})"
         )
         for (name,) in store.read(partial(_rows, sql=sql, parameters=some)):

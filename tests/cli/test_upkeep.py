@@ -58,7 +58,7 @@ def test_the_json_of_a_partial_export_names_the_threads_that_failed(project):
     with raw.connect("runs.db") as connection:
         connection.execute(
             "UPDATE vs_checkpoints SET body = x'00' "
-            "WHERE tk = (SELECT tk FROM vs_threads WHERE thread_id = 'damaged')"
+            "WHERE tk = (SELECT tk FROM vs_thread_rows WHERE thread_id = 'damaged')"
         )
 
     result = project.json("export", "stock.db", status=1)

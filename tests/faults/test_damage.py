@@ -72,7 +72,7 @@ def test_1000_flipped_bits_give_no_wrong_value(saver, database):
     truth = {name: [read() for read in reads_of(saver, name)] for name in names}
     chance, noticed = random.Random(16), 0
     with raw.connect(database) as connection, ValidatedSaver(database) as cold:
-        owners = dict(connection.execute("SELECT tk, thread_id FROM vs_threads").fetchall())
+        owners = dict(connection.execute("SELECT tk, thread_id FROM vs_thread_rows").fetchall())
         cells = {cell: cells_of(connection, *cell) for cell in CELLS}
         for flip in range(FLIPS):
             cell = CELLS[flip % len(CELLS)]
@@ -133,7 +133,7 @@ def test_a_damaged_fingerprint_is_not_taken_for_an_edit(saver, database):
         "vs_writes SET kind = 4",
         "vs_blobs SET base = NULL",
         "vs_blobs SET seq = seq + 1000",
-        "vs_threads SET head = 'z'",
+        "vs_thread_rows SET head = 'z'",
     ],
 )
 def test_a_damaged_key_column_is_noticed_too(saver, database, change):

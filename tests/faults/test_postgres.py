@@ -50,7 +50,7 @@ def test_a_run_outlives_a_restart(postgres_server, postgres_url, crash):
 
 
 def stored_writes(url, name):
-    query = "SELECT seq FROM vs_writes JOIN vs_threads USING (tk) WHERE thread_id = %s"
+    query = "SELECT seq FROM vs_writes JOIN vs_thread_rows USING (tk) WHERE thread_id = %s"
     with raw.connect(url) as connection:
         return connection.execute(query, (str(name),)).fetchall()
 
@@ -73,7 +73,7 @@ def test_a_lock_that_is_never_released_is_a_clear_error(postgres_url, monkeypatc
     with ValidatedSaver(postgres_url) as saver, raw.connect(postgres_url) as connection:
         saver.setup()
         with connection.transaction(), pytest.raises(StorageError, match="lock timeout"):
-            connection.execute("LOCK vs_threads")
+            connection.execute("LOCK vs_thread_rows")
             complete(saver, "t", 1)
         assert complete(saver, "t", 1) == balanced(1)
 

@@ -7,7 +7,6 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_validated_saver import StaleCheckpointError, ValidatedSaver
-from langgraph_validated_saver.storage.schema import VERSION
 from tests.faults import raw
 from tests.faults.graphs import thread
 from tests.released import graphs
@@ -18,9 +17,9 @@ pytestmark = pytest.mark.filterwarnings("error::langgraph_validated_saver.StaleC
 YES = Command(resume="yes")
 
 
-@pytest.fixture(params=range(1, VERSION + 1), ids="v{}".format)
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
 def released(request, database):
-    folder = Path(__file__).parent / f"v{request.param}"
+    folder = request.param
     if raw.is_postgres(database):
         with raw.connect(database) as connection:
             connection.execute((folder / "postgres.sql").read_bytes())
@@ -83,7 +82,11 @@ def test_listings_and_records_read_back(saver, released):
 
 def layout(database):
     if not raw.is_postgres(database):
-        queries = ["SELECT name, sql FROM sqlite_master"]
+        queries = [
+            "SELECT m.name, m.sql LIKE '%WITHOUT ROWID', c.* "
+            "FROM sqlite_master m, pragma_table_info(m.name) c",
+            "SELECT m.name, c.* FROM sqlite_master m, pragma_index_xinfo(m.name) c",
+        ]
     else:
         queries = [
             "SELECT indexname, indexdef FROM pg_indexes WHERE schemaname = 'public'",
@@ -95,7 +98,7 @@ def layout(database):
 
 
 def test_its_tables_are_those_of_a_new_database(saver, released, request, tmp_path):
-    saver.setup()
+    saver.delete_thread("paused")  # A write migrates.
     if raw.is_postgres(released):
         with request.getfixturevalue("postgres_server").database() as url:
             assert layout(released) == new_layout(url)

@@ -137,7 +137,7 @@ def test_runs_that_follow_each_other_are_never_busy(saver, via):
 
 def test_a_lease_lasts_thirty_seconds(saver, database):
     def look(state):
-        return {"value": sql(database, "SELECT expires_at FROM vs_threads")[0][0] / 1e6}
+        return {"value": sql(database, "SELECT expires_at FROM vs_thread_rows")[0][0] / 1e6}
 
     began = time.time()
     expiry = chain(saver, look=look).invoke({}, T)["value"]
@@ -147,7 +147,7 @@ def test_a_lease_lasts_thirty_seconds(saver, database):
 
 def test_the_lease_is_renewed_while_a_node_blocks_the_event_loop(database):
     def expiry():
-        return sql(database, "SELECT expires_at FROM vs_threads")[0][0]
+        return sql(database, "SELECT expires_at FROM vs_thread_rows")[0][0]
 
     async def block(state):
         first = expiry()

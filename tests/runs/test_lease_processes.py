@@ -123,12 +123,12 @@ def test_a_dead_worker_on_another_host_holds_on_until_its_lease_ends(
     with running(work, database, Command(resume="yes"), False, lease_seconds=3600):
         wait_until(lambda: saver.threads("running", "pay"), "the payment")
     (tmp_path / "hold").unlink()
-    sql(database, "UPDATE vs_threads SET owner = 'elsewhere 1 1'")
+    sql(database, "UPDATE vs_thread_rows SET owner = 'elsewhere 1 1'")
     assert statuses(saver) == {"t": "running"}
     with pytest.raises(ThreadBusyError):
         paused.invoke(None, T)
 
-    sql(database, "UPDATE vs_threads SET expires_at = expires_at - 3600000000")
+    sql(database, "UPDATE vs_thread_rows SET expires_at = expires_at - 3600000000")
 
     assert statuses(saver) == {"t": "abandoned"}
     assert paused.invoke(None, T)["log"] == ["yes", "paid"]
@@ -139,7 +139,7 @@ def test_a_new_process_with_the_owners_pid_is_not_taken_for_it(paused, saver, da
     with running(work, database, Command(resume="yes"), False, lease_seconds=3600):
         wait_until(lambda: saver.threads("running", "pay"), "the payment")
 
-        sql(database, "UPDATE vs_threads SET owner = owner || '0'")  # Another start time.
+        sql(database, "UPDATE vs_thread_rows SET owner = owner || '0'")  # Another start time.
 
         assert statuses(saver) == {"t": "abandoned"}
 
@@ -162,7 +162,7 @@ def test_a_run_that_lost_its_lease_cannot_write(paused, saver, database, via, tm
     outcomes, is_async = PROCESSES.Queue(), via(None).is_async
     with running(work, database, Command(resume="yes"), is_async, outcomes, lease_seconds=3600):
         wait_until(lambda: saver.threads("running", "pay") and paid(tmp_path), "the payment")
-        sql(database, "UPDATE vs_threads SET expires_at = 0")
+        sql(database, "UPDATE vs_thread_rows SET expires_at = 0")
         chain(saver, other=says("took over")).invoke({}, T)
         before = list(saver.list(T)), saver.threads()
 

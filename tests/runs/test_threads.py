@@ -123,7 +123,7 @@ def test_filters(saver, database, via):
     two_days = 2 * 86_400 * 10**6
     sql(
         database,
-        f"UPDATE vs_threads SET updated_at = updated_at - {two_days} WHERE thread_id = 'old'",
+        f"UPDATE vs_thread_rows SET updated_at = updated_at - {two_days} WHERE thread_id = 'old'",
     )
     threads = via(saver).threads
 
@@ -142,7 +142,7 @@ def test_pages_cover_every_thread_once_even_with_equal_times(saver, database):
     graph = chain(saver, a=says("a"))
     for number in range(23):
         graph.invoke({}, thread(number), interrupt_before=["a"] if number % 2 else [])
-    sql(database, "UPDATE vs_threads SET updated_at = 1000 + updated_at % 3")
+    sql(database, "UPDATE vs_thread_rows SET updated_at = 1000 + updated_at % 3")
 
     found, page = [], saver.threads(limit=5)
     while page:

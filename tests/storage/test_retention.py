@@ -25,7 +25,7 @@ DAY = timedelta(days=1)
 def backdate(database, name, days):
     with raw.connect(database) as connection:
         connection.execute(
-            f"UPDATE vs_threads SET updated_at = updated_at - {days * 86_400 * 10**6} "
+            f"UPDATE vs_thread_rows SET updated_at = updated_at - {days * 86_400 * 10**6} "
             f"WHERE thread_id = '{name}'"
         )
 
@@ -194,7 +194,7 @@ def test_a_damaged_thread_does_not_shield_older_ones(saver, database):
     with raw.connect(database) as connection:
         connection.execute(
             "UPDATE vs_writes SET body = substr(body, 2) "
-            "WHERE tk = (SELECT tk FROM vs_threads WHERE thread_id = 'damaged')"
+            "WHERE tk = (SELECT tk FROM vs_thread_rows WHERE thread_id = 'damaged')"
         )
     with pytest.raises(CorruptCheckpointError, match="damaged"):
         saver.expire(0, keep_last=1)
