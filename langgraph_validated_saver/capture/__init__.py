@@ -13,22 +13,37 @@ from .model import (
     KeyPrint,
     Level,
     NodePrint,
+    OnStale,
     Part,
+    ToolCapture,
 )
 from .secrets import is_secret_name, scrub
+
+Capture = Fingerprint
+Capturer = Fingerprinter
+GraphCapture = GraphPrint
+KeyCapture = KeyPrint
+NodeCapture = NodePrint
 
 __all__ = [
     "ALGORITHM",
     "DEFAULT_IGNORE",
+    "Capture",
+    "Capturer",
     "Declaration",
     "Difference",
     "Fingerprint",
     "Fingerprinter",
+    "GraphCapture",
     "GraphPrint",
+    "KeyCapture",
     "KeyPrint",
     "Level",
+    "NodeCapture",
     "NodePrint",
+    "OnStale",
     "Part",
+    "ToolCapture",
     "config_hash",
     "declare",
     "is_secret_name",

@@ -68,6 +68,11 @@ class Fingerprinter:
         with _lock:
             remember_loaded_sources()
 
+    @property
+    def ignore(self) -> tuple[str, ...]:
+        """The saver's own `ignore=` patterns."""
+        return self._settings.ignore
+
     def graph(
         self,
         graph: Any,

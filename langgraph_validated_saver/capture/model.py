@@ -46,6 +46,26 @@ class Fingerprint:
         listing = "\0".join(sorted(f"{part.place} {part.digest}" for part in self.parts))
         return hashlib.sha256(listing.encode("utf-8", "surrogatepass")).hexdigest()
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing was captured."""
+        return not self.parts
+
+    @property
+    def fields(self) -> frozenset[str]:
+        """The `context` fields and `configurable` keys that the caller passed."""
+        places = (part.place.split("/")[:2] for part in self.parts)
+        return frozenset(".".join(p) for p in places if p[0] in ("context", "configurable"))
+
+    def to_json(self) -> Any:
+        """The stored form, as data that `json.dumps` takes."""
+        return [self.parts, self.unchecked]
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Fingerprint:
+        """Read what `to_json` gave."""
+        return cls(tuple(Part(*part) for part in stored[0]), tuple(stored[1]))
+
 
 class Difference(NamedTuple):
     """A part that changed. `before` or `after` is None where it was added or removed."""
@@ -74,6 +94,15 @@ class Declaration:
 
 
 @dataclass(frozen=True)
+class ToolCapture:
+    """A tool that a node can run. Its path is the node's, "/" and its name."""
+
+    declaration: Declaration = Declaration()
+    # Whether its MCP server marks it with `readOnlyHint`.
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
 class NodePrint:
     """A node, or a `@task` that a node calls."""
 
@@ -88,6 +117,10 @@ class NodePrint:
     declaration: Declaration = Declaration()
     # Whether its own run executes a `ToolNode`, or code that is declared to have side effects.
     runs_tools: bool = False
+    # The tools that it can run, by name.
+    tools: Mapping[str, ToolCapture] = field(default_factory=dict, hash=False)
+    # The absolute paths of the files and folders that its code and settings name.
+    paths: frozenset[str] = frozenset()
 
 
 class KeyPrint(NamedTuple):

@@ -1,0 +1,36 @@
+"""Pure functions of captures: what differs between two, and what the code in one can do."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..capture import Capture
+from ..capture.compare import compare as _compare
+
+__all__ = ["Difference", "compare", "fingerprint_of"]
+
+
+class Difference(NamedTuple):
+    """A part that changed. `before` or `after` is None where it was added or removed."""
+
+    kind: str
+    name: str
+    before: str | None
+    after: str | None
+    # The tool through whose run the node depends on it, or "".
+    tool: str = ""
+
+
+def compare(
+    before: Capture,
+    after: Capture,
+    ignore: tuple[str, ...] = (),
+    tools: frozenset[str] | None = None,
+) -> tuple[Difference, ...]:
+    """The differences that matter. `tools` are those that were called, if that is known."""
+    return tuple(Difference(*found) for found in _compare(before, after, ignore))
+
+
+def fingerprint_of(capture: Capture) -> Capture:
+    """The normalised form, with its `digest`, `parts` and `unchecked`."""
+    return capture
