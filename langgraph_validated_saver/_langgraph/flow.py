@@ -12,41 +12,63 @@ from .structure import routes_of
 
 
 class Flow:
-    """`taken` adds the ways that were seen, since a Command's `goto` need not be declared."""
+    """Which nodes of a compiled graph can follow which.
+
+    Args:
+        graph: The compiled graph.
+        taken: For a node, the nodes that it was seen to lead to. A Command's `goto` need not be
+            declared, so the graph alone may not show them.
+
+    Attributes:
+        edges: For each node, the nodes that always follow it.
+        choices: For each node, the nodes that a router, a `goto` or an error may lead to.
+    """
 
     def __init__(self, graph: Any, taken: Mapping[str, Iterable[str]] | None = None) -> None:
+        taken = taken or {}
         self._nodes = set(graph.nodes) - {START}
-        self.edges = {
-            name: {target for target, _ in routes_of(graph, node).edges} & self._nodes
-            for name, node in graph.nodes.items()
-        }
-        self.choices = {name: self._choices(graph, name) for name in graph.nodes}
-        self._next = {
-            name: (self.edges[name] | self.choices[name] | {*(taken or {}).get(name, ())})
-            & self._nodes
-            for name in graph.nodes
-        }
-        self._after: dict[str, frozenset[str]] = {}
-
-    def _choices(self, graph: Any, name: str) -> set[str]:
-        spec = getattr(getattr(graph, "builder", None), "nodes", {}).get(name)
-        found = set(getattr(spec, "ends", None) or ())
-        for writer in graph.nodes[name].writers:
-            branch = getattr(getattr(writer, "func", None), "__self__", None)
-            if isinstance(branch, BranchSpec):
-                found |= set(branch.ends.values()) if branch.ends else self._nodes
-        if handler := graph.nodes[name].error_handler_node:
-            found.add(handler)
-        return found - {END}
+        self.edges: dict[str, set[str]] = {}
+        self.choices: dict[str, set[str]] = {}
+        self._successors: dict[str, set[str]] = {}
+        self._reachable: dict[str, frozenset[str]] = {}
+        for name, node in graph.nodes.items():
+            self.edges[name] = {target for target, _ in routes_of(graph, node).edges} & self._nodes
+            self.choices[name] = self._choices(graph, name)
+            successors = self.edges[name] | self.choices[name] | set(taken.get(name, ()))
+            self._successors[name] = successors & self._nodes
 
     def after(self, node: str) -> frozenset[str]:
         """Every node that can run after this one."""
-        if node not in self._after:
+        if node not in self._reachable:
             found: set[str] = set()
-            todo = [node]
-            while todo:
-                new = self._next.get(todo.pop(), set()) - found
+            unvisited = [node]
+            while unvisited:
+                new = self._successors.get(unvisited.pop(), set()) - found
                 found |= new
-                todo += new
-            self._after[node] = frozenset(found)
-        return self._after[node]
+                unvisited += new
+            self._reachable[node] = frozenset(found)
+        return self._reachable[node]
+
+    def _choices(self, graph: Any, name: str) -> set[str]:
+        node = graph.nodes[name]
+        found = _declared_destinations(graph, name)
+        for writer in node.writers:
+            # A router's writer runs a method of its BranchSpec.
+            branch = getattr(getattr(writer, "func", None), "__self__", None)
+            if not isinstance(branch, BranchSpec):
+                continue
+            if branch.ends:
+                found |= set(branch.ends.values())
+            else:  # It has no path map and no annotation, so it may choose any node.
+                found |= self._nodes
+        if node.error_handler_node:
+            found.add(node.error_handler_node)
+        return found - {END}
+
+
+def _declared_destinations(graph: Any, name: str) -> set[str]:
+    """The targets that `destinations=` or a `Command[Literal[...]]` annotation gives a node."""
+    builder = getattr(graph, "builder", None)  # Only a StateGraph has one.
+    if builder is None or name not in builder.nodes:
+        return set()
+    return set(builder.nodes[name].ends or ())

@@ -1,4 +1,8 @@
-"""The tasks that a stored checkpoint waits for, and the ids that LangGraph gives them."""
+"""The tasks that a stored checkpoint waits for, and the ids that LangGraph gives them.
+
+A task's id is a hash of its checkpoint, its node and its triggers. Working it out here lets the
+saver tell whose stored writes are whose, with no run and even with no graph.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,15 @@ from langgraph.pregel._algo import _uuid5_str, _xxhash_str, task_path_str
 
 from . import names
 
+_PUSH_PREFIX = f"~{keys.PUSH}, "
+
+
+class KnownTask(NamedTuple):
+    """A task's node and its task path."""
+
+    node: str
+    path: str
+
 
 class TaskHome(NamedTuple):
     """A checkpoint, as far as the ids of its tasks depend on it."""
@@ -23,102 +36,127 @@ class TaskHome(NamedTuple):
     # None for a graph that is built inside a node.
     graph: Any = None
 
-    def _id(self, ns: str, name: str, *parts: str) -> str:
-        digest = _xxhash_str if self.checkpoint.get("v", 2) > 1 else _uuid5_str
-        own = bytes.fromhex(self.checkpoint["id"].replace("-", ""))
-        return digest(own, f"{ns}{keys.NS_SEP}{name}" if ns else name, str(self.step), name, *parts)
-
     def task_id(self, node: str, path: str) -> str:
-        if (index := names.send_index(path)) is not None:
-            return self._id(self.ns, node, keys.PUSH, str(index))
-        return self.pull_id(node, self._triggers(node))
+        """The id of a node's task, whether a `Send` or an edge started it."""
+        index = names.send_index(path)
+        if index is None:
+            return self.pull_id(node, self._triggers(node))
+        return self._hash(self.ns, node, keys.PUSH, str(index))
 
     def pull_id(self, node: str, triggers: Iterable[str]) -> str:
-        return self._id(self.ns, node, keys.PULL, *sorted(triggers))
+        """The id of a task that an edge started, if its node has these triggers."""
+        return self._hash(self.ns, node, keys.PULL, *sorted(triggers))
 
     def call_id(self, caller_ns: str, name: str, path: str) -> str:
-        caller, index, _ = path.removeprefix(f"~{keys.PUSH}, ").rsplit(", ", 2)
-        return self._id(caller_ns, name, keys.PUSH, caller, str(int(index)))
+        """The id of a call to the @task `name`, made by the task in `caller_ns`."""
+        caller, index, _ = path.removeprefix(_PUSH_PREFIX).rsplit(", ", 2)
+        return self._hash(caller_ns, name, keys.PUSH, caller, str(int(index)))
+
+    def _hash(self, ns: str, name: str, *parts: str) -> str:
+        # Checkpoints of format 1 have another hash.
+        digest = _xxhash_str if self.checkpoint.get("v", 2) > 1 else _uuid5_str
+        checkpoint_id = bytes.fromhex(self.checkpoint["id"].replace("-", ""))
+        task_ns = f"{ns}{keys.NS_SEP}{name}" if ns else name
+        return digest(checkpoint_id, task_ns, str(self.step), name, *parts)
 
     def _triggers(self, node: str) -> list[str]:
+        """The node's triggers by the graph, or else by the channels that were ever written."""
         if self.graph is not None and node in self.graph.nodes:
             return list(self.graph.nodes[node].triggers)
-        known = self.checkpoint["channel_versions"]
-        joins = [c for c in known if c.startswith(names.JOIN) and names.join_ends(c)[1] == node]
-        return [names.BRANCH + node, *joins] if joins or names.BRANCH + node in known else [START]
+        channels = self.checkpoint["channel_versions"]
+        joins = _joins_into(node, channels)
+        if joins or names.BRANCH + node in channels:
+            return [names.BRANCH + node, *joins]
+        return [START]
+
+
+def _joins_into(node: str, channels: Iterable[str]) -> list[str]:
+    joins = (channel for channel in channels if channel.startswith(names.JOIN))
+    return [join for join in joins if names.join_ends(join)[1] == node]
 
 
 def pull_path(node: str) -> str:
+    """The task path of a node that an edge started."""
     return task_path_str((keys.PULL, node))
 
 
+def pulled(node: str) -> KnownTask:
+    """The task of a node that an edge started."""
+    return KnownTask(node, pull_path(node))
+
+
 def is_handler(path: str) -> bool:
+    """Whether the task path is that of a node's error handler."""
     return ", node_error_handler, " in path
 
 
 def caller_path(path: str) -> str | None:
-    """The path of the task that called this one, if it is a `@task`."""
-    head = f"~{keys.PUSH}, "
-    is_call = path.startswith(f"{head}~")
-    return path.removeprefix(head).rsplit(", ", 2)[0] if is_call else None
+    """The path of the task that called this one. None unless this one is a `@task`."""
+    if not path.startswith(f"{_PUSH_PREFIX}~"):
+        return None
+    return path.removeprefix(_PUSH_PREFIX).rsplit(", ", 2)[0]
 
 
-def waiting_tasks(triggers: Mapping[str, Any], graph: Any) -> Iterator[tuple[str, str]]:
-    """(node, path) of each task, from the values of the channels that are no state keys."""
+def waiting_tasks(triggers: Mapping[str, Any], graph: Any) -> Iterator[KnownTask]:
+    """The tasks that a checkpoint would run next, from its channels that are no state keys."""
     for index, send in enumerate(names.sends_in(triggers.get(names.SENDS))):
-        yield send.node, task_path_str((keys.PUSH, index, False))
+        yield KnownTask(send.node, task_path_str((keys.PUSH, index, False)))
     ready = {
         channel: value
         for channel, value in triggers.items()
-        if channel != names.SENDS and not (names.was_deferred(value) and not value[1])
-        if channel != START
+        if channel not in (names.SENDS, START) and not _is_held_back(value)
     }
     for node in names.waiting_nodes(ready):
-        yield node, pull_path(node)
+        yield pulled(node)
     if START in triggers:
-        entry = (n for n, own in getattr(graph, "nodes", {}).items() if START in own.triggers)
-        node = next(entry, START)
-        yield node, pull_path(node)
+        yield pulled(_entry_node(graph))
 
 
-class KnownTask(NamedTuple):
-    node: str
-    path: str
+def _is_held_back(trigger: Any) -> bool:
+    """Whether a trigger is a deferred node's, which still waits for the rest of the run."""
+    return names.was_deferred(trigger) and not trigger[1]
 
 
-def pulled(node: str) -> KnownTask:
-    return KnownTask(node, pull_path(node))
+def _entry_node(graph: Any) -> str:
+    """The node that input triggers: `START` itself, or the function of an entrypoint."""
+    for name, node in getattr(graph, "nodes", {}).items():
+        if START in node.triggers:
+            return str(name)
+    return START
 
 
 def possible_tasks(
     place: TaskHome, joins: Collection[str], nodes: Collection[str]
 ) -> dict[str, KnownTask]:
-    """The ids that its tasks can have, given the joins and nodes seen in a thread with no graph.
+    """The ids that a checkpoint's tasks can have, with no graph to ask.
 
-    An id covers all of a node's triggers, so one with a join that was never reached is missed.
+    `joins` and `nodes` are those seen anywhere in the thread. An id covers all of a node's
+    triggers, so the task of a node with a join that was never reached is missed.
     """
     values = place.checkpoint["channel_values"]
     found = {}
     try:
-        for node, path in waiting_tasks(values, None):
-            own = [join for join in joins if names.join_ends(join)[1] == node]
-            if names.send_index(path) is not None:
-                found[place.task_id(node, path)] = KnownTask(node, path)
-            else:
-                for triggers in ([], own):
-                    found[place.pull_id(node, [names.BRANCH + node, *triggers])] = pulled(node)
+        for task in waiting_tasks(values, None):
+            if names.send_index(task.path) is not None:
+                found[place.task_id(task.node, task.path)] = task
+                continue
+            edge = names.BRANCH + task.node
+            found[place.pull_id(task.node, [edge])] = task
+            found[place.pull_id(task.node, [edge, *_joins_into(task.node, joins)])] = task
         if START in values:  # It triggers the node of that name, or else an entrypoint.
-            found |= {place.pull_id(node, [START]): pulled(node) for node in (START, *nodes)}
+            for node in (START, *nodes):
+                found[place.pull_id(node, [START])] = pulled(node)
     except ValueError:  # The checkpoint's id is no UUID, so no run made it.
         return {}
     return found
 
 
 def new_checkpoint_id(step: int) -> str:
+    """An id for a new checkpoint, as LangGraph would make it."""
     return str(uuid6(clock_seq=step))
 
 
 def id_just_before(checkpoint_id: str) -> str:
-    """The last group of an id is random, so this one sorts next to it and is free."""
+    """An id that sorts just before this one. It is free, since an id's last group is random."""
     head, _, tail = checkpoint_id.rpartition("-")
     return f"{head}-{max(int(tail, 16) - 1, 0):0{len(tail)}x}"

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import ormsgpack
-from langgraph.checkpoint.base import TranscriptConflictError
 
+from .._langgraph.compat import TranscriptConflictError
 from ..errors import UsageError
 from .backend import Transaction
 from .codec import Codec, Packed

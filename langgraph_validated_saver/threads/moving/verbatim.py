@@ -13,13 +13,13 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import (
     EXT_CONSTRUCTOR_POS_ARGS,
     EXT_DELTA_SNAPSHOT,
-    EXT_TRANSCRIPT_REF,
     JsonPlusSerializer,
 )
 from langgraph.types import Send
 from ormsgpack import Ext, packb, unpackb
 
 from ..._langgraph import names
+from ..._langgraph.compat import EXT_TRANSCRIPT_REF
 from ...storage.codec.stock import is_stock, is_stock_encrypted
 from ...storage.codec.wire import MSGPACK, UNPACK
 

@@ -1,0 +1,88 @@
+"""What newer releases of LangGraph have and older supported ones lack, under one name for all.
+
+Each stand-in is used only where LangGraph has no such thing. The manifest says from which
+release each name must exist, so a rename in a later release is an error and never gets a stand-in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import langgraph.types
+from langgraph.checkpoint.serde import types as serde_types
+
+__all__ = [
+    "EXT_TRANSCRIPT_REF",
+    "Transcript",
+    "TranscriptChannel",
+    "TranscriptConflictError",
+    "TranscriptEntry",
+    "TranscriptRef",
+    "TranscriptWrite",
+    "question_id",
+]
+
+if TYPE_CHECKING or find_spec("langgraph.channels.transcript"):
+    from langgraph.channels.transcript import TranscriptChannel
+else:
+
+    class TranscriptChannel:
+        """Stands in before LangGraph 1.3.2, where no graph has such a channel."""
+
+
+if TYPE_CHECKING or hasattr(serde_types, "_TranscriptRef"):
+    from langgraph.checkpoint.base import TranscriptConflictError
+    from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF
+    from langgraph.checkpoint.serde.types import _Transcript as Transcript
+    from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
+    from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
+    from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+else:
+    # Before langgraph-checkpoint 4.4. A database can still hold a newer worker's transcripts,
+    # which must survive pruning and export.
+    EXT_TRANSCRIPT_REF = 8
+
+    class TranscriptConflictError(Exception):
+        """A transcript already has an entry at this position."""
+
+    class TranscriptEntry(NamedTuple):
+        """One message of a transcript."""
+
+        seq: int
+        message_id: str
+        value: Any
+
+    class Transcript(NamedTuple):
+        """The entries of a transcript, up to some head."""
+
+        transcript_id: str
+        entries: list[TranscriptEntry]
+        has_later_entries: bool
+
+    class TranscriptRef(NamedTuple):
+        """What a checkpoint holds in place of a transcript."""
+
+        transcript_id: str
+        head: int
+
+    class TranscriptWrite(NamedTuple):
+        """The entries that one checkpoint adds to a transcript."""
+
+        transcript_id: str
+        base: int
+        head: int
+        entries: Sequence[TranscriptEntry] = ()
+        parent_transcript_id: str | None = None
+        fork_seq: int | None = None
+
+
+def question_id(task_ns: str, answered: int) -> str:
+    """The id that LangGraph gives to a task's question, after `answered` earlier ones.
+
+    Before LangGraph 1.2.20, all the questions of one task have the same id.
+    """
+    if hasattr(langgraph.types, "_interrupt_id"):
+        return langgraph.types._interrupt_id(task_ns, answered)
+    return langgraph.types.Interrupt.from_ns(None, task_ns).id
