@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..capture.model import ALGORITHM, Fingerprint, GraphPrint, KeyPrint, Part
 
+CONTEXT_PREFIX = b"\xff" * 4
 _LEVEL_MARK = re.compile(r"#(?:\d+|built)(?=/)")
 
 
@@ -29,6 +30,11 @@ class Source(NamedTuple):
 
     graph: bytes
     ambient: bytes
+
+    @property
+    def context_shape(self) -> bytes:
+        """Equal for contexts that set the same fields, whatever their values."""
+        return self.ambient[:8] if self.ambient.startswith(CONTEXT_PREFIX) else self.ambient
 
 
 @dataclass(frozen=True)
