@@ -36,6 +36,7 @@ class UseFlag(IntFlag):
     INVALID = 16
     SIDE_EFFECTS = 32
     ROUTING = 64  # It is held by a question that one of its routers asked.
+    INVALID_IN_PART = 128  # Beside INVALID: only some of its `Send`s were invalidated.
     FINISHED = SETTLED | PENDING
     UNDER_WAY = PENDING | HELD | ROUTING
 
@@ -53,6 +54,7 @@ class RunFlag(IntFlag):
     HAS_PROGRESS = 64
     CONTEXT_UNSEEN = 128  # Accepted or repaired by a call that was not given the run's context.
     UNASKED = 256  # A repair has withdrawn the open question, and no other has been asked.
+    EDITED = 512  # Someone has changed the run's state with `update_state`.
 
 
 class FileVersion(NamedTuple):
@@ -128,6 +130,7 @@ class Record:
         level: In a subgraph, its prefix. None in one built inside a node, which has its own uses.
         migrations: The names of the `Migration`s that the state has been through, or never needed.
         former_sources: The revisions that the run was accepted away from, for a rollback.
+        max_concurrency, recursion_limit: Those of the run's config, for a repair to keep.
     """
 
     source: Source
@@ -139,14 +142,14 @@ class Record:
     level: str | None = ""
     migrations: tuple[str, ...] = ()
     former_sources: tuple[Source, ...] = ()
+    max_concurrency: int | None = None
+    recursion_limit: int | None = None
 
     # As the run goes on
 
     def for_new_run(self, marks: RunFlag) -> Record:
-        """The record of a run that takes new input. It keeps only what describes the state."""
-        return Record(
-            self.source, {}, marks, self.classes, level=self.level, migrations=self.migrations
-        )
+        """The record of a run that takes new input. What describes the state is kept."""
+        return replace(self, uses={}, marks=marks, findings=(), breakpoints=None, former_sources=())
 
     def using(
         self, path: str, step: int, flags: UseFlag, tools: frozenset[str] | None = None
@@ -255,7 +258,7 @@ class Record:
                 return path, Source(source.graph, old.ambient)
             return path, source
 
-        return replace(self.without(UseFlag.INVALID).moved(home), source=source, findings=())
+        return replace(self.without(_INVALID).moved(home), source=source, findings=())
 
     def accepted(self, new_basis: Callable[[str, Basis], Basis | None]) -> Record:
         """Make results valid under the basis that `new_basis` gives, as well as under their own.
@@ -270,7 +273,7 @@ class Record:
                 moves.append(((path, source), use))
                 continue
             earlier = [basis for basis in dict.fromkeys((*use.accepted, old)) if basis != new]
-            flags = use.flags & ~UseFlag.INVALID
+            flags = use.flags & ~_INVALID
             accepted = tuple(earlier[-_ALTERNATIVES:])
             moved = use._replace(
                 flags=flags, files=new.files, former_path=None, renames=(), accepted=accepted
@@ -370,8 +373,9 @@ class Record:
             self.level,
         ]
         former = [sources.index(source) for source in self.former_sources]
-        if details or former or self.migrations:
-            fields.append((details, former, self.migrations))
+        extra = (details, former, self.migrations, self.max_concurrency, self.recursion_limit)
+        if any(extra):
+            fields.append(extra)
         return ormsgpack.packb(fields)
 
     @classmethod
@@ -379,7 +383,7 @@ class Record:
         """The inverse of `encode`. Raises `Damaged` for anything else."""
         try:
             listed, flat, marks, classes, findings, breakpoints, level, *rest = unpack(data)
-            details, former, migrations = rest[0] if rest else ((), (), ())
+            details, former, migrations, concurrency, recursion = rest[0] if rest else _NO_EXTRA
             sources = [Source(*source) for source in listed]
             return cls(
                 source=sources[0],
@@ -391,6 +395,8 @@ class Record:
                 level=level,
                 migrations=tuple(migrations),
                 former_sources=tuple(sources[index] for index in former),
+                max_concurrency=concurrency,
+                recursion_limit=recursion,
             )
         except (TypeError, ValueError, LookupError, RecursionError) as error:
             raise Damaged("a run's record has the wrong shape") from error
@@ -401,7 +407,9 @@ def record_in(data: bytes | None) -> Record | None:
     return None if data is None else Record.decode(data)
 
 
+_INVALID = UseFlag.INVALID | UseFlag.INVALID_IN_PART
 _PLAIN_USE = Use(0, UseFlag.NONE)[2:]
+_NO_EXTRA: Any = ((), (), (), None, None)
 
 
 def _after_step(_: str, flags: UseFlag) -> UseFlag:
