@@ -44,6 +44,8 @@ def restore(tx: Transaction, into: ThreadRow, rows: Dump) -> None:
     source = rows.thread
     into.counter, into.head, into.summary = source.counter, source.head, source.summary
     into.waiting, into.updated_at = source.waiting, source.updated_at
+    into.graph, into.built_at = source.graph, source.built_at
+    into.version, into.metadata = source.version, source.metadata
     into.status = "abandoned" if source.status == "running" else source.status
 
 

@@ -8,7 +8,7 @@ A migration that has been released never changes. docs/storage.md says what each
 from __future__ import annotations
 
 from .backend import Transaction
-from .migration_steps import AddTable, MigrationStep, RenameTable, RunPython, RunSql
+from .migration_steps import AddColumn, AddTable, MigrationStep, RenameTable, RunPython, RunSql
 
 _OUTPUTS_VIEW = (
     "CREATE VIEW vs_outputs AS "
@@ -131,6 +131,16 @@ def _shut_out_first_release(tx: Transaction) -> None:
 _VERSION_2: list[MigrationStep] = [
     RenameTable("vs_threads", "vs_thread_rows"),
     RunPython(_shut_out_first_release),
+    AddColumn("vs_thread_rows", "graph TEXT"),
+    AddColumn("vs_thread_rows", "built_at TEXT"),
+    AddColumn("vs_thread_rows", "version TEXT"),
+    AddColumn("vs_thread_rows", "metadata {bytes}"),
+    AddTable(
+        "vs_accepted_changes",
+        "id TEXT NOT NULL, created_at {int} NOT NULL, revoked_at {int}, body {bytes} NOT NULL",
+        primary_key="id",
+        small_rows=False,
+    ),
 ]
 
 # The steps that lead to each schema version from the one before it.

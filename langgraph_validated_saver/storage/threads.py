@@ -18,7 +18,7 @@ Status = Literal["running", "paused", "failed", "abandoned", "done"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 _COLUMNS = (
     "tk, thread_id, epoch, counter, head, status, waiting, updated_at, summary, token, owner, "
-    "expires_at"
+    "expires_at, graph, built_at, version, metadata"
 )
 _CHANGING = (*_COLUMNS.split(", ")[2:], "waiting_key")
 _UPDATE = f"UPDATE vs_thread_rows SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE tk = ?"
@@ -41,6 +41,12 @@ class ThreadRow:
     token: int | None = None
     owner: str | None = None
     expires_at: int | None = None
+    # Set by `validation.labels`, which explains them. `graph` is None until a run of 0.2 or later.
+    graph: str | None = None
+    built_at: str | None = None
+    version: str | None = None
+    # A frame, whose place is b"metadata".
+    metadata: bytes | None = None
 
     @classmethod
     def read(cls, columns: Row) -> ThreadRow:
@@ -55,7 +61,8 @@ class ThreadRow:
         waiting = json.dumps(self.waiting)
         return (
             *(self.epoch, self.counter, self.head, self.status, waiting, self.updated_at),
-            *(self.summary, self.token, self.owner, self.expires_at, text_key(waiting)),
+            *(self.summary, self.token, self.owner, self.expires_at),
+            *(self.graph, self.built_at, self.version, self.metadata, text_key(waiting)),
         )
 
     def next_seq(self) -> int:
