@@ -21,6 +21,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 
 @dataclass(frozen=True)
 class Agent:
+    """The graph and the thread that a command works on."""
+
     folder: Path
     saver: ValidatedSaver
     graph: Pregel[Any, Any, Any, Any]
@@ -79,6 +81,9 @@ def main(
         str | None, typer.Option(help="An ACME server, whose terms you thereby agree to.")
     ] = None,
     ca_bundle: Annotated[str | None, typer.Option(help="Roots for that server's TLS.")] = None,
+    web_server: Annotated[
+        str | None, typer.Option(help="Where to check the tokens. Default: http://NAME.")
+    ] = None,
 ) -> None:
     """Renew certificates, with a pause for review before the CA is contacted."""
     context.with_resource(_errors_as_messages())
@@ -89,6 +94,7 @@ def main(
         model=model,
         directory_url=directory_url,
         ca_bundle=ca_bundle,
+        web_server=web_server,
         interrupt_before=[REVIEW_BEFORE],
     )
     context.obj = Agent(folder.resolve(), saver, graph, thread)

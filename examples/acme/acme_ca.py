@@ -1,11 +1,12 @@
 """A certificate authority that speaks RFC 8555, through Certbot's `acme` library."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
+from datetime import timedelta
+from functools import cached_property, partial
+from http import HTTPStatus
 from typing import Any
 
 import requests
@@ -17,30 +18,78 @@ from josepy.json_util import decode_b64jose, encode_b64jose
 from josepy.jwa import ES256
 from josepy.jwk import JWKEC
 
-from .authority import Account, AuthorityError, Challenge, Order
+from .authority import CHALLENGE_FOLDER, Account, AuthorityError, Challenge, FinalError, Order
 from .files import load_key
+from .waits import Waits, retry_after
 
 NONCE_RETRIES = 10
+BUSY_RETRIES = 3
+# After a rate limit that names no time.
+DEFAULT_WAIT = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
 class AcmeCA:
-    """`ca_bundle` is a PEM file to trust for the server's own TLS, in place of the usual roots."""
+    """An ACME server.
+
+    Attributes:
+        directory_url: The address of its directory.
+        ca_bundle: A PEM file to trust for its own TLS, in place of the usual roots.
+        web_server: Where this host reaches the server of the webroot, to check a token before
+            the CA does, as in "http://127.0.0.1:8080". The default is port 80 of each name.
+        timeout: The longest that a node waits for the CA, in seconds.
+    """
 
     directory_url: str
     ca_bundle: str | None = None
+    web_server: str | None = None
     timeout: float = 90
 
     def __post_init__(self) -> None:
         if not self.directory_url.startswith("https://"):
             raise ValueError(f"An ACME directory URL starts with https://: {self.directory_url!r}")
+        if self.web_server and not self.web_server.startswith(("http://", "https://")):
+            raise ValueError(f"web_server starts with http://: {self.web_server!r}")
+
+    @property
+    def name(self) -> str:
+        return self.directory_url
 
     def connect(self, account: Account) -> "AcmeSession":
         return AcmeSession(self, account)
 
 
+class _Busy(Exception):
+    """The CA has turned a request away, and asks for a wait."""
+
+    def __init__(self, wait: timedelta, reason: str) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+def _raise_if_busy(response: requests.Response, **_: Any) -> None:
+    """A hook for `requests`: the `acme` library's own errors leave out `Retry-After`."""
+    if response.ok:
+        return
+    wait = retry_after(response.headers)
+    is_limited = response.status_code == HTTPStatus.TOO_MANY_REQUESTS or (
+        "error:rateLimited" in response.text
+    )
+    if wait is None and is_limited:
+        wait = DEFAULT_WAIT
+    if wait is not None and "error:badNonce" not in response.text:
+        raise _Busy(wait, f"{response.status_code} {' '.join(response.text.split())[:300]}")
+
+
 class _Network(client.ClientNetwork):
-    """Carries a nonce from node to node, and outlasts a run of rejected ones."""
+    """Carries a nonce from node to node, outlasts rejected ones, and waits when it is asked to."""
+
+    def __init__(self, key: JWKEC, server: AcmeCA, waits: Waits) -> None:
+        verify: Any = server.ca_bundle or True  # handed on to requests, which takes a path
+        super().__init__(key, alg=ES256, verify_ssl=verify)
+        self.session.hooks["response"].append(_raise_if_busy)
+        self._waits = waits
+        self._deadline = time.monotonic() + server.timeout
 
     @property
     def nonce(self) -> str | None:
@@ -51,7 +100,34 @@ class _Network(client.ClientNetwork):
         decoded: Any = decode_b64jose(nonce)  # the library keeps bytes in a set[str]
         self._nonces.add(decoded)
 
-    def post(self, *args: Any, **kwargs: Any) -> requests.Response:
+    def get(self, *args: Any, **kwargs: Any) -> requests.Response:
+        return self._patiently(partial(super().get, *args, **kwargs))
+
+    def post(self, *args: Any, names: Sequence[str] = (), **kwargs: Any) -> requests.Response:
+        """`names` are those of the certificate that this request orders, if it does."""
+        return self._patiently(partial(self._post_with_good_nonce, *args, **kwargs), names)
+
+    def has_time_for(self, wait: timedelta) -> bool:
+        return time.monotonic() + wait.total_seconds() <= self._deadline
+
+    def _patiently(
+        self, send: Callable[[], requests.Response], names: Sequence[str] = ()
+    ) -> requests.Response:
+        """Sit out a short wait and send again. A long one ends the domain's attempts."""
+        self._waits.check(names)
+        self._waits.check()
+        retries = 0
+        while True:
+            try:
+                return send()
+            except _Busy as busy:
+                self._waits.begin(busy.wait, names)
+                if retries == BUSY_RETRIES or not self.has_time_for(busy.wait):
+                    raise FinalError(f"the CA asks to wait for {busy.wait}: {busy}") from None
+                time.sleep(busy.wait.total_seconds())
+                retries += 1
+
+    def _post_with_good_nonce(self, *args: Any, **kwargs: Any) -> requests.Response:
         # The library retries once. A nonce from a checkpoint may be spent, which uses that up.
         for _ in range(NONCE_RETRIES):
             try:
@@ -66,16 +142,21 @@ class _Network(client.ClientNetwork):
 def _as_authority_error() -> Iterator[None]:
     try:
         yield
-    except (errors.Error, JoseError, requests.RequestException) as error:
+    except KeyError as error:
+        raise AuthorityError(f"the CA's reply lacks {error}") from error
+    # Some releases of `acme` raise ValueError for a connection that fails.
+    except (errors.Error, JoseError, requests.RequestException, ValueError) as error:
         raise AuthorityError(str(error) or type(error).__name__) from error
 
 
 class AcmeSession:
+    """A `Session` with an ACME server."""
+
     def __init__(self, server: AcmeCA, account: Account) -> None:
         self._server = server
         self._key = JWKEC(key=load_key(account.key_path))
-        verify: Any = server.ca_bundle or True  # handed on to requests, which takes a path
-        self._network = _Network(self._key, alg=ES256, verify_ssl=verify)
+        self._waits = Waits(account.key_path.parent / "ca-waits", server.directory_url)
+        self._network = _Network(self._key, server, self._waits)
         if account.url:
             self._network.account = messages.RegistrationResource(uri=account.url)
         if account.nonce:
@@ -101,7 +182,7 @@ class AcmeSession:
         # The library's own new_order wants the CSR, which a later node makes.
         identifiers = [messages.Identifier(typ=messages.IDENTIFIER_FQDN, value=n) for n in names]
         request = messages.NewOrder(identifiers=identifiers)
-        response = self._post(self._client.directory["newOrder"], request)
+        response = self._post(self._client.directory["newOrder"], request, names)
         return self._describe(response.headers["Location"], _order_in(response))
 
     @_as_authority_error()
@@ -112,9 +193,15 @@ class AcmeSession:
     def validate(self, url: str) -> Order:
         order = _order_in(self._post(url))
         if order.status == messages.STATUS_PENDING:
-            for _, challenge in _open_challenges(self._authorizations(order)):
-                if challenge.status == messages.STATUS_PENDING:  # else a killed run answered it
-                    self._client.answer_challenge(challenge, challenge.response(self._key))
+            unanswered = [
+                (name, challenge)
+                for name, challenge in _open_challenges(self._authorizations(order))
+                if challenge.status == messages.STATUS_PENDING  # else a killed run answered it
+            ]
+            for name, challenge in unanswered:
+                _check_token(self._challenge(name, challenge), self._server.web_server)
+            for _, challenge in unanswered:
+                self._client.answer_challenge(challenge, challenge.response(self._key))
         return self._describe(url, self._wait_while(messages.STATUS_PENDING, url))
 
     @_as_authority_error()
@@ -140,19 +227,35 @@ class AcmeSession:
         directory = client.ClientV2.get_directory(self._server.directory_url, self._network)
         return client.ClientV2(directory, self._network)
 
-    def _post(self, url: str, body: JSONDeSerializable | None = None) -> requests.Response:
+    def _post(
+        self, url: str, body: JSONDeSerializable | None = None, names: Sequence[str] = ()
+    ) -> requests.Response:
         """Without a body, this is the protocol's signed read."""
-        return self._network.post(url, body, new_nonce_url=self._client.directory["newNonce"])
+        new_nonce_url = self._client.directory["newNonce"]
+        return self._network.post(url, body, names=names, new_nonce_url=new_nonce_url)
 
     def _wait_while(self, status: messages.Status, url: str) -> messages.Order:
-        deadline, pause = time.monotonic() + self._server.timeout, 0.02
-        while (order := _order_in(response := self._post(url))).status == status:
-            asked = (self._client.retry_after(response, 0) - datetime.now()).total_seconds()
-            pause = max(asked, min(pause * 2, 3))
-            if time.monotonic() + pause > deadline:
+        """Poll the order, as often as the CA allows, until it has another status."""
+        backoff = timedelta(milliseconds=20)
+        while True:
+            response = self._post(url)
+            order = _order_in(response)
+            if order.status != status:
+                return order
+            backoff = min(backoff * 2, timedelta(seconds=3))
+            pause = max(backoff, retry_after(response.headers) or backoff)
+            if not self._network.has_time_for(pause):
+                if pause > backoff:
+                    self._waits.begin(pause)
                 raise AuthorityError(f"{url} stays {status.name} past {self._server.timeout} s")
-            time.sleep(pause)
-        return order
+            time.sleep(pause.total_seconds())
+
+    def _challenge(self, name: str, offered: messages.ChallengeBody) -> Challenge:
+        return Challenge(
+            name=name,
+            token=offered.chall.encode("token"),
+            key_authorization=offered.validation(self._key),
+        )
 
     def _authorizations(self, order: messages.Order) -> list[messages.Authorization]:
         return [
@@ -168,14 +271,30 @@ class AcmeSession:
             status=order.status.name,
             names=[identifier.value for identifier in order.identifiers],
             challenges=[
-                Challenge(
-                    name=name,
-                    token=challenge.chall.encode("token"),
-                    key_authorization=challenge.validation(self._key),
-                )
+                self._challenge(name, challenge)
                 for name, challenge in _open_challenges(authorizations)
             ],
             error=next((str(problem) for problem in problems if problem), None),
+        )
+
+
+def _check_token(challenge: Challenge, web_server: str | None) -> None:
+    """Fetch the token as the CA will, so that a wrong webroot costs no validation."""
+    name = challenge["name"]
+    origin = (web_server or f"http://{name}").rstrip("/")
+    url = f"{origin}/{CHALLENGE_FOLDER}/{challenge['token']}"
+    headers = {"Host": name} if web_server else {}
+    with requests.Session() as session:
+        session.trust_env = False  # The CA comes through no proxy of ours.
+        try:
+            response = session.get(url, headers=headers, timeout=10)
+        except requests.RequestException:
+            # Behind NAT a host often cannot reach its own public name. The CA gets one try.
+            return
+    if not response.ok or response.text.strip() != challenge["key_authorization"]:
+        raise AuthorityError(
+            f"{url} returned {response.status_code} and not the token, so the CA was not asked "
+            f"to validate {name}. Is the webroot the folder that its web server serves?"
         )
 
 

@@ -5,10 +5,15 @@ from pathlib import Path
 from typing import Protocol, TypedDict
 
 CHALLENGE_FOLDER = ".well-known/acme-challenge"
+PRACTICE_CA = "the practice CA"
 
 
 class AuthorityError(Exception):
     """The CA refused a request or could not be reached. It costs the domain one attempt."""
+
+
+class FinalError(AuthorityError):
+    """A failure that trying again now would only make worse. The domain gets no more attempts."""
 
 
 class Challenge(TypedDict):
@@ -20,6 +25,8 @@ class Challenge(TypedDict):
 
 
 class Order(TypedDict):
+    """A request for one certificate, as the CA last described it."""
+
     url: str
     # As in RFC 8555: pending, ready, processing, valid or invalid.
     status: str
@@ -31,6 +38,8 @@ class Order(TypedDict):
 
 @dataclass(frozen=True)
 class Account:
+    """Who talks to the CA. `url` is None until the account has been registered."""
+
     key_path: Path
     webroot: Path
     url: str | None = None
@@ -68,4 +77,10 @@ class Session(Protocol):
 
 
 class Authority(Protocol):
+    """A certificate authority."""
+
+    @property
+    def name(self) -> str:
+        """Its directory URL, or `PRACTICE_CA`."""
+
     def connect(self, account: Account) -> Session: ...

@@ -11,13 +11,15 @@ from .store import DomainStore
 
 
 @declare(side_effects=False)
-def certificate_scanner(state: AgentState) -> dict[str, Any]:
+def certificate_scanner(state: AgentState, *, ca_name: str) -> dict[str, Any]:
+    """Read each domain's certificate, and note which CA the plan will be for."""
     store_path, alt_names = state["cert_store_path"], state.get("alt_names", {})
     return {
+        "planned_for": ca_name,
         "scan_results": [
             DomainStore(store_path, domain).scan(certificate_names(domain, alt_names))
             for domain in state["managed_domains"]
-        ]
+        ],
     }
 
 
@@ -38,6 +40,7 @@ def pick_next_domain(state: AgentState) -> dict[str, Any]:
         "current_csr": None,
         "current_chain": None,
         "current_error": None,
+        "current_error_is_final": False,
     }
 
 
@@ -62,7 +65,7 @@ def storage_manager(state: AgentState) -> dict[str, Any]:
         "failed_attempts": {**failures, domain: attempt},
         "error_log": [*state["error_log"], f"{domain}, attempt {attempt}: {error}"],
     }
-    if attempt <= state["max_retries"]:
+    if attempt <= state["max_retries"] and not state.get("current_error_is_final"):
         return {**update, "pending_renewals": [domain, *state["pending_renewals"]]}
     return {**update, "failed_renewals": [*state["failed_renewals"], domain]}
 

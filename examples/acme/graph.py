@@ -40,17 +40,20 @@ def build_graph(
     model: str | BaseChatModel | None = None,
     directory_url: str | None = None,
     ca_bundle: str | None = None,
+    web_server: str | None = None,
     interrupt_before: Sequence[str] = (),
 ) -> CompiledStateGraph[AgentState, None, AgentState, AgentState]:
     """Compile the agent.
 
     `use_checkpointing` supplies an in-memory `ValidatedSaver` where no checkpointer is given.
     `model` is a chat model or an `init_chat_model` name; the default is offline and rule-based.
-    `directory_url` names an ACME server, and agrees to its terms; the default is the local CA.
+    `directory_url` names an ACME server, and agrees to its terms; the default is the practice CA.
+    `ca_bundle` and `web_server` go with it: see `AcmeCA`.
     """
     if checkpointer is None and use_checkpointing:
         checkpointer = ValidatedSaver()
-    authority = _authority(directory_url, ca_bundle)
+    authority = _authority(directory_url, ca_bundle, web_server)
+    scanner = partial(bookkeeping.certificate_scanner, ca_name=authority.name)
     account_setup = partial(issuance.acme_account_setup, authority=authority)
     attempt: dict[str, Callable[..., Any]] = {
         "order_initializer": partial(issuance.order_initializer, authority=authority),
@@ -62,7 +65,7 @@ def build_graph(
     }
 
     builder = StateGraph(AgentState)
-    builder.add_node("certificate_scanner", bookkeeping.certificate_scanner)
+    builder.add_node("certificate_scanner", scanner)
     builder.add_node("renewal_planner", partial(planner.renewal_planner, llm=_chat_model(model)))
     builder.add_node("acme_account_setup", account_setup, input_schema=Attempt)
     builder.add_node("pick_next_domain", bookkeeping.pick_next_domain)
@@ -94,11 +97,13 @@ def _chat_model(model: str | BaseChatModel | None) -> BaseChatModel:
     return RuleBasedPlanner() if model is None else model
 
 
-def _authority(directory_url: str | None, ca_bundle: str | None) -> Authority:
+def _authority(
+    directory_url: str | None, ca_bundle: str | None, web_server: str | None
+) -> Authority:
     if directory_url is None:
-        if ca_bundle is not None:
-            raise ValueError("ca_bundle is for an ACME server: give its directory_url as well.")
+        if ca_bundle is not None or web_server is not None:
+            raise ValueError("ca_bundle and web_server go with an ACME server's directory_url.")
         return LocalCA()
-    from .acme_ca import AcmeCA  # the local CA works without the `acme` library
+    from .acme_ca import AcmeCA  # the practice CA works without the `acme` library
 
-    return AcmeCA(directory_url, ca_bundle)
+    return AcmeCA(directory_url, ca_bundle, web_server)

@@ -8,7 +8,16 @@ from typing import Any, Concatenate, ParamSpec
 
 from langgraph_validated_saver import declare
 
-from .authority import CHALLENGE_FOLDER, Account, Authority, AuthorityError, Order, Session
+from .authority import (
+    CHALLENGE_FOLDER,
+    PRACTICE_CA,
+    Account,
+    Authority,
+    AuthorityError,
+    FinalError,
+    Order,
+    Session,
+)
 from .files import load_or_create_key, write_file
 from .state import Attempt, certificate_names
 from .store import DomainStore
@@ -27,7 +36,11 @@ def attempt_step(
         try:
             return node(state, *args, **kwargs)
         except (AuthorityError, OSError) as error:
-            return {"current_error": f"{node.__name__}: {error}", "current_nonce": None}
+            return {
+                "current_error": f"{node.__name__}: {error}",
+                "current_error_is_final": isinstance(error, FinalError),
+                "current_nonce": None,
+            }
 
     return step
 
@@ -44,6 +57,8 @@ def acme_account_setup(state: Attempt, *, authority: Authority) -> Update:
 @attempt_step
 def order_initializer(state: Attempt, *, authority: Authority) -> Update:
     earlier = state["current_order"]
+    if authority.name == PRACTICE_CA:
+        DomainStore(state["cert_store_path"], _domain(state)).require_practice_files()
     with _connect(authority, state) as ca:
         order = ca.order(earlier["url"]) if earlier else None
         if order is None or order["status"] == "invalid":
@@ -67,6 +82,9 @@ def challenge_verifier(state: Attempt, *, authority: Authority) -> Update:
         # Only after a verdict: until then the CA may still come for the files.
         for path in _challenge_files(state):
             path.unlink(missing_ok=True)
+        if order["status"] == "invalid" and authority.name != PRACTICE_CA:
+            # A real CA allows only a few failed validations an hour.
+            raise FinalError(order["error"] or "the CA could not validate the names")
         _require(order, "ready", "processing", "valid")
         return {"current_order": order, "current_nonce": ca.nonce}
 
@@ -98,6 +116,12 @@ def cert_downloader(state: Attempt, *, authority: Authority) -> Update:
 
 
 def _connect(authority: Authority, state: Attempt) -> closing[Session]:
+    planned_for = state.get("planned_for", authority.name)
+    if planned_for != authority.name:
+        raise ValueError(
+            f"The plan was made for {planned_for}, and this run would use {authority.name}. "
+            "Give the same directory_url (--directory-url) as at the start, or start anew."
+        )
     account = Account(
         key_path=Path(state["account_key_path"]),
         webroot=Path(state["webroot_path"]),

@@ -1,4 +1,4 @@
-"""A small certificate authority that lives in a folder. Nothing trusts its root."""
+"""The practice CA: a small certificate authority in a folder. Nothing trusts its root."""
 
 import hashlib
 import json
@@ -12,14 +12,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from .authority import CHALLENGE_FOLDER, Account, AuthorityError, Challenge, Order
+from .authority import CHALLENGE_FOLDER, PRACTICE_CA, Account, AuthorityError, Challenge, Order
 from .files import load_key, load_or_create_key, write_file
-from .store import dns_names
+from .store import PRACTICE_ISSUER, dns_names
 
 LIFETIME = timedelta(days=90)
-ROOT_NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Local demo CA")])
 
 
 class Record(TypedDict):
@@ -33,6 +32,8 @@ class Record(TypedDict):
 @dataclass(frozen=True)
 class LocalCA:
     """Keeps its root and its orders in `local-ca`, beside the account key."""
+
+    name = PRACTICE_CA
 
     def connect(self, account: Account) -> "LocalSession":
         return LocalSession(Ledger(account.key_path.parent / "local-ca"), account)
@@ -62,7 +63,7 @@ class Ledger:
         if not path.exists():
             key = self._key()
             root = (
-                _certificate(ROOT_NAME, timedelta(days=3650))
+                _certificate(PRACTICE_ISSUER, timedelta(days=3650))
                 .public_key(key.public_key())
                 .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
                 .add_extension(_signs_certificates(), critical=True)
@@ -96,6 +97,8 @@ class Ledger:
 
 
 class LocalSession:
+    """A `Session` with the practice CA. It reads the tokens from the webroot's folder."""
+
     nonce = None  # nothing travels, so nothing can be replayed
 
     def __init__(self, ledger: Ledger, account: Account) -> None:
@@ -175,7 +178,7 @@ def _certificate(subject: x509.Name, lifetime: timedelta) -> x509.CertificateBui
     return (
         x509.CertificateBuilder()
         .subject_name(subject)
-        .issuer_name(ROOT_NAME)
+        .issuer_name(PRACTICE_ISSUER)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + lifetime)

@@ -17,6 +17,8 @@ _HOST_NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
 
 
 class ScanResult(TypedDict):
+    """What the store holds for one domain."""
+
     domain: str
     # None when there is no usable certificate; `problem` then says why.
     days_left: int | None
@@ -34,6 +36,8 @@ class Attempt(TypedDict):
     account_key_path: str
     webroot_path: str
     alt_names: NotRequired[dict[str, list[str]]]
+    # The name of the CA that the plan was made and reviewed for.
+    planned_for: NotRequired[str]
     account_url: NotRequired[str | None]
     current_domain: str | None
     current_order: Order | None
@@ -41,9 +45,13 @@ class Attempt(TypedDict):
     current_csr: NotRequired[str | None]
     current_chain: NotRequired[str | None]
     current_error: NotRequired[str | None]
+    # Whether that error ends the domain's attempts.
+    current_error_is_final: NotRequired[bool]
 
 
 class AgentState(Attempt):
+    """The whole state. `initial_state` makes one."""
+
     managed_domains: list[str]
     renewal_threshold_days: int
     max_retries: int

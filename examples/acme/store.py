@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from .files import PRIVATE, key_pem, load_key, load_or_create_key, write_file
 from .state import ScanResult, check_host_name
+
+PRACTICE_ISSUER = x509.Name.from_rfc4514_string("CN=Local demo CA")
 
 
 def dns_names(signed: x509.Certificate | x509.CertificateSigningRequest) -> list[str]:
@@ -63,11 +66,42 @@ class DomainStore:
         certificate = x509.load_pem_x509_certificate(chain_pem.encode())
         if certificate.public_key() != key.public_key():
             raise ValueError(f"The new certificate is for a key that is not in {self.folder}.")
+        if certificate.issuer == PRACTICE_ISSUER:
+            self.require_practice_files()
         write_file(in_use, key_pem(key), PRIVATE)
         write_file(self.folder / "fullchain.pem", chain_pem.encode())
         # Last, because the scanner takes this file to mean that the others are there.
         write_file(self.folder / "cert.pem", certificate.public_bytes(Encoding.PEM))
         waiting.unlink(missing_ok=True)
+
+    def require_practice_files(self) -> None:
+        """Raise ValueError if the folder holds a key or a certificate that may be a real one."""
+        if not self._holds_only_practice_files():
+            raise ValueError(
+                f"{self.folder} holds a key or a certificate that the practice CA did not issue, "
+                "and nothing would trust its replacement. Name your CA with directory_url "
+                "(--directory-url), or practise in an empty folder."
+            )
+
+    def _holds_only_practice_files(self) -> bool:
+        paths = [self.folder / "cert.pem", self.folder / "fullchain.pem"]
+        present = [path for path in paths if path.exists()]
+        certificates = []
+        for path in present:
+            with suppress(ValueError):  # If one is damaged, the other speaks for both.
+                certificates.append(x509.load_pem_x509_certificate(path.read_bytes()))
+        if present and {certificate.issuer for certificate in certificates} != {PRACTICE_ISSUER}:
+            return False
+        in_use = self.folder / "privkey.pem"
+        if not in_use.exists():
+            return True
+        try:
+            public_key = load_key(in_use).public_key()
+        except ValueError:  # The agent makes no key of that kind.
+            return False
+        # An install that was killed has put an order's key in use, but not yet its certificate.
+        ours = [load_key(path).public_key() for path in self.folder.glob("order-*.key")]
+        return public_key in [*ours, *(certificate.public_key() for certificate in certificates)]
 
     def _waiting_key(self, order_url: str) -> Path:
         return self.folder / f"order-{hashlib.sha256(order_url.encode()).hexdigest()[:16]}.key"

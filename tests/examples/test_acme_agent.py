@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import socket
 import stat
 
@@ -14,6 +15,7 @@ from examples.acme.files import load_key, load_or_create_key
 from examples.acme.local_ca import LocalCA, LocalSession
 from examples.acme.store import DomainStore
 from langgraph_validated_saver.testing import assert_paused_before, assert_ran, start_at
+from tests.support.pebble import write_tls_pair
 from tests.support.renewals import installed_certificate, seed_certificate
 
 
@@ -227,6 +229,49 @@ def test_a_bad_reply_is_logged_and_the_threshold_decides(plan_with, reply, compl
 def test_bad_settings_are_refused(arguments, complaint):
     with pytest.raises(ValueError, match=complaint):
         initial_state(**arguments)
+
+
+def make_real(folder, *, keep):
+    """Turn a domain's files into those of another CA, and remove all but `keep`."""
+    certificate, key = write_tls_pair(folder)
+    key.rename(folder / "privkey.pem")
+    shutil.copy(certificate, folder / "fullchain.pem")
+    certificate.rename(folder / "cert.pem")
+    for path in list(folder.iterdir()):
+        if path.name not in keep and not path.name.startswith("order-"):
+            path.unlink()
+    return {name: (folder / name).read_bytes() for name in keep}
+
+
+@pytest.mark.parametrize(
+    "keep", [["privkey.pem", "cert.pem"], ["privkey.pem"], ["fullchain.pem"]], ids="+".join
+)
+def test_the_practice_ca_leaves_real_files_alone(make_state, tmp_path, ledger, keep):
+    folder = tmp_path / "certs/a.example"
+    folder.mkdir(parents=True)
+    real = make_real(folder, keep=keep)
+
+    with pytest.raises(ValueError, match=r"did not issue.*--directory-url"):
+        build_graph().invoke(make_state(["a.example"]))
+
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == real
+    assert ledger.records() == []
+
+
+def test_a_real_key_that_arrives_during_the_run_is_kept(graph, make_state, thread_config, tmp_path):
+    state = make_state(["a.example"], max_retries=0)
+    graph.invoke(state, thread_config, interrupt_before=["storage_manager"])
+    real = make_real(tmp_path / "certs/a.example", keep=["privkey.pem", "cert.pem"])
+
+    assert graph.invoke(None, thread_config)["failed_renewals"] == ["a.example"]
+    assert {name: (tmp_path / "certs/a.example" / name).read_bytes() for name in real} == real
+
+
+def test_a_damaged_practice_certificate_is_replaced(make_state, tmp_path):
+    seed_certificate(tmp_path, "a.example", 60)
+    (tmp_path / "certs/a.example/cert.pem").write_text("-----BEGIN CERT")
+
+    assert build_graph().invoke(make_state(["a.example"]))["completed_renewals"] == ["a.example"]
 
 
 def test_bad_ca_settings_are_refused():

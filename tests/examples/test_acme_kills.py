@@ -67,7 +67,7 @@ def test_with_the_local_ca(kill_and_resume, tmp_path, ledger):
 def test_with_pebble(kill_and_resume, tmp_path, pebble):
     already_issued = len(pebble.issued_serials())
 
-    kill_and_resume(pebble.webroot, directory_url=pebble.directory_url, ca_bundle=pebble.ca_bundle)
+    kill_and_resume(pebble.webroot, **pebble.options)
 
     installed = [installed_certificate(tmp_path, names, pebble.root) for names in CERTIFICATES]
     assert pebble.issued_serials()[already_issued:] == [leaf.serial_number for leaf in installed]

@@ -1,12 +1,14 @@
 """The agent against a real ACME server."""
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 
 from examples.acme import build_graph
 from examples.acme.acme_ca import AcmeSession
 from examples.acme.authority import AuthorityError
+from langgraph_validated_saver import StaleCheckpointError, ValidatedSaver
 from langgraph_validated_saver.testing import assert_stale
-from tests.support.pebble import free_ports, running_pebble
+from tests.support.pebble import refusing_port, running_pebble
 from tests.support.renewals import installed_certificate
 
 NAMES = ["shop.example", "www.shop.example", "cdn.shop.example"]
@@ -21,9 +23,7 @@ def pebble(request, tmp_path_factory):
 
 @pytest.fixture
 def graph(pebble, validated_saver):
-    return build_graph(
-        validated_saver, directory_url=pebble.directory_url, ca_bundle=pebble.ca_bundle
-    )
+    return build_graph(validated_saver, **pebble.options)
 
 
 @pytest.fixture
@@ -74,11 +74,40 @@ def test_a_second_renewal_reuses_the_account_and_its_proofs(graph, state, pebble
     assert len(pebble.issued_serials()) == 2
 
 
-def test_a_wrong_webroot_fails_with_the_servers_reason(graph, state, thread_config, tmp_path):
+def test_a_wrong_webroot_costs_no_validation(graph, state, pebble, thread_config, tmp_path):
     result = graph.invoke({**state, "webroot_path": str(tmp_path / "unserved")}, thread_config)
 
     assert result["failed_renewals"] == NAMES[:1]
-    assert ["returned 404" in entry for entry in result["error_log"]] == [True, True]
+    assert ["404 and not the token" in entry for entry in result["error_log"]] == [True, True]
+    assert "Attempting to validate" not in pebble.log.read_text()
+    assert pebble.log.read_text().count("Added order") == 1
+
+
+def test_a_token_that_cannot_be_checked_costs_one_validation(state, pebble, tmp_path):
+    with refusing_port() as port:
+        graph = build_graph(**pebble.options | {"web_server": f"http://127.0.0.1:{port}"})
+        result = graph.invoke({**state, "webroot_path": str(tmp_path / "unserved")})
+
+    [entry] = result["error_log"]
+    assert "returned 404" in entry
+    assert "Attempting to validate" in pebble.log.read_text()
+    assert pebble.log.read_text().count("Added order") == 1
+
+
+@pytest.mark.parametrize(
+    ("new_saver", "refusal"), [(ValidatedSaver, StaleCheckpointError), (InMemorySaver, ValueError)]
+)
+def test_a_plan_for_a_real_ca_is_not_given_to_the_practice_ca(
+    make_state, thread_config, tmp_path, new_saver, refusal
+):
+    saver = new_saver()
+    with refusing_port() as port:
+        real = build_graph(saver, directory_url=f"https://127.0.0.1:{port}/dir")
+        real.invoke(make_state(NAMES[:1]), thread_config, interrupt_before=["acme_account_setup"])
+
+    with pytest.raises(refusal, match="the practice CA"):
+        build_graph(saver).invoke(None, thread_config)
+    assert not (tmp_path / "certs").exists()
 
 
 def test_a_retry_after_issuance_collects_the_same_certificate(
@@ -104,7 +133,11 @@ def test_an_open_order_is_not_taken_to_another_ca(graph, state, thread_config, v
     graph.invoke(state, thread_config, interrupt_before=["challenge_setup"])
 
     assert_stale(
-        build_graph(validated_saver), thread_config, "acme_account_setup", "order_initializer"
+        build_graph(validated_saver),
+        thread_config,
+        "certificate_scanner",
+        "acme_account_setup",
+        "order_initializer",
     )
 
 
@@ -114,7 +147,5 @@ def test_an_untrusted_server_is_refused(pebble, state):
 
 
 def test_an_unreachable_server_stops_the_run(make_state):
-    graph = build_graph(directory_url=f"https://127.0.0.1:{free_ports(1)[0]}/dir")
-
-    with pytest.raises(AuthorityError, match="refused"):
-        graph.invoke(make_state(NAMES[:1]))
+    with refusing_port() as port, pytest.raises(AuthorityError, match="refused"):
+        build_graph(directory_url=f"https://127.0.0.1:{port}/dir").invoke(make_state(NAMES[:1]))

@@ -32,10 +32,20 @@ LOOPBACK = "127.0.0.1"
 class Pebble:
     directory_url: str
     ca_bundle: str
+    web_server: str
     webroot: Path
     root: x509.Certificate
     log: Path
     fetched_paths: list[str]
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The arguments of `build_graph` that keep the agent on this loopback CA and server."""
+        return {
+            "directory_url": self.directory_url,
+            "ca_bundle": self.ca_bundle,
+            "web_server": self.web_server,
+        }
 
     def issued_serials(self) -> list[int]:
         """By the server's own account, so that a certificate the agent dropped still counts."""
@@ -51,7 +61,7 @@ def running_pebble(folder: Path, **settings: str) -> Iterator[Pebble]:
         pytest.skip(f"{' and '.join(missing)} not on PATH; Debian's `pebble` package has both")
     webroot, log = folder / "webroot", folder / "pebble.log"
     webroot.mkdir()
-    certificate, key = _write_tls_pair(folder)
+    certificate, key = write_tls_pair(folder)
 
     with ExitStack() as stack:
         fetched_paths: list[str] = []
@@ -84,6 +94,7 @@ def running_pebble(folder: Path, **settings: str) -> Iterator[Pebble]:
         yield Pebble(
             directory_url=f"https://{LOOPBACK}:{acme}/dir",
             ca_bundle=str(certificate),
+            web_server=f"http://{LOOPBACK}:{http_port}",
             webroot=webroot,
             root=_fetch_root(admin, certificate),
             log=log,
@@ -95,6 +106,14 @@ def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
         return [held.getsockname()[1] for held in sockets]
+
+
+@contextmanager
+def refusing_port() -> Iterator[int]:
+    """A port of our own on which nothing listens."""
+    with socket.socket() as held:
+        held.bind((LOOPBACK, 0))
+        yield held.getsockname()[1]
 
 
 @contextmanager
@@ -132,7 +151,7 @@ def _web_server(webroot: Path, fetched_paths: list[str]) -> Iterator[int]:
             server.shutdown()
 
 
-def _write_tls_pair(folder: Path) -> tuple[Path, Path]:
+def write_tls_pair(folder: Path) -> tuple[Path, Path]:
     key, now = new_key(), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=Pebble on loopback")
     address = x509.IPAddress(ipaddress.ip_address(LOOPBACK))
