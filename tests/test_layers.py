@@ -9,6 +9,7 @@ import langgraph_validated_saver
 PACKAGE = Path(langgraph_validated_saver.__file__).parent
 LAYERS = [
     {"__init__", "__main__", "cli", "testing"},
+    {"web"},
     {"saver", "arguments"},
     {"threads"},
     {"repair"},
@@ -18,7 +19,7 @@ LAYERS = [
     {"capture"},
     {"storage"},
     {"_langgraph"},
-    {"errors"},
+    {"errors", "telemetry"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
