@@ -16,6 +16,7 @@ from .errors import (
     StorageError,
     ThreadBusyError,
     ThreadNotFoundError,
+    UnsupportedVersionError,
     UsageError,
     ValidatedSaverError,
 )
@@ -77,6 +78,7 @@ __all__ = [
     "ThreadInfo",
     "ThreadNotFoundError",
     "Transfer",
+    "UnsupportedVersionError",
     "UsageError",
     "ValidatedSaver",
     "ValidatedSaverError",

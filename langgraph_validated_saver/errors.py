@@ -42,6 +42,10 @@ class GraphNotFoundError(ValidatedSaverError):
     """A run began whose graph the saver could not see, so it cannot be validated."""
 
 
+class UnsupportedVersionError(ValidatedSaverError):
+    """The installed LangGraph lacks a private name that this package relies on."""
+
+
 class StaleCheckpointError(ValidatedSaverError):
     """A thread holds results that the graph would not produce. `report` is a `Report`."""
 
