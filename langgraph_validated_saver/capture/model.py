@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,6 +46,11 @@ class Fingerprint:
         """Equal digests mean no change. Only `compare` can say that unequal ones matter."""
         listing = "\0".join(sorted(f"{part.place} {part.digest}" for part in self.parts))
         return hashlib.sha256(listing.encode("utf-8", "surrogatepass")).hexdigest()
+
+    def libraries(self, tools: frozenset[str] | None = None) -> frozenset[str]:
+        """The dotted names of the library code and objects that are reached."""
+        texts = (part.text for part in self.parts)
+        return frozenset(name for text in texts for name in re.findall(r"\w+(?:\.\w+)+", text))
 
     @property
     def is_empty(self) -> bool:
@@ -151,3 +157,10 @@ class GraphPrint:
 
     nodes: Mapping[str, NodePrint] = field(default_factory=dict)
     levels: Mapping[str, Level] = field(default_factory=dict)
+
+    @cached_property
+    def folders(self) -> tuple[str, ...]:
+        """The import roots of the user's modules that the graph reaches."""
+        from .roots import code_folders  # That module imports this one.
+
+        return code_folders([level.graph for level in self.levels.values()])

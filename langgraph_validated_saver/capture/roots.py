@@ -7,6 +7,7 @@ from typing import Any
 
 from .._langgraph import structure
 from .model import Declaration
+from .ownership import import_root, is_library
 from .peek import is_a
 
 
@@ -37,3 +38,16 @@ def with_helpers(
     helpers = {id(found): found for found in reached if all(found is not o for o in own)}
     counted = [d for d in helpers.values() if node.auto and (d.config, d.version) != (None, None)]
     return [(node, "declared"), *((d, f"declared{index}") for index, d in enumerate(counted))]
+
+
+def code_folders(graphs: list[Any]) -> tuple[str, ...]:
+    """The import roots of the modules that define these graphs' nodes and tools."""
+    folders = set()
+    for node in (node for graph in graphs for node in graph.nodes.values()):
+        tools = getattr(node.bound, "tools_by_name", {}).values()
+        functions = [*callables_of(node.bound), *(getattr(tool, "func", None) for tool in tools)]
+        for function in functions:
+            namespace = getattr(function, "__globals__", {})
+            if namespace and not is_library(namespace.get("__name__", ""), namespace):
+                folders.add(import_root(namespace))
+    return tuple(sorted(folders - {""}))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from ..capture import Capture
 from ..capture.compare import compare as _compare
 
-__all__ = ["Difference", "compare", "fingerprint_of"]
+__all__ = ["Difference", "compare", "fingerprint_of", "mentions"]
 
 
 class Difference(NamedTuple):
@@ -34,3 +35,9 @@ def compare(
 def fingerprint_of(capture: Capture) -> Capture:
     """The normalised form, with its `digest`, `parts` and `unchecked`."""
     return capture
+
+
+def mentions(capture: Capture, word: str) -> bool:
+    """Whether the captured code or values hold this word."""
+    whole_word = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+    return any(whole_word.search(part.text) for part in capture.parts)

@@ -59,13 +59,15 @@ class Call(NamedTuple):
     name: str
     # A digest of the request. A tool's covers its name and arguments, and not the call's id.
     request: bytes
-    # A digest of the reply, which finds it in the task's result. None if the call did not return.
+    # A digest of the reply, which finds it in the task's result. None if none was recorded.
     reply: bytes | None = None
     kept: KeptReply | None = None
     # The index, in `Trace.calls`, of the call that this one was made inside.
     parent: int | None = None
     # The request's digest without the times and UUIDs that the task made, if it had any.
     timeless_request: bytes | None = None
+    # A digest of what else can shape the reply, such as a retriever's `k`. None if it is unknown.
+    settings: bytes | None = None
 
 
 class Act(NamedTuple):
@@ -92,8 +94,8 @@ class StoreKey(NamedTuple):
 class Question(NamedTuple):
     """One `interrupt()` that the task reached."""
 
-    tag: str
-    data: bytes
+    # The value that was shown, as `digests.canonical` gives it.
+    value: bytes
     # The run of the task in which it was first asked.
     span: Span
 
@@ -111,7 +113,8 @@ class Trace:
         files_read: Absolute paths of the files and folders that were read, libraries' aside.
         files_written: Absolute paths of the files that were created or replaced.
         other_reads: The databases and servers that were read from, such as "psycopg".
-        questions: The task's own questions, in order. Only an unfinished task has them.
+        questions: The task's own questions, in order.
+        calls_before_wait: How many of the calls an unfinished task made before it last waited.
         complete: False if the task made more calls or used more keys than a trace lists.
     """
 
@@ -124,6 +127,7 @@ class Trace:
     files_written: tuple[str, ...] = ()
     other_reads: tuple[str, ...] = ()
     questions: tuple[Question, ...] = ()
+    calls_before_wait: int = 0
     complete: bool = True
 
     @property
@@ -170,7 +174,8 @@ class Trace:
             Damaged: The bytes are no trace.
         """
         try:
-            span, calls, acts, reads, writes, read, written, other, questions, whole = unpack(data)
+            span, calls, acts, reads, writes, read, written, other, *rest = unpack(data)
+            questions, calls_before_wait, complete = rest
             return cls(
                 span=Span(*span),
                 calls=tuple(_call(*fields) for fields in calls),
@@ -180,8 +185,9 @@ class Trace:
                 files_read=tuple(read),
                 files_written=tuple(written),
                 other_reads=tuple(other),
-                questions=tuple(Question(tag, value, Span(*at)) for tag, value, at in questions),
-                complete=whole,
+                questions=tuple(Question(value, Span(*at)) for value, at in questions),
+                calls_before_wait=calls_before_wait,
+                complete=complete,
             )
         except (TypeError, ValueError) as error:
             raise Damaged("a trace has the wrong shape") from error
@@ -206,18 +212,20 @@ class Request:
         name: As in `Call`.
         digest: As `Call.request`.
         timeless_digest: As `Call.timeless_request`.
+        settings: As `Call.settings`.
         callee: The live model, tool, retriever, HTTP client or Store.
         arguments: What the digest was made from, as plain data where that is possible.
-        harmless: Whether a tool has MCP's `readOnlyHint`, or is a framework's own plumbing.
+        harmless: False if making the call is itself an act, as it is for most tools.
     """
 
     kind: CallKind
     name: str
     digest: bytes
     timeless_digest: bytes | None
+    settings: bytes | None
     callee: Any
     arguments: Any
-    harmless: bool = False
+    harmless: bool = True
 
 
 class Reply(NamedTuple):

@@ -1,0 +1,349 @@
+"""The files that a task reads and writes, and which of them are its prompts and settings.
+
+A prompt or settings file counts as the node's code does. Any other file is data: the trace notes
+its path, and never its text.
+"""
+
+from __future__ import annotations
+
+import dis
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from cachetools import LRUCache
+
+from ...capture import NodeCapture, is_secret_name
+from ...capture.ownership import is_library_file
+from ...compare import mentions
+from ...validation import file_names
+from ...validation.file_names import FileContent
+from .callers import is_users, task_frames
+from .digests import canonical
+
+# The most files of one task that are listed, and that count.
+MAX_FILES = 1_000
+_TEMPLATE = re.compile(r"\.(j2|jinja2?|prompty?|tmpl|tpl|mustache|hbs|liquid)$", re.IGNORECASE)
+_TEXT = re.compile(r"\.(txt|md|mdx|rst|ya?ml|json|toml|ini|cfg|conf|xml|html|sql|csv|tsv)$", re.I)
+_PROMPT_WORD = re.compile(r"prompt|template|skill|instruction|persona|^agents\.md$", re.IGNORECASE)
+# Code, databases, logs and keys. Code is captured, and keys are rotated.
+_NEVER = re.compile(
+    r"\.(py[cdi]?|so|dll|db|sqlite3?|duckdb|log|lock|pid|pem|crt|key|p12|pfx)$|-(wal|shm|journal)$"
+    r"|[/\\]\.env(\.[\w.]+)?$|[/\\](\.git|\.?secrets|\.cache|__pycache__)[/\\]"
+)
+# The values of these variables are folders that say nothing about the app.
+_GENERAL_VARIABLES = frozenset(["HOME", "OLDPWD", "PWD", "PYTHONPATH", "TEMP", "TMP", "TMPDIR"])
+_STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR")
+
+
+class Reader(NamedTuple):
+    """A function of the app that was running when a file was read, and may have kept its text."""
+
+    filename: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Read:
+    """One file as it was read.
+
+    Attributes:
+        content: Its version.
+        was_relative: Whether it was opened by a relative path.
+        tool_arguments: The canonical arguments of the tool that read it, if one did.
+        readers: The functions that may keep it for later tasks.
+        is_template: Whether a template engine read it.
+    """
+
+    content: FileContent
+    was_relative: bool = False
+    tool_arguments: bytes = b""
+    readers: frozenset[Reader] = frozenset()
+    is_template: bool = False
+
+
+_lock = threading.Lock()
+# The files that tasks of this process have written.
+_written: LRUCache[str, None] = LRUCache(100_000)
+# What each function has read in this process. A later task may get it from that function's cache.
+_read_by: LRUCache[Reader, dict[str, Read]] = LRUCache(1_000)
+_templates: WeakKeyDictionary[Any, FileContent] = WeakKeyDictionary()
+_reading = threading.local()
+
+
+def is_libraries(path: str) -> bool:
+    """Whether the file belongs to Python or to an installed package."""
+    return is_library_file(path)
+
+
+class FileLog:
+    """The files of one task, by their absolute paths."""
+
+    def __init__(self) -> None:
+        # A file that cannot count, and a folder, have None.
+        self.read: dict[str, Read | None] = {}
+        self.written: dict[str, None] = {}
+        self.created: set[str] = set()
+        self.is_complete = True
+
+    def note_read(self, path: str, tool_arguments: bytes, was_relative: bool) -> None:
+        """Note a file that is about to be opened for reading."""
+        if path in self.read or not self._has_room(self.read):
+            return
+        self.read[path] = None
+        if _may_count(path):
+            self.read[path] = Read(file_names.read(path), was_relative, tool_arguments, _readers())
+
+    def note_template(self, path: str, template: Any) -> None:
+        """Note a template, in the version that the engine loaded."""
+        if template not in _templates:
+            _templates[template] = file_names.read(path)
+        if not is_libraries(path) and self._has_room(self.read):
+            was_relative = not os.path.isabs(template.filename)
+            self.read[path] = Read(_templates[template], was_relative, is_template=True)
+
+    def note_listed(self, path: str) -> None:
+        """Note a folder whose entries were listed."""
+        if self._has_room(self.read):
+            self.read.setdefault(path)
+
+    def note_written(self, path: str, is_new: bool) -> None:
+        """Note a file that is about to be written. From here on it is data."""
+        if is_new:
+            self.created.add(path)
+        if self._has_room(self.written):
+            self.written[path] = None
+        with _lock:
+            _written[path] = None
+
+    def has_made(self, path: str) -> bool:
+        """Whether the task itself made this file, or a folder around it."""
+        return any(folder in self.created for folder in (path, *_folders_around(path)))
+
+    def _has_room(self, entries: dict[str, Any]) -> bool:
+        has_room = len(entries) < MAX_FILES
+        self.is_complete &= has_room
+        return has_room
+
+
+def note_read_outside_tasks(path: str) -> None:
+    """Note a file that start-up code may be reading into a cache."""
+    if not _is_text(path) or getattr(_reading, "is_on", False) or is_libraries(path):
+        return
+    _reading.is_on = True
+    try:
+        readers = _readers() if _may_count(path) else frozenset()
+        if readers:
+            _remember(path, Read(file_names.read(path), readers=readers))
+    finally:
+        _reading.is_on = False
+
+
+def _is_text(path: str) -> bool:
+    return bool(_TEXT.search(path) or _TEMPLATE.search(path))
+
+
+def _may_count(path: str) -> bool:
+    stem = os.path.splitext(os.path.basename(path))[0]
+    if path in _written or _NEVER.search(path):
+        return False
+    return _is_prompt(path) or not is_secret_name(stem)
+
+
+def _is_prompt(path: str) -> bool:
+    """Whether the name, or that of a folder just around it, says that the file is a prompt."""
+    if _TEMPLATE.search(path):
+        return True
+    last_parts = path.split(os.sep)[-3:]
+    return _is_text(path) and any(_PROMPT_WORD.search(part) for part in last_parts)
+
+
+def _folders_around(path: str) -> Iterator[str]:
+    """From the innermost out, without the root."""
+    folder = os.path.dirname(path)
+    while folder != os.path.dirname(folder):
+        yield folder
+        folder = os.path.dirname(folder)
+
+
+def _readers() -> frozenset[Reader]:
+    return frozenset(
+        Reader(frame.f_code.co_filename, frame.f_code.co_name)
+        for frame in task_frames()
+        if is_users(frame) and _may_keep(frame)
+    )
+
+
+def _may_keep(frame: FrameType) -> bool:
+    """Whether a function is decorated, or stores something that outlasts its call."""
+    code = frame.f_code
+    if code.co_name.startswith("<"):
+        return False
+    if _stores(code) or "<locals>" in code.co_qualname:
+        return True
+    outermost, *inner = code.co_qualname.split(".")
+    function = frame.f_globals.get(outermost)
+    for name in inner:
+        function = getattr(function, "__dict__", {}).get(name)
+    return getattr(function, "__code__", None) is not code
+
+
+@lru_cache(maxsize=1_024)
+def _stores(code: CodeType) -> bool:
+    if "setdefault" in code.co_names:
+        return True
+    return any(instruction.opname in _STORES for instruction in dis.get_instructions(code))
+
+
+def _remember(path: str, read: Read) -> None:
+    with _lock:
+        for reader in read.readers:
+            known = _read_by.setdefault(reader, {})
+            if path in known or len(known) < MAX_FILES:
+                known[path] = read
+
+
+class PromptFiles:
+    """Picks, from the files that one task used, those that count for its node.
+
+    Args:
+        node: The node's capture.
+        folders: The app's code folders.
+        task_input: What the task was given.
+        settings: Gives the run's context and `configurable`.
+    """
+
+    def __init__(
+        self,
+        node: NodeCapture,
+        folders: Sequence[str],
+        task_input: Any,
+        settings: Callable[[], Any],
+    ) -> None:
+        self._node = node
+        self._folders = folders
+        self._task_input = task_input
+        self._get_settings = settings
+
+    @staticmethod
+    def may_have_any(log: FileLog) -> bool:
+        """False in the usual case, in which there is nothing to look at."""
+        return bool(log.read or _read_by)
+
+    def of(self, log: FileLog, is_waiting: bool) -> dict[str, FileContent]:
+        """The files that count, by the names under which they are recorded.
+
+        A waiting task reads its files again before it takes an answer, and must then ask the same
+        question. So only those of its files count that are surely part of the release.
+        """
+        own = {path: read for path, read in log.read.items() if read and path not in _written}
+        own = {path: read for path, read in own.items() if self._counts(path, read)}
+        for path, read in own.items():
+            _remember(path, read)
+        found = {}
+        for path, read in {**self._from_caches(log), **own}.items():
+            if is_waiting and not (self._is_in_code(path) or _is_prompt(path)):
+                continue
+            name = file_names.name_of(
+                path, self._folders, read.was_relative, _is_in_environment(path)
+            )
+            may_show = read.is_template or _is_prompt(path) or self._code_names(path)
+            found[name] = read.content if may_show else read.content._replace(text=None)
+        return found
+
+    def _counts(self, path: str, read: Read) -> bool:
+        if read.content == file_names.TOO_LARGE:
+            return False
+        if read.is_template:
+            return True
+        if (
+            read.content == file_names.ABSENT
+        ):  # It counts because it may be there in the next release.
+            return self._code_names(path) and not os.path.lexists(path) and _is_text(path)
+        if _is_prompt(path):
+            return True
+        name = os.path.basename(path)
+        if self._code_names(path):
+            return True
+        if not _is_text(path) or self._is_given(name, read):
+            return False
+        if self._is_in_code(path):
+            return True
+        return self._names_folder(path) and not self._is_given(os.path.splitext(name)[0], read)
+
+    def _from_caches(self, log: FileLog) -> dict[str, Read]:
+        """What the functions that this node reaches have read for earlier tasks."""
+        with _lock:
+            everything = [(reader, dict(known)) for reader, known in _read_by.items()]
+        ran = {reader for read in log.read.values() if read for reader in read.readers}
+        found = {}
+        for reader, known in everything:
+            if not (self._is_in_code(reader.filename) and self._mentions(reader.name)):
+                continue
+            # One cached `load(name)` may serve many nodes, and each asks for its own file.
+            paths = [path for path in known if self._asks_for(path)]
+            if not paths and reader not in ran:
+                paths = list(known)
+            for path in paths:
+                if path not in log.read and path not in _written:
+                    found[path] = known[path]
+        return {path: read for path, read in found.items() if self._counts(path, read)}
+
+    def _asks_for(self, path: str) -> bool:
+        stem = os.path.basename(path).partition(".")[0]
+        if self._code_names(path) or canonical(stem).data in self._input + self._settings:
+            return True
+        return self._mentions(f"'{stem}'") or self._mentions(f'"{stem}"')
+
+    def _is_in_code(self, path: str) -> bool:
+        return any(file_names.is_inside(path, folder) for folder in self._folders)
+
+    def _is_given(self, name: str, read: Read) -> bool:
+        """Whether the state or a model chose the file, as with a customer's document."""
+        given = canonical(name).data[-len(name.encode(errors="replace")) :]
+        return given in self._input or given in read.tool_arguments
+
+    def _code_names(self, path: str) -> bool:
+        name = os.path.basename(path)
+        if ("." in name and self._mentions(name)) or path in self._node.paths:
+            return True
+        return path in os.environ.values() or os.fsencode(path) in self._settings
+
+    def _names_folder(self, path: str) -> bool:
+        if _is_in_environment(path):
+            return True
+        for folder in _folders_around(path):
+            if folder in self._node.paths or canonical(folder).data in self._settings:
+                return True
+        name = os.path.basename(os.path.dirname(path))
+        return bool(name) and self._mentions(name)
+
+    def _mentions(self, word: str) -> bool:
+        return _node_mentions(self._node.body, word) or _node_mentions(self._node.routes, word)
+
+    @cached_property
+    def _input(self) -> bytes:
+        return canonical(self._task_input).data
+
+    @cached_property
+    def _settings(self) -> bytes:
+        return canonical(self._get_settings()).data
+
+
+_node_mentions = lru_cache(maxsize=8_192)(mentions)
+
+
+def _is_in_environment(path: str) -> bool:
+    """Whether an environment variable holds the path, or that of a folder around it."""
+    places = {path, *_folders_around(path)} - {sys.prefix}
+    return any(
+        name not in _GENERAL_VARIABLES and value.rstrip("/\\") in places
+        for name, value in os.environ.items()
+    )

@@ -1,0 +1,211 @@
+"""What Python's audit events tell: files, mail, commands, sockets and `http.client`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .. import files
+from ..callers import Purpose, is_called_by, purpose
+from ..model import ActKind
+from ..recorder import Position, at, current
+from . import databases, http
+from .wrapping import replace_method
+
+_REQUEST_LINE = re.compile(rb"([A-Z]+) ([^ ?]*)\S* HTTP/1\.\d\r\n")
+# The sockets of these modules are accounted for by another hook, or lead nowhere.
+_KNOWN_SOCKETS = ("http.client", "urllib3", "smtplib", "psycopg", "sqlalchemy")
+_DEVICES = ("/dev/", "/proc/", "/sys/")
+
+
+def hook(event: str, arguments: tuple[Any, ...]) -> None:
+    """Is called for every audit event of the process, so the first line must be all it costs."""
+    if event not in _HANDLERS:
+        return
+    position = current()
+    if position is None:
+        if event == "open" and _is_read_only(arguments[2]):
+            files.note_read_outside_tasks(_absolute(arguments[0]))
+    elif not position.is_in_client:
+        # A handler opens files too.
+        with at(None):
+            _HANDLERS[event](position, *arguments)
+
+
+def _is_read_only(flags: Any) -> bool:
+    return isinstance(flags, int) and not flags & (os.O_WRONLY | os.O_RDWR)
+
+
+def _absolute(path: Any) -> str:
+    """An absolute path, or "" for a descriptor."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        return ""
+    try:
+        return os.path.abspath(os.fsdecode(path))
+    except OSError:  # The working folder is gone.
+        return ""
+
+
+def _act(position: Position, kind: ActKind, description: str) -> None:
+    if purpose() == Purpose.WORK:
+        position.act(kind, description)
+
+
+def _opened(position: Position, given: Any, mode: Any, flags: Any) -> None:
+    path = _absolute(given)
+    if not path or path.startswith(_DEVICES) or files.is_libraries(path):
+        return
+    if purpose() == Purpose.HOUSEKEEPING:
+        return
+    log = position.recorder.files
+    if _is_read_only(flags):
+        log.note_read(path, position.arguments, was_relative=not os.path.isabs(given))
+        return
+    if is_called_by("tempfile") and os.path.isdir(path):
+        return  # It is about to make a file in this folder, and says so by an event of its own.
+    is_new = not os.path.lexists(path)
+    if path not in log.created:
+        if flags & os.O_APPEND:
+            _act(position, ActKind.FILE, f"appended to the file {os.path.basename(path)}")
+        elif not is_new and not flags & (os.O_TRUNC | os.O_EXCL):
+            _act(position, ActKind.FILE, f"changed the file {os.path.basename(path)} in place")
+    log.note_written(path, is_new and not flags & os.O_APPEND)
+
+
+def _listed(position: Position, given: Any) -> None:
+    path = _absolute(given or ".")
+    if path and not files.is_libraries(path) and purpose() != Purpose.HOUSEKEEPING:
+        position.recorder.files.note_listed(path)
+
+
+def _made(position: Position, given: Any, *_: Any) -> None:
+    path = _absolute(given)
+    if path and not os.path.lexists(path) and purpose() != Purpose.HOUSEKEEPING:
+        position.recorder.files.created.add(path)
+
+
+def _moved(position: Position, source: Any, target: Any, *_: Any) -> None:
+    log, path = position.recorder.files, _absolute(source)
+    if purpose() == Purpose.HOUSEKEEPING:
+        return
+    # To write a new file and move it into place is to replace a file.
+    if not log.has_made(path):
+        _act(position, ActKind.FILE, f"moved the file {os.path.basename(path)}")
+    log.written.pop(path, None)
+    log.note_written(_absolute(target), not os.path.lexists(target))
+
+
+def _removed(position: Position, given: Any, *rest: Any) -> None:
+    log, path = position.recorder.files, _absolute(given)
+    if log.has_made(path):
+        log.written.pop(path, None)
+        return
+    # shutil.rmtree names a folder's files relative to it, and has announced the folder itself.
+    in_folder = bool(rest) and rest[0] not in (None, -1)
+    if in_folder and is_called_by("shutil"):
+        return
+    if in_folder or os.path.lexists(path):
+        _act(position, ActKind.FILE, f"removed {os.path.basename(path)}")
+
+
+def _truncated(position: Position, given: Any, *_: Any) -> None:
+    path = _absolute(given)
+    if path and not position.recorder.files.has_made(path):
+        _act(position, ActKind.FILE, f"changed the file {os.path.basename(path)} in place")
+
+
+def _ran(position: Position, program: Any, *_: Any) -> None:
+    # The arguments may be private, and so may a shell line.
+    name = ""
+    if isinstance(program, str | bytes | os.PathLike):
+        name = os.path.basename(os.fsdecode(program))
+    is_plain = re.fullmatch(r"[\w.+-]+", name)
+    _act(position, ActKind.COMMAND, f"ran the command {name}" if is_plain else "ran a command")
+
+
+def _ran_in_shell(position: Position, *_: Any) -> None:
+    if not is_called_by("subprocess"):
+        _act(position, ActKind.COMMAND, "ran a command")
+
+
+def _forked(position: Position) -> None:
+    _act(position, ActKind.UNSEEN, "started a process, whose work the trace cannot see")
+
+
+def _mailed(position: Position, client: Any, data: Any) -> None:
+    start = data[:4].lower()
+    if start in ("mail", b"mail"):
+        _act(position, ActKind.MAIL, "sent mail")
+
+
+def _sent_http(position: Position, connection: Any, data: Any) -> None:
+    match = _REQUEST_LINE.match(data) if isinstance(data, bytes) else None
+    if match is None or match[1] == b"CONNECT" or purpose() == Purpose.HOUSEKEEPING:
+        return
+    if not http.is_model_request(match[2].decode(errors="replace")):
+        position.read(connection.host)
+        act = http.act_of(match[1].decode(), connection.host)
+        if act:
+            _act(position, *act)
+
+
+def _connected(position: Position, _socket: Any, address: Any) -> None:
+    if is_called_by(*_KNOWN_SOCKETS):
+        return
+    host = address[0] if isinstance(address, tuple) else "a local socket"
+    _act(position, ActKind.UNSEEN, f"connected to {host} with a client that the trace cannot see")
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _opened,
+    "os.listdir": _listed,
+    "os.scandir": _listed,
+    "os.mkdir": _made,
+    "tempfile.mkstemp": _made,
+    "os.rename": _moved,
+    "os.remove": _removed,
+    "os.rmdir": _removed,
+    "shutil.rmtree": _removed,
+    "os.truncate": _truncated,
+    "subprocess.Popen": _ran,
+    "os.system": _ran_in_shell,
+    "os.posix_spawn": _ran_in_shell,
+    "os.spawn": _ran_in_shell,
+    "os.startfile": _ran_in_shell,
+    "os.fork": _forked,
+    "smtplib.send": _mailed,
+    "http.client.send": _sent_http,
+    "socket.connect": _connected,
+    "socket.sendto": _connected,
+    "sqlite3.connect": databases.sqlite_opened,
+}
+
+
+def _wrap_jinja(environment: ModuleType) -> None:
+    """Jinja opens a template's file once, and from then on answers from memory."""
+
+    def note(template: Any) -> None:
+        position = current()
+        if position is not None and template.filename and not template.filename.startswith("<"):
+            with at(None):
+                position.recorder.files.note_template(_absolute(template.filename), template)
+
+    load, new_context = environment.Environment._load_template, environment.Template.new_context
+
+    def loading(*args: Any, **kwargs: Any) -> Any:
+        template = load(*args, **kwargs)
+        note(template)
+        return template
+
+    def rendering(template: Any, *args: Any, **kwargs: Any) -> Any:
+        note(template)
+        return new_context(template, *args, **kwargs)
+
+    replace_method(environment.Environment, "_load_template", loading)
+    replace_method(environment.Template, "new_context", rendering)
+
+
+CLIENTS: dict[str, Callable[[ModuleType], None]] = {"jinja2.environment": _wrap_jinja}
