@@ -1,6 +1,13 @@
-"""Turns values into bytes and back, as the user's serializer would, only faster."""
+"""Turns values into bytes and back, in the format of the user's serializer.
 
+With LangGraph's own serializer the codec does the work itself. That is faster for chat messages,
+and it brings back values that the serializer would hand back as raw data. Any other serializer is
+simply called.
+"""
+
+from .classes import class_shape
 from .codec import Codec, Packed
-from .shapes import class_shape
+from .packer import UnstorableValueError
+from .serializers import PlainDataSerializer
 
-__all__ = ["Codec", "Packed", "class_shape"]
+__all__ = ["Codec", "Packed", "PlainDataSerializer", "UnstorableValueError", "class_shape"]

@@ -1,147 +1,181 @@
-"""One serializer's bytes, unencrypted, so that they can be diffed and compressed first."""
+"""The codec: serializing and encrypting as two steps, so that values can be diffed between them."""
 
 from __future__ import annotations
 
 import json
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import (
-    EXT_CONSTRUCTOR_POS_ARGS,
-    EXT_DELTA_SNAPSHOT,
-    EXT_PYDANTIC_V2,
-    JsonPlusSerializer,
-)
-from langgraph.types import Send
-from ormsgpack import Ext, MsgpackDecodeError, MsgpackEncodeError, packb, unpackb
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from ormsgpack import MsgpackDecodeError
 
 from ...errors import StorageError
-from .messages import load_message, pack_message
 from .misfits import find_misfits
-from .stock import is_stock, is_stock_encrypted, may_rebuild
-from .wire import MSGPACK, PACK, UNPACK, scan
+from .packer import Packer, UnstorableValueError
+from .serializers import (
+    encrypts,
+    is_stock,
+    is_stock_encrypted,
+    keeps_bytes,
+    may_rebuild,
+    without_cipher,
+)
+from .unpacker import Unpacker
+from .wire import MSGPACK, ClassName, unpack_unopened
 
 
 class Packed(NamedTuple):
-    """A serialized value. `classes` names, as "module:name", the user's classes inside it."""
+    """A serialized value."""
 
+    # The serializer's name for the encoding, such as "msgpack".
     tag: str
     data: bytes
+    # The user's classes inside it, each as "module:qualname".
     classes: tuple[str, ...] = ()
 
 
 _NULL = Packed("null", b"")
 # A named tuple's own constructor costs more than packing a small value.
-_packed = tuple.__new__
+_new_tuple = tuple.__new__
+# How `EncryptedSerializer` tags encrypted bytes. The cipher's name follows.
+_ENCRYPTED_BYTES = "bytes+"
 
 
 class Codec:
-    """Gives and takes the bytes of `serde`, leaving its encryption to `seal` and `unseal`."""
+    """Wraps the user's serializer, by default LangGraph's.
 
-    __slots__ = ("_cipher", "_serde", "_stock", "encrypted")
+    `dumps` and `loads` leave out a stock `EncryptedSerializer`'s cipher. Whole rows go through
+    `seal` and `unseal` instead, once they are compressed.
+    """
 
     def __init__(self, serde: SerializerProtocol | None = None) -> None:
-        self._cipher: CipherProtocol | None = None
-        if is_stock_encrypted(serde):
-            self._cipher, serde = serde.cipher, serde.serde
-        self._serde = JsonPlusSerializer() if serde is None else serde
-        self._stock = is_stock(self._serde)
-        self.encrypted = self._cipher is not None
+        self.serde = serde or JsonPlusSerializer()
+        self._inner = without_cipher(self.serde)
+        # Whether values are in LangGraph's own format, which this package reads and writes itself.
+        self.is_stock = is_stock(self._inner)
+        self._unpacker = Unpacker(self._inner)
 
-    def dumps(self, value: Any) -> Packed:
-        if not self._stock or isinstance(value, (bytes, bytearray)):
-            return Packed(*self._serde.dumps_typed(value))
+    @cached_property
+    def encrypted(self) -> bool:
+        """Whether rows are sealed. Finding out may call the serializer, so it waits for a use."""
+        return encrypts(self.serde)
+
+    def dumps(self, value: Any, *, big_ints: bool = False) -> Packed:
+        """Serialize a value. `big_ints` admits integers past 64 bits, as metadata may hold.
+
+        Raises:
+            UnstorableValueError: The value cannot be stored, or would come back as another.
+        """
+        if not self.is_stock or isinstance(value, (bytes, bytearray)):
+            return Packed(*self._inner.dumps_typed(value))
         if value is None:
             return _NULL
-        classes: set[tuple[str, str]] = set()
-
-        def pack_object(item: Any) -> Any:
-            return pack_message(item) or self._pack_other(item, classes)
-
+        packer = Packer(self._inner, big_ints)
         try:
-            data = packb(value, default=pack_object, option=PACK)
-        except MsgpackEncodeError as error:
-            if "surrogate" in str(error) and _is_json(value):
-                # msgpack cannot hold a lone surrogate. The serializer's JSON reader keeps it.
-                text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-                return Packed("json", text.encode("utf-8", "surrogatepass"))
-            return self._dumps_unusual(value)
-        return _packed(Packed, (MSGPACK, data, self._names(classes) if classes else ()))
+            data = packer.pack(value)
+        except UnstorableValueError as error:
+            return self._dumps_another_way(value, error)
+        names = self._names(packer.classes) if packer.classes else ()
+        return _new_tuple(Packed, (MSGPACK, data, names))
 
-    def _pack_other(self, item: Any, classes: set[tuple[str, str]]) -> Any:
-        if type(item) is Send and item.timeout is None:
-            # An agent's Send carries its whole history.
-            call = (Send.__module__, Send.__name__, (item.node, item.arg))
-            payload = packb(
-                call, default=lambda x: pack_message(x) or self._pack_other(x, classes), option=PACK
-            )
-            return Ext(EXT_CONSTRUCTOR_POS_ARGS, payload)
-        tag, data = self._serde.dumps_typed(item)
-        if tag != MSGPACK:
-            raise TypeError("only the whole value can be pickled")
-        return scan(data, classes)
-
-    def _dumps_unusual(self, value: Any) -> Packed:
-        """For a value with a lone surrogate, one that needs pickle, or one that must fail."""
-        tag, data = self._serde.dumps_typed(value)
+    def _dumps_another_way(self, value: Any, error: UnstorableValueError) -> Packed:
+        """For a value with a lone surrogate, and for a serializer with `pickle_fallback`."""
+        has_surrogate = "surrogate" in str(error)
+        if has_surrogate and _is_json(value):
+            # msgpack cannot hold a lone surrogate. The serializer's JSON reader keeps it.
+            text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+            return Packed("json", text.encode("utf-8", "surrogatepass"))
+        if not has_surrogate and not getattr(self._inner, "pickle_fallback", False):
+            raise error
+        tag, data = self._inner.dumps_typed(value)
         if tag != MSGPACK:
             return Packed(tag, data)
-        classes: set[tuple[str, str]] = set()
+        if not has_surrogate:  # The serializer saw no reason to pickle what it would garble.
+            raise error
+        classes: set[ClassName] = set()
         try:
-            scan(data, classes)
+            unpack_unopened(data, classes)
         except (MsgpackDecodeError, ValueError):
             classes.clear()  # As with the stock savers, the error comes when the value is read.
         return Packed(tag, data, self._names(classes))
 
-    def _names(self, classes: set[tuple[str, str]]) -> tuple[str, ...]:
-        return tuple(sorted(":".join(cls) for cls in classes if may_rebuild(self._serde, *cls)))
+    def _names(self, classes: set[ClassName]) -> tuple[str, ...]:
+        allowed = (cls for cls in classes if may_rebuild(self._inner, cls.module, cls.name))
+        return tuple(sorted(map(str, allowed)))
 
     def loads(self, tag: str, data: bytes) -> Any:
-        if tag == MSGPACK and self._stock:
-            return unpackb(data, ext_hook=self._load_object, option=UNPACK)
-        return self._serde.loads_typed((tag, data))
-
-    def _load_object(self, code: int, payload: bytes) -> Any:
-        # The four message classes are on the serializer's built-in allowlist, in strict mode too.
-        if code == EXT_PYDANTIC_V2 and (message := load_message(payload)) is not None:
-            return message
-        if code == EXT_DELTA_SNAPSHOT:
-            empty = self._serde.loads_typed((MSGPACK, packb(Ext(code, packb(None)))))
-            return type(empty)(self.loads(MSGPACK, payload))
-        return self._serde.loads_typed((MSGPACK, packb(Ext(code, payload))))
+        """The value that `dumps`, or the serializer itself, gave these bytes for."""
+        if tag == MSGPACK and self.is_stock:
+            return self._unpacker.unpack(data)
+        return self.serde.loads_typed((tag, data))
 
     def misfits(self, tag: str, data: bytes) -> list[tuple[str, str]]:
         """The stored objects that can no longer be rebuilt, as ("module:name", reason)."""
-        return find_misfits(self._serde, data) if self._stock and tag == MSGPACK else []
+        if tag == MSGPACK and self.is_stock:
+            return find_misfits(self._inner, data)
+        return []
 
     def seal(self, data: bytes) -> bytes:
-        """Encrypt `data`, with the cipher's name in front. Without a cipher, return it as it is."""
-        if self._cipher is None:
-            return data
-        name, ciphertext = self._cipher.encrypt(data)
-        return name.encode() + b"\0" + ciphertext
+        """Encrypt `data` through the serializer.
+
+        The result is the cipher's name, NUL and the ciphertext. For a serializer that tags its
+        output in another way, it is NUL, that tag, NUL and the ciphertext.
+        """
+        if is_stock_encrypted(self.serde):
+            cipher, ciphertext = self.serde.cipher.encrypt(data)
+            return b"\0".join((cipher.encode(), ciphertext))
+        plain = data if self._seals_bytes else data.decode("latin-1")
+        tag, ciphertext = self.serde.dumps_typed(plain)
+        if tag.startswith(_ENCRYPTED_BYTES):
+            header = tag.removeprefix(_ENCRYPTED_BYTES)
+        else:
+            header = f"\0{tag}"
+        return b"\0".join((header.encode(), ciphertext))
+
+    @cached_property
+    def _seals_bytes(self) -> bool:
+        return keeps_bytes(self.serde)
 
     def unseal(self, data: bytes) -> bytes:
-        """Decrypt what an encrypting codec sealed."""
-        if self._cipher is None:
+        """Decrypt what an encrypting codec sealed.
+
+        Raises:
+            StorageError: The saver has no key, or another one.
+        """
+        if not self.encrypted:
             raise StorageError(
                 "This data is encrypted and the saver has no key. Pass the EncryptedSerializer "
                 "that wrote it as serde=."
             )
-        name, _, ciphertext = bytes(data).partition(b"\0")
+        cipher, _, ciphertext = bytes(data).partition(b"\0")
         try:
-            return self._cipher.decrypt(name.decode(), ciphertext)
+            if cipher:
+                plain = self._decrypt(cipher.decode(), ciphertext)
+            else:
+                tag, _, ciphertext = ciphertext.partition(b"\0")
+                plain = self.serde.loads_typed((tag.decode(), ciphertext))
         except Exception as error:  # Each cipher has errors of its own.
             raise StorageError(
                 f"This data cannot be decrypted ({type(error).__name__}): the key or the cipher "
                 "is not the one that wrote it. Pass the original EncryptedSerializer as serde=."
             ) from error
+        if isinstance(plain, str):
+            return plain.encode("latin-1")
+        return bytes(plain)
+
+    def _decrypt(self, cipher: str, ciphertext: bytes) -> Any:
+        if is_stock_encrypted(self.serde):  # The serializer inside it need not know bytes.
+            return self.serde.cipher.decrypt(cipher, ciphertext)
+        return self.serde.loads_typed((_ENCRYPTED_BYTES + cipher, ciphertext))
 
 
 def _is_json(value: Any) -> bool:
     """Whether JSON gives this value back. The reader takes a dict with "lc" for an object."""
     if type(value) is dict:
-        return all(type(key) is str and key != "lc" and _is_json(v) for key, v in value.items())
+        if "lc" in value or not all(type(key) is str for key in value):
+            return False
+        return all(map(_is_json, value.values()))
     if type(value) in (list, tuple):
         return all(map(_is_json, value))
-    return value is None or type(value) in (str, int, float, bool)
+    return type(value) in (str, int, float, bool, type(None))

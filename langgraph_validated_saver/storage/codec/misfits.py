@@ -1,24 +1,25 @@
-"""Finds the stored objects that the serializer would silently hand back as raw data."""
+"""Finds the stored objects whose class has changed so that they would come back as raw data."""
 
 from __future__ import annotations
 
 import enum
-import importlib
 import inspect
-import sys
+from dataclasses import replace
 from typing import Any
 
 import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import (
-    EXT_CONSTRUCTOR_POS_ARGS,
-    EXT_CONSTRUCTOR_SINGLE_ARG,
+    EXT_CONSTRUCTOR_KW_ARGS,
     EXT_METHOD_SINGLE_ARG,
+    EXT_PYDANTIC_V2,
 )
-from pydantic import BaseModel
 
-from .stock import may_rebuild
-from .wire import MSGPACK, OBJECT_CODES, UNPACK, is_users
+from .classes import find_class
+from .layouts import dataclass_layout
+from .serializers import may_rebuild
+from .unpacker import Unpacker, construct
+from .wire import ANY_KEYS, OBJECT_CODES, StoredObject, is_users
 
 _MAX_FIELDS_NAMED = 5
 
@@ -28,58 +29,52 @@ def find_misfits(serde: SerializerProtocol, data: bytes) -> list[tuple[str, str]
     found: dict[tuple[str, str], None] = {}
 
     def visit(code: int, payload: bytes) -> ormsgpack.Ext:
-        parts = ormsgpack.unpackb(payload, ext_hook=visit, option=UNPACK)
+        parts = ormsgpack.unpackb(payload, ext_hook=visit, option=ANY_KEYS)
         if code in OBJECT_CODES and code != EXT_METHOD_SINGLE_ARG and is_users(parts[0]):
-            reason = _why_not(serde, code, parts[0], parts[1], payload)
+            stored = StoredObject.parse(code, parts)
+            reason = _why_it_misfits(serde, stored, payload)
             if reason:
-                found[f"{parts[0]}:{parts[1]}", reason] = None
+                found[f"{stored.module}:{stored.qualname}", reason] = None
         return ormsgpack.Ext(code, payload)
 
-    ormsgpack.unpackb(data, ext_hook=visit, option=UNPACK)
+    ormsgpack.unpackb(data, ext_hook=visit, option=ANY_KEYS)
     return list(found)
 
 
-def _why_not(
-    serde: SerializerProtocol, code: int, module: str, name: str, payload: bytes
-) -> str | None:
-    if not may_rebuild(serde, module, name):
+def _why_it_misfits(serde: SerializerProtocol, stored: StoredObject, payload: bytes) -> str | None:
+    if not may_rebuild(serde, stored.module, stored.name):
         # Nothing is imported or called for a blocked class: raw data is what the user asked for.
-        exists = hasattr(sys.modules.get(module), name)
-        return None if exists else "the class is gone, or is not on the serializer's allowlist"
+        if find_class(stored.module, stored.qualname, may_import=False) is None:
+            return "the class is gone, or is not on the serializer's allowlist"
+        return None
     try:
-        cls = getattr(importlib.import_module(module), name, None)
+        cls = find_class(stored.module, stored.qualname, may_import=True)
     except Exception as error:  # Importing runs the user's code.
         return f"its module cannot be imported ({type(error).__name__})"
     if cls is None:
         return "its module no longer has this class"
-    stored = serde.loads_typed((MSGPACK, payload))[2]
-    if code == EXT_CONSTRUCTOR_SINGLE_ARG:
-        return _why_call_fails(cls, [stored], {})
-    if code == EXT_CONSTRUCTOR_POS_ARGS:
-        return _why_call_fails(cls, stored, {})
-    reason = _why_call_fails(cls, [], stored)
-    if reason and isinstance(cls, type) and issubclass(cls, BaseModel):
-        return _why_invalid_by_name(cls, stored)
+    opened = StoredObject.parse(stored.code, Unpacker(serde).unpack(payload))
+    reason = _why_construction_fails(cls, opened)
+    if reason and opened.code == EXT_PYDANTIC_V2 and opened.hints is None:
+        # The serializer stores a model by field name with its computed fields, so the
+        # constructor of one with aliases never took it. Judge it as if it had hints.
+        return _why_construction_fails(cls, replace(opened, hints={}))
     return reason
 
 
-def _why_call_fails(cls: Any, args: list[Any], kwargs: dict[str, Any]) -> str | None:
+def _why_construction_fails(cls: Any, stored: StoredObject) -> str | None:
     try:
-        cls(*args, **kwargs)
+        construct(cls, stored)
     except Exception as error:  # Constructors and validators are the user's code.
-        if isinstance(cls, enum.EnumType) and args:
+        if isinstance(cls, enum.EnumType):
             return "no member has the stored value"
-        return _field_errors(error) or _signature_error(cls, args, kwargs) or _raised(error)
-    return None
-
-
-def _why_invalid_by_name(cls: type[BaseModel], stored: dict[str, Any]) -> str | None:
-    """Models are stored by field name with their computed fields, so some never took the call."""
-    fields = {key: value for key, value in stored.items() if key not in cls.model_computed_fields}
-    try:
-        cls.model_validate(fields, by_name=True)
-    except Exception as error:
-        return _field_errors(error) or _raised(error)
+        return (
+            _field_errors(error)
+            or _signature_error(cls, stored)
+            or f"its constructor raises {type(error).__name__} on the stored value"
+        )
+    if stored.hint("bare") and stored.code == EXT_CONSTRUCTOR_KW_ARGS:
+        return _missing_fields(cls, stored)
     return None
 
 
@@ -98,9 +93,11 @@ def _field_errors(error: Exception) -> str | None:
     return "; ".join([" ".join(problem) for problem in problems.items()][:_MAX_FIELDS_NAMED])
 
 
-def _signature_error(cls: Any, args: list[Any], kwargs: dict[str, Any]) -> str | None:
+def _signature_error(cls: Any, stored: StoredObject) -> str | None:
+    if not isinstance(stored.arguments, dict):
+        return None
     try:
-        inspect.signature(cls).bind(*args, **kwargs)
+        inspect.signature(cls).bind(**stored.arguments)
     except TypeError as error:
         return f"its fields changed: {error}"
     except ValueError:  # It has no signature.
@@ -108,5 +105,10 @@ def _signature_error(cls: Any, args: list[Any], kwargs: dict[str, Any]) -> str |
     return None
 
 
-def _raised(error: Exception) -> str:
-    return f"its constructor raises {type(error).__name__} on the stored value"
+def _missing_fields(cls: Any, stored: StoredObject) -> str | None:
+    """For a dataclass that is made without its constructor, which would have noticed."""
+    item = construct(cls, stored)
+    for name in dataclass_layout(cls).arguments:
+        if not hasattr(item, name):
+            return f"its fields changed: {name!r} has no stored value"
+    return None

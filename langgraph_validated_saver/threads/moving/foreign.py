@@ -12,8 +12,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from ...errors import UsageError
+from ...storage.codec.verbatim import verbatim
 from ...storage.stock import THREAD_IDS
-from .verbatim import verbatim
 
 _STOCK = tuple(f"langgraph.checkpoint.{name}" for name in ("memory", "sqlite", "postgres"))
 _SQLITE, _POSTGRES = _STOCK[1:]

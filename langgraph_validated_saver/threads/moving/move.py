@@ -16,6 +16,9 @@ from ...errors import StorageError, ThreadNotFoundError, UsageError, ValidatedSa
 from ...runs.checkpointer import Checkpointer
 from ...storage import threads
 from ...storage.codec import Codec
+from ...storage.codec.serializers import without_cipher as inner
+from ...storage.codec.verbatim import share_stock_format as can_carry
+from ...storage.codec.verbatim import verbatim
 from ...storage.integrity import reporting_damage
 from ...storage.keys import thread_key, thread_name
 from ...storage.store import Store
@@ -26,7 +29,6 @@ from .foreign import Foreign
 from .importing import Importer
 from .outcomes import Transfer, copy_each, explain
 from .sources import ForeignThread, OwnThread
-from .verbatim import can_carry, inner, verbatim
 
 Copy = Callable[[Any], bool]
 

@@ -15,6 +15,7 @@ from ..._langgraph import names
 from ..._langgraph.tasks import KnownTask, TaskHome, possible_tasks, pulled
 from ...errors import StorageError
 from ...storage import reading
+from ...storage.codec.verbatim import opened
 from ...storage.keys import thread_key
 from ...storage.reading import Stored, config_of
 from ...storage.rows import Kind, pending
@@ -22,7 +23,6 @@ from ...storage.store import Store
 from ...storage.transcripts import Transcripts
 from .footprint import Footprint, Place
 from .foreign import Foreign
-from .verbatim import opened
 
 # Checkpoints that are kept from the listing. Those of a longer thread are read again, in order.
 _REMEMBERED = 64

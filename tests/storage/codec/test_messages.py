@@ -21,8 +21,11 @@ from langgraph.types import Overwrite, Send
 from ormsgpack import unpackb
 
 from langgraph_validated_saver.storage.codec import Codec
-from langgraph_validated_saver.storage.codec.messages import load_message, pack_message
-from langgraph_validated_saver.storage.codec.templates import Templates
+from langgraph_validated_saver.storage.codec.messages import (
+    _TemplateCache,
+    load_message,
+    pack_message,
+)
 
 # Some messages below are given invalid fields on purpose, which pydantic warns about.
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
@@ -145,12 +148,10 @@ def test_any_value_assigned_to_any_field_is_as_stock(index):
 @pytest.mark.parametrize(
     "value",
     [
-        Signed("hello", signature="me"),
         AIMessageChunk("part", id="1"),
         ChatMessage("hello", role="judge"),
         RemoveMessage("1"),
         HumanMessage.model_construct(content="unchecked", id="1"),
-        HumanMessage("outer", additional_kwargs={"inner": HumanMessage("inner")}),
         Send("tools", {"state": {"messages": samples()}}),
         Send("slow", samples(), timeout=5),
         {"messages": Overwrite(samples())},
@@ -159,6 +160,18 @@ def test_any_value_assigned_to_any_field_is_as_stock(index):
 )
 def test_other_messages_and_wrappers_are_as_stock(value):
     assert_as_stock(value)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        Signed("hello", signature="me"),
+        HumanMessage("outer", additional_kwargs={"inner": HumanMessage("inner")}),
+    ],
+)
+def test_a_message_of_the_users_or_with_an_object_in_it_comes_back_for_either_reader(message):
+    tag, data, _ = CODEC.dumps(message)
+    assert CODEC.loads(tag, data) == STOCK.loads_typed((tag, data)) == message
 
 
 @pytest.mark.parametrize("message", samples(), ids=lambda message: message.type)
@@ -199,9 +212,9 @@ def test_a_message_changed_in_place_is_packed_anew():
 
 
 def test_templates_stay_within_their_budget():
-    templates = Templates(max_bytes=100_000)
+    templates = _TemplateCache(max_bytes=100_000)
     for key in range(1000):
         for _ in range(2):
-            templates.offer(key, bytes(1000), HumanMessage, set(), {})
+            templates.offer(key, bytes(1000), None, {})
         assert sum(len(kept[0]) for kept in templates.values() if kept) <= 50_000
     assert templates[999] is not None

@@ -1,4 +1,4 @@
-"""Reading stored values without rebuilding the objects in them.
+"""Reading stored values without rebuilding the objects in them, in order to copy them.
 
 An object whose class is missing, changed or not on the allowlist is read as a bare dict, and a
 copy would store that dict for good. So objects travel as the bytes that they are.
@@ -16,37 +16,37 @@ from langgraph.checkpoint.serde.jsonplus import (
     JsonPlusSerializer,
 )
 from langgraph.types import Send
-from ormsgpack import Ext, packb, unpackb
+from ormsgpack import Ext, unpackb
 
 from ..._langgraph import names
 from ..._langgraph.compat import EXT_TRANSCRIPT_REF
-from ...storage.codec.stock import is_stock, is_stock_encrypted
-from ...storage.codec.wire import MSGPACK, UNPACK
+from .serializers import is_stock, is_stock_encrypted, without_cipher
+from .unpacker import rebuild_send
+from .wire import ANY_KEYS, MSGPACK
 
 _STOCK = JsonPlusSerializer()
 
 
-def inner(serde: Any) -> Any:
-    return serde.serde if is_stock_encrypted(serde) else serde
-
-
-def can_carry(*serdes: Any) -> bool:
+def share_stock_format(*serdes: SerializerProtocol) -> bool:
     """Whether all of these write LangGraph's own format, encrypted or not."""
-    return all(is_stock(inner(serde)) for serde in serdes)
+    return all(is_stock(without_cipher(serde)) for serde in serdes)
 
 
-def verbatim(serde: Any) -> SerializerProtocol:
-    unopened = _Unopened(inner(serde))
-    return EncryptedSerializer(serde.cipher, unopened) if is_stock_encrypted(serde) else unopened
+def verbatim(serde: SerializerProtocol) -> SerializerProtocol:
+    """A serializer like this stock one, with the same cipher, that leaves objects unopened."""
+    unopened = _VerbatimSerializer(without_cipher(serde))
+    if is_stock_encrypted(serde):
+        return EncryptedSerializer(serde.cipher, unopened)
+    return unopened
 
 
 def opened(value: Any) -> Any:
-    """For LangGraph's own bookkeeping, which holds no class of the user's."""
+    """Rebuild what was read verbatim. Only for LangGraph's bookkeeping, which has no user class."""
     return _STOCK.loads_typed(_STOCK.dumps_typed(value))
 
 
-class _Unopened:
-    """Opens only what a saver itself must recognise."""
+class _VerbatimSerializer:
+    """Opens only what a saver itself must recognise: Sends, snapshots and transcript pointers."""
 
     def __init__(self, serde: SerializerProtocol) -> None:
         self._serde = serde
@@ -55,10 +55,13 @@ class _Unopened:
         return self._serde.dumps_typed(obj)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        return self._unpack(data[1]) if data[0] == MSGPACK else self._serde.loads_typed(data)
+        tag, payload = data
+        if tag == MSGPACK:
+            return self._unpack(payload)
+        return self._serde.loads_typed(data)
 
     def _unpack(self, data: bytes) -> Any:
-        return unpackb(data, ext_hook=self._object, option=UNPACK)
+        return unpackb(data, ext_hook=self._object, option=ANY_KEYS)
 
     def _object(self, code: int, payload: bytes) -> Any:
         if code == EXT_DELTA_SNAPSHOT:
@@ -68,7 +71,5 @@ class _Unopened:
         if code == EXT_CONSTRUCTOR_POS_ARGS:
             module, name, arguments = self._unpack(payload)[:3]
             if (module, name) == (Send.__module__, Send.__name__):
-                node, argument, *rest = arguments
-                timeout = self._serde.loads_typed((MSGPACK, packb(rest[0]))) if rest else None
-                return Send(node, argument, timeout=timeout)
+                return rebuild_send(self._serde, payload, arguments[1])
         return Ext(code, payload)

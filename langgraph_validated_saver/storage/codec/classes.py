@@ -1,7 +1,8 @@
-"""A digest of what decides whether a class's stored objects can be rebuilt.
+"""The user's classes that stored objects name: finding one, and telling when it has changed.
 
-It only tells when stored objects are worth trying again, so a needless difference costs a little
-time and never a refusal.
+A class's shape is a digest of what decides whether its stored objects can be rebuilt. It only
+tells when stored objects are worth trying again, so a needless difference costs a little time and
+never a refusal.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import hashlib
+import importlib
 import inspect
 import re
 import sys
@@ -16,7 +18,7 @@ import types
 import typing
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pydantic.fields import FieldInfo
 
@@ -29,16 +31,66 @@ _SCALARS = (str, bytes, int, float, bool, type(None))
 _BUILDERS = ("__new__", "__init__", "__post_init__", "model_post_init", "_missing_")
 _VALIDATORS = ("validators", "field_validators", "root_validators", "model_validators")
 _shapes: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+# By module and qualname, the first base of each class that its module does not lead to.
+_bases: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()
+
+
+def find_class(module: str, qualname: str, *, may_import: bool) -> Any:
+    """The class of this name, or None.
+
+    A class that a function defines has no path from its module, so it is looked for among the
+    live classes. If the function has run more than once, its newest class is taken.
+    """
+    found: Any = importlib.import_module(module) if may_import else sys.modules.get(module)
+    if found is None:
+        return None
+    for name in qualname.split("."):
+        found = getattr(found, name, None)
+    if found is not None:
+        return found
+    base = _bases.get((module, qualname))
+    if base is not None:
+        found = _newest(type.__subclasses__(base), module, qualname)
+    if found is None and ("<locals>" in qualname or base is not None):
+        found = _newest(list(_all_classes()), module, qualname)
+        if found is not None:
+            remember_class(found)
+    return found
+
+
+def remember_class(cls: type) -> None:
+    """Note where to look for a class that its module does not lead to."""
+    _bases[cls.__module__, cls.__qualname__] = cls.__bases__[0]
+
+
+def _newest(classes: list[type], module: str, qualname: str) -> type | None:
+    """Python lists a class's subclasses in the order in which they were defined."""
+    for cls in reversed(classes):
+        if cls.__qualname__ == qualname and cls.__module__ == module:
+            return cls
+    return None
+
+
+def _all_classes() -> Iterator[type]:
+    seen: set[int] = set()
+    unvisited: list[type] = [object]
+    while unvisited:
+        subclasses: list[type] = type.__subclasses__(unvisited.pop())
+        for cls in subclasses:
+            if id(cls) not in seen:
+                seen.add(id(cls))
+                unvisited.append(cls)
+                yield cls
 
 
 def class_shape(name: str) -> str:
-    """The shape of "module:name", or `MISSING` if this process has not loaded such a class.
+    """The shape of "module:qualname", or `MISSING` if this process has not loaded such a class.
 
     The name comes from the database, and only the serializer's allowlist may let that cause an
     import. `Codec.misfits` does import, so a class that is merely not loaded yet is not refused.
     """
-    module, _, attribute = name.partition(":")
-    cls = getattr(sys.modules.get(module), attribute, None)
+    module, _, qualname = name.partition(":")
+    cls = find_class(module, qualname, may_import=False)
     if not isinstance(cls, type):
         return MISSING
     shape = _shapes.get(cls)
@@ -55,20 +107,23 @@ class _Describer:
         self._seen: dict[int, object] = {}
 
     def describe(self, item: Any, depth: int) -> str:
+        """Any part of a class's definition: an annotation, a default, a function or a constant."""
         if type(item) in _SCALARS:
             return repr(item)
         if depth > _MAX_DEPTH:
             return "..."
         depth += 1
-        if origin := typing.get_origin(item):
-            union = origin in (typing.Union, types.UnionType)
-            head = "union" if union else getattr(origin, "__name__", "")
-            return head + self.describe(typing.get_args(item), depth)
+        origin = typing.get_origin(item)
+        if origin in (typing.Union, types.UnionType):
+            return "union" + self.describe(typing.get_args(item), depth)
+        if origin:
+            return getattr(origin, "__name__", "") + self.describe(typing.get_args(item), depth)
         if isinstance(item, enum.Enum):
             return f"{item.name}={self.describe(item.value, depth)}"
         if isinstance(item, type):
-            own = is_users(item.__module__)
-            return self.describe_class(item, depth) if own else item.__name__
+            if is_users(item.__module__):
+                return self.describe_class(item, depth)
+            return item.__name__
         if isinstance(item, (classmethod, staticmethod, types.MethodType)):
             return self.describe(item.__func__, depth)
         if isinstance(item, types.FunctionType):
@@ -82,6 +137,7 @@ class _Describer:
         return self.describe(_settings(item), depth)
 
     def describe_class(self, cls: type, depth: int) -> str:
+        """A class's fields, the user's code that builds its objects, and its validators."""
         if not self._first_sight(cls):
             return cls.__name__
         code = [
@@ -94,6 +150,7 @@ class _Describer:
         return self.describe([_fields(cls), code, list(_validators(cls))], depth)
 
     def _describe_function(self, function: types.FunctionType, depth: int) -> str:
+        """A function's source, with the globals and the closure variables that it reads."""
         if not is_users(function.__module__ or "") or not self._first_sight(function):
             return function.__name__
         code = function.__code__
@@ -116,6 +173,7 @@ class _Describer:
 
 
 def _names(code: types.CodeType) -> Iterator[str]:
+    """The global names that this code and the functions inside it use."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
@@ -131,9 +189,11 @@ def _is_generated(method: Any) -> bool:
 
 
 def _fields(cls: Any) -> Any:
+    """The fields of an enum, a model, a dataclass, a named tuple or an annotated class."""
     if issubclass(cls, enum.Enum):
         return list(cls.__members__.values())
-    if fields := getattr(cls, "__pydantic_fields__", None):
+    fields = getattr(cls, "__pydantic_fields__", None)
+    if fields:
         config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
         return [fields, sorted(config.items())]
     if dataclasses.is_dataclass(cls):
@@ -144,7 +204,8 @@ def _fields(cls: Any) -> Any:
         ]
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return [cls._fields, list(cls._field_defaults)]
-    if fields := vars(cls).get("__fields__"):  # pydantic 1
+    fields = vars(cls).get("__fields__")
+    if fields:  # pydantic 1
         return [
             (
                 name,
