@@ -100,14 +100,14 @@ class Database:
 
         try:
             with psycopg.connect(
-                self.backend._conninfo,
+                self.backend.source.conninfo,
                 autocommit=True,
                 prepare_threshold=None,
                 row_factory=dict_row,
             ) as connection:
                 yield connection
         except psycopg.Error as error:
-            raise self.backend._explain(error) from None
+            raise self.backend.explain(error) from None
 
 
 def _stock_class(module: str, name: str) -> Any:

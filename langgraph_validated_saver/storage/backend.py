@@ -7,37 +7,66 @@ from typing import Any, Literal, Protocol, TypeVar
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+# A statement and its parameters.
 Query = tuple[str, Sequence[Any]]
 
-# A "lease" need not outlive its holder. On SQLite a power cut ends both, so it is not synced.
+# "lease" is a write that takes or renews a lease. On PostgreSQL a connection is kept for these. On
+# SQLite they are not synced, since a power cut ends the lease's holder too.
 Mode = Literal["read", "write", "lease"]
 
 
 class Transaction(Protocol):
-    """SQL is written once, with `?` for parameters."""
+    """One transaction on either database.
+
+    SQL is written once, one statement at a time, with `?` for each parameter. Parameters are
+    integers, floats, text, bytes or None. On PostgreSQL every wait for rows is a round trip.
+    """
 
     postgres: bool
 
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         """Execute a statement, perhaps only with the next query or the commit."""
 
-    def insert(self, into: str, rows: Sequence[Sequence[Any]], conflict: str = "") -> None: ...
+    def run_last(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+        """Execute a statement just before the commit, with no wait for the client in between.
 
-    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+        This is for rows that all threads share: a client that stalls then holds no lock on them.
+        """
+
+    def insert(self, into: str, rows: Sequence[Sequence[Any]], conflict: str = "") -> None:
+        """Insert rows as `run` would. `into` is "table (columns)", `conflict` an ON CONFLICT."""
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """The result of a query."""
 
     def together(self, queries: Sequence[Query]) -> list[list[Row]]:
-        """Several queries in one round trip."""
+        """The results of several queries, in one round trip."""
+
+    def soon(self, sql: str, parameters: Sequence[Any] = ()) -> Callable[[], list[Row]]:
+        """Send a query with the next round trip, and return a function that gives its result."""
 
     def now(self) -> int:
         """Microseconds since 1970 by the database's clock."""
 
 
 class Backend(Protocol):
-    # Names the database in errors, and tells two savers on one database. Holds no password.
+    """A database, which is opened and set up on first use."""
+
+    # Names the database in errors, and holds no password. Back ends with the same location have
+    # the same tables.
     location: str
+    # Whether connecting runs the user's coroutines, so that their event loop should not be blocked.
+    uses_event_loop: bool
 
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
-        """Commit what `work` does, or nothing. After a lost connection it may be called again."""
+        """Commit what `work` does, exactly once, and return its result; or commit nothing.
+
+        `work` is called again if its transaction is known to have been rolled back, as after a
+        lost connection. So it must have no other effect that cannot be repeated.
+
+        Raises:
+            StorageError: The database failed. The message says so if the outcome is not known.
+        """
 
     def reclaim(self, thorough: bool = False) -> None:
         """Give back the space of deleted rows. `thorough` allows work that takes a while."""
@@ -47,5 +76,21 @@ class Backend(Protocol):
 
 
 def marks(values: Sequence[Any]) -> str:
-    """The parameter list of an IN clause."""
+    """A `?` for each value, in parentheses, as for an IN clause."""
     return f"({', '.join('?' * len(values))})"
+
+
+def inserts(
+    into: str, rows: Sequence[Sequence[Any]], conflict: str, max_parameters: int
+) -> list[Query]:
+    """INSERT statements for the rows, each with as many as `max_parameters` allows."""
+    if not rows:
+        return []
+    one_row = marks(rows[0])
+    rows_per_statement = max_parameters // len(rows[0])
+    statements: list[Query] = []
+    for start in range(0, len(rows), rows_per_statement):
+        some = rows[start : start + rows_per_statement]
+        sql = f"INSERT INTO {into} VALUES {', '.join([one_row] * len(some))} {conflict}"
+        statements.append((sql, [value for row in some for value in row]))
+    return statements

@@ -1,20 +1,29 @@
-"""The fingerprints of whole graphs: the one thing that threads share, each kept while in use."""
+"""The stored captures of whole graphs: the one thing that threads share, each kept while in use.
+
+A capture is a row of `vs_prints`, under its digest. `vs_print_uses` says which threads use it.
+
+On PostgreSQL, no thread may wait for another on account of these rows. A transaction that uses a
+capture takes a lock that only keeps it from being deleted, and whoever would delete it passes it
+over. All that changes the shared rows runs last, with the commit.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 
 from ..errors import StorageError
-from .backend import Transaction, marks
+from .backend import Query, Row, Transaction, marks
 from .codec import Codec
 from .frames import Damaged, frame, unframe
 from .schema import target
 from .store import Store
 
-# Keeps a collector from deleting a print that another transaction is about to use.
+# Deletions take turns under this advisory lock. Two at once would each see the other's thread still
+# using the capture, and both leave it behind.
 _COLLECTION_LOCK = 0x76735F707274
-_VERIFIED_PRINTS = 10_000
+_MAX_VERIFIED = 10_000
+_INSERT = "INSERT INTO vs_prints (digest, first_seen, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+_UNUSED = "NOT EXISTS (SELECT 1 FROM vs_print_uses u WHERE u.digest = vs_prints.digest)"
 
 
 def keep_from_collection(tx: Transaction) -> None:
@@ -23,74 +32,109 @@ def keep_from_collection(tx: Transaction) -> None:
 
 
 class DamagedPrints(Damaged):
-    """The thread's own rows are sound, so there is no earlier checkpoint to go back to."""
+    """A capture is damaged. The thread's own rows are sound, so no earlier checkpoint helps."""
 
 
 def use(
-    tx: Transaction, store: Store, tk: bytes, prints: Mapping[bytes, Callable[[], bytes]]
+    tx: Transaction, store: Store, tk: bytes, captures: Mapping[bytes, Callable[[], bytes]]
 ) -> None:
-    """Note that the thread uses these prints, and store those that are new or were damaged."""
-    if not prints:
+    """Note that the thread uses these captures, and store those that are new or were damaged.
+
+    `captures` has a function for each digest, which encodes the capture if that is needed.
+    """
+    if not captures:
         return
-    digests, codec = sorted(prints), store.codec
-    keep_from_collection(tx)
-    stored = tx.rows(f"SELECT digest FROM vs_prints WHERE digest IN {marks(digests)}", digests)
-    new = [
-        (digest, tx.now(), frame(codec, prints[digest](), digest))
-        for digest in digests
-        if (digest,) not in stored
-    ]
-    tx.insert("vs_prints (digest, first_seen, body)", new, "ON CONFLICT DO NOTHING")
+    digests = sorted(captures)
+    stored = {digest for (digest,) in tx.rows(*_holding(tx, digests))}
     for digest in digests:
-        if (digest,) in stored and digest not in store.facts:
-            _mend(tx, codec, digest, prints[digest])
-        if len(store.facts) < _VERIFIED_PRINTS:
+        if digest not in stored:
+            body = frame(store.codec, captures[digest](), digest)
+            tx.run_last(_INSERT, (digest, tx.now(), body))
+        elif digest not in store.facts and _is_damaged(tx, store.codec, digest):
+            body = frame(store.codec, captures[digest](), digest)
+            tx.run_last("UPDATE vs_prints SET body = ? WHERE digest = ?", (body, digest))
+        elif len(store.facts) < _MAX_VERIFIED:
             store.facts[digest] = True
     uses = [(tk, digest) for digest in digests]
     tx.insert(target("vs_print_uses"), uses, "ON CONFLICT DO NOTHING")
 
 
-def _mend(tx: Transaction, codec: Codec, digest: bytes, encode: Callable[[], bytes]) -> None:
+def restore(tx: Transaction, rows: Sequence[Row]) -> None:
+    """Store rows (digest, first_seen, body) from another database, for a thread that uses them."""
+    if rows:
+        tx.run_last(*_holding(tx, [row[0] for row in rows]))
+    for row in sorted(rows):
+        tx.run_last(_INSERT, row)
+
+
+def _holding(tx: Transaction, digests: Sequence[bytes]) -> Query:
+    """A query for those of `digests` that are stored, which keeps them from being deleted."""
+    sql = f"SELECT digest FROM vs_prints WHERE digest IN {marks(digests)}"
+    if tx.postgres:
+        sql += " FOR KEY SHARE"
+    return sql, digests
+
+
+def _is_damaged(tx: Transaction, codec: Codec, digest: bytes) -> bool:
     try:
-        with suppress(StorageError):  # It was written under another key.
-            load(tx, codec, digest)
+        load(tx, codec, digest)
     except Damaged:
-        body = frame(codec, encode(), digest)
-        tx.run("UPDATE vs_prints SET body = ? WHERE digest = ?", (body, digest))
+        return True
+    except StorageError:  # It was written under another key.
+        pass
+    return False
 
 
 def load(tx: Transaction, codec: Codec, digest: bytes) -> bytes | None:
+    """The encoded capture, if it is stored."""
     rows = tx.rows("SELECT body FROM vs_prints WHERE digest = ?", (digest,))
+    if not rows:
+        return None
     try:
-        return unframe(codec, rows[0][0], digest) if rows else None
+        return unframe(codec, rows[0][0], digest)
     except Damaged as damage:
         raise DamagedPrints(f"its fingerprints cannot be read ({damage})") from None
 
 
 def first_seen(tx: Transaction, digests: Sequence[bytes]) -> dict[bytes, int]:
+    """When each of these captures was first stored, in microseconds."""
     sql = f"SELECT digest, first_seen FROM vs_prints WHERE digest IN {marks(digests)}"
     return dict(tx.rows(sql, digests))
 
 
 def used_by(tx: Transaction, tk: bytes) -> list[bytes]:
+    """The digests of the captures that a thread uses."""
     return [row[0] for row in tx.rows("SELECT digest FROM vs_print_uses WHERE tk = ?", (tk,))]
 
 
 def used_by_each(tx: Transaction, keys: Sequence[bytes]) -> dict[bytes, tuple[bytes, ...]]:
+    """`used_by` for many threads in one query, by thread key."""
     found: dict[bytes, tuple[bytes, ...]] = dict.fromkeys(keys, ())
-    sql = f"SELECT tk, digest FROM vs_print_uses WHERE tk IN {marks(keys)} ORDER BY tk, digest"
-    for tk, digest in tx.rows(sql, keys) if keys else ():
-        found[tk] += (digest,)
+    if keys:
+        sql = f"SELECT tk, digest FROM vs_print_uses WHERE tk IN {marks(keys)} ORDER BY tk, digest"
+        for tk, digest in tx.rows(sql, keys):
+            found[tk] += (digest,)
     return found
 
 
 def collect(tx: Transaction, digests: Collection[bytes]) -> None:
     """Delete those of `digests` that no thread uses any more."""
-    if digests and tx.postgres:
-        tx.run("SELECT pg_advisory_xact_lock(?)", (_COLLECTION_LOCK,))
-    for digest in digests:
-        tx.run(
-            "DELETE FROM vs_prints WHERE digest = ? "
-            "AND NOT EXISTS (SELECT 1 FROM vs_print_uses WHERE digest = ?)",
-            (digest, digest),
-        )
+    if not digests:
+        return
+    candidates = sorted(digests)
+    unused = f"FROM vs_prints WHERE digest IN {marks(candidates)} AND {_UNUSED}"
+    if not tx.postgres:
+        tx.run_last(f"DELETE {unused}", candidates)
+        return
+    tx.run_last("SELECT pg_advisory_xact_lock(?)", (_COLLECTION_LOCK,))
+    # Lock first, and look for uses again in a second statement, which sees those committed
+    # meanwhile. A setting hands the locked digests from one to the other without a round trip.
+    tx.run_last(
+        "SELECT set_config('vs.unused', coalesce(array_agg(digest), '{}')::text, true) "
+        f"FROM (SELECT digest {unused} FOR UPDATE SKIP LOCKED) AS locked",
+        candidates,
+    )
+    tx.run_last(
+        "DELETE FROM vs_prints WHERE digest = ANY(current_setting('vs.unused')::bytea[]) "
+        f"AND {_UNUSED}"
+    )

@@ -4,67 +4,54 @@ from __future__ import annotations
 
 import inspect
 import os
-import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from ..errors import UsageError
+from .address import SqliteAddress, names_postgres, sqlite_address
 from .backend import Backend
 from .sqlite import SqliteBackend
 
-_POSTGRES = re.compile(r"\s*postgres(ql)?(\+\w+)?://", re.IGNORECASE)
-_SQLITE = re.compile(r"sqlite(\+\w+)?:///")
-_KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|port|password|service|sslmode)\s*=")
-
 
 def is_postgres(database: Any) -> bool:
+    """Whether `database` is PostgreSQL's address, or a connection or pool of psycopg."""
     if isinstance(database, str):
-        return bool(_POSTGRES.match(database) or _KEYWORDS.match(database))
-    return any(kind.__module__.startswith("psycopg") for kind in type(database).__mro__)
+        return names_postgres(database)
+    return _is_from(database, "psycopg")
 
 
 def sqlite_path(database: str | os.PathLike[str]) -> str | None:
     """The file that `database` names, or None for memory."""
-    name = os.fsdecode(database)
-    if url := _SQLITE.match(name):
-        name = name[url.end() :]
-    elif name.startswith("file:"):
-        parts = urlsplit(name)
-        name = ":memory:" if "mode=memory" in parts.query else unquote(parts.path)
-    elif scheme := re.match(r"[\s'\"]*([\w+]{2,})://", name):
-        raise UsageError(
-            f"A database that begins {scheme[0]!r} is not supported. "
-            "Pass a file path or a postgresql:// URL."
-        )
-    if not name.strip() or "\0" in name:
-        raise UsageError('The database is not a path. Pass a file path, a URL or ":memory:".')
-    return None if name == ":memory:" else os.path.expanduser(name)
+    address = sqlite_address(database)
+    return None if address is None else address.path
 
 
 def open_backend(database: Any, schema: str | None = None) -> Backend:
+    """The back end for a path, a URL, a connection or a pool. It connects on first use.
+
+    Raises:
+        UsageError: `database` is none of these, or cannot be honoured as it is.
+    """
     if is_postgres(database):
         return _open_postgres(database, schema)
     if schema is not None:
         raise UsageError("schema= applies to PostgreSQL only. Leave it out for SQLite.")
     if isinstance(database, str | os.PathLike):
-        return SqliteBackend(sqlite_path(database))
+        return SqliteBackend(sqlite_address(database))
     if isinstance(database, sqlite3.Connection):
-        return _beside(database)
-    import aiosqlite
-
-    if isinstance(database, aiosqlite.Connection):
-        # Its own calls need a running loop, so the file is read off how it would connect.
-        with suppress(AttributeError, LookupError, TypeError):
-            given = inspect.getclosurevars(database._connector).nonlocals["database"]
-            return SqliteBackend(sqlite_path(given))
-        raise UsageError("The file of this aiosqlite connection is not known. Pass its path.")
+        return _beside_connection(database)
+    if _is_from(database, "aiosqlite"):
+        return _beside_async_connection(database)
     raise UsageError(
         f"The database cannot be a {type(database).__name__}. Pass a path, a postgresql:// URL, "
         "a sqlite3 or aiosqlite connection, or a psycopg pool."
     )
+
+
+def _is_from(value: Any, package: str) -> bool:
+    """Whether the value's class is or extends one of a package, which need not be installed."""
+    return any(base.__module__.startswith(package) for base in type(value).__mro__)
 
 
 def _open_postgres(database: Any, schema: str | None) -> Backend:
@@ -74,24 +61,50 @@ def _open_postgres(database: Any, schema: str | None) -> Backend:
         raise UsageError(
             "PostgreSQL needs psycopg: pip install 'langgraph-validated-saver[postgres]'."
         ) from error
-    is_name = isinstance(schema, str) and schema.isprintable() and 0 < len(schema.encode()) < 64
-    if schema is not None and not is_name:
-        raise UsageError("schema= takes a printable name of 1 to 63 bytes. Choose another name.")
-    if isinstance(database, str):
-        database = _POSTGRES.sub("postgresql://", database.rstrip(), count=1)
     return PostgresBackend(database, schema)
 
 
-def _beside(connection: sqlite3.Connection) -> Backend:
+def _beside_connection(connection: sqlite3.Connection) -> Backend:
     """Open the user's file anew, so that our commits and theirs never mix."""
     try:
         cursor = connection.cursor()
         cursor.row_factory = None
         path = cursor.execute("PRAGMA database_list").fetchall()[0][2]
+        if path:
+            return SqliteBackend(SqliteAddress(os.fsdecode(path), _is_read_only(cursor)))
     except sqlite3.Error as error:
         raise UsageError(f"The connection cannot be used ({error}). Pass its path.") from error
-    if path:
-        return SqliteBackend(os.fsdecode(path))
-    with ThreadPoolExecutor(1) as other:
-        bound_to_thread = other.submit(connection.cursor).exception() is not None
-    return SqliteBackend(None, None if bound_to_thread else connection)
+
+    # A database in memory has no second way in, and the saver's threads must be able to use it.
+    with ThreadPoolExecutor(1) as other_thread:
+        if other_thread.submit(connection.cursor).exception():
+            return SqliteBackend(None)
+    return SqliteBackend(None, connection)
+
+
+def _is_read_only(cursor: sqlite3.Cursor) -> bool:
+    """Python cannot ask SQLite this, so begin a write that changes nothing and take it back."""
+    if cursor.connection.in_transaction:
+        return bool(cursor.execute("PRAGMA query_only").fetchall()[0][0])
+    patience = cursor.execute("PRAGMA busy_timeout").fetchall()[0][0]
+    cursor.execute("PRAGMA busy_timeout = 0")
+    cursor.execute("BEGIN")
+    try:
+        cursor.execute("PRAGMA user_version = 0")
+    except sqlite3.Error as error:
+        return error.sqlite_errorname.startswith("SQLITE_READONLY")
+    finally:
+        cursor.connection.rollback()
+        cursor.execute(f"PRAGMA busy_timeout = {patience}")
+    return False
+
+
+def _beside_async_connection(connection: Any) -> Backend:
+    """Its own calls need a running loop, so the file is read off the function that connects it."""
+    try:
+        given = inspect.getclosurevars(connection._connector).nonlocals["database"]
+    except (AttributeError, LookupError, TypeError):
+        raise UsageError(
+            "The file of this aiosqlite connection is not known. Pass its path."
+        ) from None
+    return SqliteBackend(sqlite_address(given))

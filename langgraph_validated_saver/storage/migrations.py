@@ -131,6 +131,8 @@ def _shut_out_first_release(tx: Transaction) -> None:
 _VERSION_2: list[MigrationStep] = [
     RenameTable("vs_threads", "vs_thread_rows"),
     RunPython(_shut_out_first_release),
+    # It stays empty on SQLite, where no reply to a commit can be lost.
+    AddTable("vs_commits", "slot {int} NOT NULL, serial {int} NOT NULL", primary_key="slot"),
     AddColumn("vs_thread_rows", "graph TEXT"),
     AddColumn("vs_thread_rows", "built_at TEXT"),
     AddColumn("vs_thread_rows", "version TEXT"),

@@ -1,4 +1,4 @@
-"""A database with its serializer, its cache and the threads that work on it."""
+"""A database with its serializer, its caches and the threads that work on it."""
 
 from __future__ import annotations
 
@@ -6,64 +6,61 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, Generic
+
+from cachetools import LRUCache
 
 from .backend import Backend, T, Transaction
 from .codec import Codec
-from .sqlite import SqliteBackend
 
 VALUE_CACHE_BYTES = 64 * 2**20
 STEP_CACHE_BYTES = 32 * 2**20
-_THREADS_PER_LANE = 10
+# They are started as needed. There are many more than connections, because one that waits for a
+# locked row keeps its thread but not its connection.
+MAX_WORKERS = 64
 
 
 class Cache(Generic[T]):
-    """Keeps the most recently used entries, up to a total weight."""
+    """Keeps the most recently used entries, up to a total weight. Any thread may use it."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
-        self._weight = 0
+        self._entries: LRUCache[Hashable, tuple[T, int]] = LRUCache(capacity, itemgetter(1))
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> T | None:
         with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+            entry = self._entries.get(key)
+        return None if entry is None else entry[0]
 
     def put(self, key: Hashable, value: T, weight: int = 1) -> None:
-        self.drop(key)
+        """Add or replace an entry. One that outweighs the whole cache is not kept."""
         with self._lock:
-            if weight <= self._capacity and key not in self._entries:
+            self._entries.pop(key, None)
+            if weight <= self._entries.maxsize:
                 self._entries[key] = value, weight
-                self._weight += weight
-            while self._weight > self._capacity:
-                self._weight -= self._entries.popitem(last=False)[1][1]
 
     def drop(self, key: Hashable) -> None:
         with self._lock:
-            if key in self._entries:
-                self._weight -= self._entries.pop(key)[1]
+            self._entries.pop(key, None)
 
 
-class Lane:
-    """Threads of our own, so that the event loop's default executor is never tied up."""
+class Workers:
+    """Threads of the saver's own, so that the event loop's default executor is never tied up."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._name = f"validated-saver-{name}"
+        # By process id, since a forked child has none of its parent's threads.
         self._executors: dict[int, ThreadPoolExecutor] = {}
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
-        pid = os.getpid()  # A forked child has none of its parent's threads.
-        executor = self._executors.get(pid) or self._executors.setdefault(
-            pid, ThreadPoolExecutor(_THREADS_PER_LANE, f"validated-saver-{self._name}")
-        )
+        pid = os.getpid()
+        executor = self._executors.get(pid)
+        if executor is None:
+            executor = self._executors.setdefault(pid, ThreadPoolExecutor(MAX_WORKERS, self._name))
         try:
             return executor.submit(work, *arguments)
         except RuntimeError:  # It was closed just now, or the interpreter is exiting.
@@ -72,17 +69,21 @@ class Lane:
             return done
 
     async def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Await `work`, which runs in a copy of the caller's context."""
         context = contextvars.copy_context()
         return await asyncio.wrap_future(self.submit(context.run, work, *arguments))
 
     def close(self) -> None:
-        """Its threads end when their work is done. Later work gets new ones."""
-        if executor := self._executors.pop(os.getpid(), None):
+        """Let the threads end when their work is done. Later work gets new ones."""
+        executor = self._executors.pop(os.getpid(), None)
+        if executor is not None:
             executor.shutdown(wait=False)
 
 
 @dataclass(frozen=True)
 class Store:
+    """All that a saver and its copies share of one database."""
+
     backend: Backend
     codec: Codec
     # Whether outputs are also kept as JSON: for every node, or for those named.
@@ -93,29 +94,27 @@ class Store:
     steps: Cache[Any] = field(default_factory=lambda: Cache(STEP_CACHE_BYTES))
     # What has been looked up once about the database.
     facts: dict[Hashable, bool] = field(default_factory=dict)
-    # Apart, so that a dashboard's reads never queue behind writes.
-    reading: Lane = field(default_factory=lambda: Lane("read"))
-    writing: Lane = field(default_factory=lambda: Lane("write"))
+    # These are apart, so that a dashboard's reads never queue behind a run's writes.
+    reading: Workers = field(default_factory=lambda: Workers("read"))
+    writing: Workers = field(default_factory=lambda: Workers("write"))
+    listing: Workers = field(default_factory=lambda: Workers("list"))
 
     def read(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` on one snapshot of the database."""
         return self.backend.transact("read", work)
 
     async def browse(self, work: Callable[[Transaction], T]) -> T:
-        """A short read for a listing. On a file, it waits for none of the saver's other work."""
-        if isinstance(self.backend, SqliteBackend) and self.backend.has_readers:
-            from . import browsing  # Only async listings pay for importing aiosqlite.
-
-            if browsing.has_room():
-                return await browsing.browse(self.backend, work)
-        return await self.reading.call(self.read, work)
+        """A short read for a listing, which waits for none of the saver's other work."""
+        return await self.listing.call(self.read, work)
 
     def write(self, work: Callable[[Transaction], T]) -> T:
+        """Commit what `work` does. See `Backend.transact`."""
         return self.backend.transact("write", work)
 
     def close(self) -> None:
         self.backend.close()
-        self.reading.close()
-        self.writing.close()
+        for workers in (self.reading, self.writing, self.listing):
+            workers.close()
 
     def with_codec(self, codec: Codec) -> Store:
         return replace(self, codec=codec)

@@ -22,7 +22,8 @@ def tables(connection):
         query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
     else:
         query = "SELECT relid::regclass::text FROM pg_stat_user_tables"
-    return sorted(name for (name,) in connection.execute(query))
+    # vs_commits holds only serial numbers, which change with every write.
+    return sorted(name for (name,) in connection.execute(query) if name != "vs_commits")
 
 
 def rows(database):

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 
 from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.errors import StorageError, ValidatedSaverError
-from langgraph_validated_saver.storage import postgres, postgres_transaction
+from langgraph_validated_saver.storage.postgres import backend
 from tests.faults import raw
 from tests.faults.graphs import (
     Box,
@@ -69,7 +69,7 @@ def test_a_lease_outlives_a_crash_of_the_server(postgres_server, postgres_url):
 
 
 def test_a_lock_that_is_never_released_is_a_clear_error(postgres_url, monkeypatch):
-    monkeypatch.setitem(postgres_transaction._SETTINGS, "lock_timeout", "100ms")
+    monkeypatch.setattr(backend, "RETRY_SECONDS", 0.1)
     with ValidatedSaver(postgres_url) as saver, raw.connect(postgres_url) as connection:
         saver.setup()
         with connection.transaction(), pytest.raises(StorageError, match="lock timeout"):
@@ -83,7 +83,7 @@ def test_a_server_that_stays_down_is_a_clear_error(postgres_server, postgres_url
         complete(saver, "t", 1)
         postgres_server.stop()
         with monkeypatch.context() as patch, pytest.raises(StorageError, match="server is up"):
-            patch.setattr(postgres, "RECONNECT_SECONDS", 0.2)
+            patch.setattr(backend, "RETRY_SECONDS", 0.2)
             values_of(saver)
         postgres_server.start()
         assert values_of(saver)["entries"] == balanced(1)["entries"]

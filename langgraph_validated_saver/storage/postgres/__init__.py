@@ -1,0 +1,5 @@
+"""The PostgreSQL back end. Importing it needs the `postgres` extra."""
+
+from .backend import PostgresBackend
+
+__all__ = ["PostgresBackend"]

@@ -1,0 +1,76 @@
+"""Finding out whether a commit went through, after its reply was lost.
+
+Each write transaction puts a serial number, its receipt, in a row of `vs_commits` that nothing else
+uses meanwhile. After a lost connection the row says which attempt committed, if any did. Unlike
+`pg_xact_status`, that stays true after a crash or a failover, when transaction ids are used again.
+
+A row serves one transaction after another, so the table stays small.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from dataclasses import dataclass
+
+from ..backend import Transaction
+
+# A row's key is the server's time in seconds, and then this many random bits.
+_RANDOM_BITS = 30
+_REUSE_SECONDS = 600
+# Far longer than a row is reused and then asked about.
+_KEEP_SECONDS = 3600
+
+_UPSERT = "INSERT INTO vs_commits (slot, serial) VALUES (?, ?) ON CONFLICT (slot) DO UPDATE SET "
+
+
+@dataclass
+class Slot:
+    """One row of `vs_commits`."""
+
+    key: int
+    serial: int = 0
+
+    def write_receipt(self, tx: Transaction) -> int:
+        """Give the transaction the next serial number. This also locks the row until it ends."""
+        self.serial += 1
+        tx.run(_UPSERT + "serial = excluded.serial", (self.key, self.serial))
+        if self.serial == 1:
+            oldest = self.key - (_KEEP_SECONDS << _RANDOM_BITS)
+            tx.run(
+                "DELETE FROM vs_commits WHERE slot IN "
+                "(SELECT slot FROM vs_commits WHERE slot < ? FOR UPDATE SKIP LOCKED)",
+                (oldest,),
+            )
+        return self.serial
+
+    def last_committed(self, tx: Transaction) -> int:
+        """The receipt of the last commit. It waits for an attempt that the server is still at."""
+        rows = tx.rows(_UPSERT + "serial = vs_commits.serial RETURNING serial", (self.key, 0))
+        return int(rows[0][0])
+
+
+class Slots:
+    """The rows that this process has made and is not using now."""
+
+    def __init__(self, server_microseconds: int) -> None:
+        self._server_seconds_ahead = server_microseconds / 1e6 - time.time()
+        self._free: list[Slot] = []
+        self._pid = os.getpid()
+
+    def take(self) -> Slot:
+        if self._pid != os.getpid():  # The parent of a fork goes on using its rows.
+            self._free, self._pid = [], os.getpid()
+        now = int(time.time() + self._server_seconds_ahead)
+        while True:
+            try:
+                slot = self._free.pop()
+            except IndexError:
+                return Slot(now << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS))
+            if now - (slot.key >> _RANDOM_BITS) < _REUSE_SECONDS:
+                return slot
+
+    def put_back(self, slot: Slot) -> None:
+        """Only once its transaction is known to have ended."""
+        self._free.append(slot)

@@ -1,0 +1,5 @@
+"""The SQLite back end."""
+
+from .backend import SqliteBackend
+
+__all__ = ["SqliteBackend"]
