@@ -128,8 +128,15 @@ class ValidatedSaver(Checkpointer):
 
     def setup(self) -> Awaitable[None]:
         """Open the database now rather than on first use. Code for an async saver may await it."""
-        self._store.read(lambda tx: None)
-        return _Done()
+        return self._store.open()
+
+    def upgrade_database(self) -> bool:
+        """Create or migrate the saver's tables now, as the first write would.
+
+        Use it where workers may not change the schema, or to choose when those of the release
+        before are shut out. Returns False if the tables were up to date.
+        """
+        return self._store.backend.upgrade()
 
     def close(self) -> None:
         """Close the saver's connections and threads. It opens them again if it is used."""
@@ -375,6 +382,7 @@ class ValidatedSaver(Checkpointer):
     async def asetup(self) -> None:
         await self._store.reading.call(self.setup)
 
+    aupgrade_database = _twin(upgrade_database)
     aclose = _twin(close)
     acheck = _twin(check)
     acheck_all = _twin(check_all)
@@ -390,10 +398,3 @@ class ValidatedSaver(Checkpointer):
     aprune = _twin(prune)
     aexpire = _twin(expire)
     averify = _twin(verify)
-
-
-class _Done:
-    """Awaitable, but unlike a coroutine it need not be awaited."""
-
-    def __await__(self) -> Any:
-        return iter(())

@@ -68,6 +68,9 @@ class Backend(Protocol):
             StorageError: The database failed. The message says so if the outcome is not known.
         """
 
+    def upgrade(self) -> bool:
+        """Create or migrate the tables as the first write would. False if there was no need."""
+
     def reclaim(self, thorough: bool = False) -> None:
         """Give back the space of deleted rows. `thorough` allows work that takes a while."""
 

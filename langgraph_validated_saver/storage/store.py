@@ -6,9 +6,10 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Generator, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, Generic
 
@@ -80,6 +81,25 @@ class Workers:
             executor.shutdown(wait=False)
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    """The event loop of this thread, if one is running."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """An awaitable that, unlike a coroutine, need not be awaited."""
+
+    future: Future[None] | None = None
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if self.future is not None:
+            yield from asyncio.wrap_future(self.future).__await__()
+
+
 @dataclass(frozen=True)
 class Store:
     """All that a saver and its copies share of one database."""
@@ -98,6 +118,18 @@ class Store:
     reading: Workers = field(default_factory=lambda: Workers("read"))
     writing: Workers = field(default_factory=lambda: Workers("write"))
     listing: Workers = field(default_factory=lambda: Workers("list"))
+
+    def open(self) -> Awaitable[None]:
+        """Open the database now. The result may be awaited, and need not be."""
+        opening = partial(self.read, lambda tx: None)
+        if running_loop() is None:
+            opening()
+            return _Opening()
+        # An event loop may forbid I/O on its thread, or be needed for connecting.
+        future = self.reading.submit(opening)
+        if not self.backend.uses_event_loop:
+            future.result()
+        return _Opening(future)
 
     def read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one snapshot of the database."""

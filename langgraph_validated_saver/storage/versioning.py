@@ -52,6 +52,12 @@ class VersionedBackend(ABC):
             self._is_current = True
         return self._transact(mode, work)
 
+    def upgrade(self) -> bool:
+        is_behind = self._stored_version() < VERSION
+        if is_behind:
+            self._migrate()
+        return is_behind
+
     def _read_older(self, version: int, work: Callable[[Transaction], T]) -> T:
         def read(tx: Transaction) -> T:
             return work(_OlderSchemaReader(tx, stored_version(tx, self.location)))

@@ -112,6 +112,24 @@ class PostgresServer:
         self.stop(crash=crash)
         self.start()
 
+    @contextmanager
+    def standby(self) -> Iterator[PostgresServer]:
+        """A second server that follows this one, and so can only be read."""
+        standby = PostgresServer(self._binaries)
+        standby.password = self.password
+        standby._workspace = workspace = Workspace("validated-saver-standby-")
+        try:
+            options = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            if workspace.start(self._binaries / "pg_basebackup", "-d", self.url(), *options).wait():
+                raise workspace.failure("pg_basebackup")
+            standby.start()
+            yield standby
+        finally:
+            standby.__exit__()
+
+    def log(self) -> str:
+        return self._workspace.log()
+
     def url(self, database: str = "postgres") -> str:
         return f"postgresql://{USER}:{self.password}@{HOST}:{self.port}/{database}"
 

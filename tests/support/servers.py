@@ -59,8 +59,11 @@ class Workspace:
                 **self._owner,
             )
 
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
     def failure(self, what: str) -> RuntimeError:
-        return RuntimeError(f"{what} failed:\n{self._log.read_text()[-2000:]}")
+        return RuntimeError(f"{what} failed:\n{self.log()[-2000:]}")
 
     def remove(self) -> None:
         shutil.rmtree(self.path)

@@ -83,7 +83,7 @@ def _from_url(url: str) -> PostgresAddress:
     kept: list[str] = []
     schema = None
     # What follows a password, or comes before an @, may be a part of the password.
-    may_be_password = "@" in parts["query"] and "@" not in parts["base"]
+    may_be_password = "@" in parts["query"]
     for pair in filter(None, parts["query"].split("&")):
         name, _, value = pair.partition("=")
         if name in keywords:

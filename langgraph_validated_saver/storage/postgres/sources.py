@@ -26,6 +26,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout, TooMa
 
 from ...errors import UsageError
 from ..backend import Mode, T
+from ..store import running_loop
 from .address import libpq_keywords, location_of, postgres_address
 from .pool import WAIT_SECONDS, Connection, Pool, PoolBusy
 from .transaction import search_path_changed
@@ -181,7 +182,7 @@ class _LoneConnection(Source):
         self, connection: psycopg.Connection[Any] | psycopg.AsyncConnection[Any], schema: str | None
     ) -> None:
         self._connection = connection
-        self._loop = _running_loop()
+        self._loop = running_loop()
         self._pid = os.getpid()
         self._settings = _session_settings(connection.pgconn, _ALL_SETTINGS)
         self._identity = _session_settings(connection.pgconn, _IDENTITY)
@@ -338,12 +339,6 @@ def _as_connection_error() -> Iterator[None]:
         raise psycopg.OperationalError(f"the pool's hook raised {error!r}") from error
 
 
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    with suppress(RuntimeError):
-        return asyncio.get_running_loop()
-    return None
-
-
 def _run_on(
     loop: asyncio.AbstractEventLoop, call: Callable[[], Coroutine[Any, Any, T]], patience: float
 ) -> Future[T] | None:
@@ -351,7 +346,7 @@ def _run_on(
 
     The loop may be blocked by a sync call of the saver that waits for this very thread.
     """
-    if not loop.is_running() or loop is _running_loop():
+    if not loop.is_running() or loop is running_loop():
         return None
     future = asyncio.run_coroutine_threadsafe(call(), loop)
     while not wait([future], patience / 4).done:
