@@ -11,6 +11,7 @@ from .errors import (
     OutputNotFoundError,
     RepairError,
     SideEffectError,
+    StaleAnswerError,
     StaleCheckpointError,
     StaleCheckpointWarning,
     StorageError,
@@ -26,17 +27,20 @@ if TYPE_CHECKING:
     from .repair.plan import Plan
     from .runs.outputs import Output
     from .runs.progress import Progress, progress
+    from .runs.questions import Question
     from .saver import ValidatedSaver
     from .storage.events import Event
     from .storage.integrity import Damage
     from .threads.expiry import Expiry
     from .threads.moving.outcomes import Transfer
+    from .threads.questions import Answer
     from .threads.upkeep import ThreadInfo
     from .validation.report import Change, Report
     from .validation.survey import Survey
 
 # Imported on first use: pytest loads this package's plugin in every project that has it.
 _HOMES = {
+    "Answer": ".threads.questions",
     "Change": ".validation.report",
     "DEFAULT_IGNORE": ".capture",
     "Damage": ".storage.integrity",
@@ -45,6 +49,7 @@ _HOMES = {
     "Output": ".runs.outputs",
     "Plan": ".repair.plan",
     "Progress": ".runs.progress",
+    "Question": ".runs.questions",
     "Report": ".validation.report",
     "Survey": ".validation.survey",
     "ThreadInfo": ".threads.upkeep",
@@ -57,6 +62,7 @@ _HOMES = {
 
 __all__ = [
     "DEFAULT_IGNORE",
+    "Answer",
     "Change",
     "CorruptCheckpointError",
     "Damage",
@@ -67,9 +73,11 @@ __all__ = [
     "OutputNotFoundError",
     "Plan",
     "Progress",
+    "Question",
     "RepairError",
     "Report",
     "SideEffectError",
+    "StaleAnswerError",
     "StaleCheckpointError",
     "StaleCheckpointWarning",
     "StorageError",

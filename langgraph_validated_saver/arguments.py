@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from langgraph.pregel import Pregel
@@ -17,11 +18,26 @@ from .runs.settings import Settings
 from .storage.keys import thread_name
 from .storage.store import Store
 
+_LONGEST_LEASE_SECONDS = 365 * 24 * 3600
+
 
 def choice(name: str, value: Any, allowed: Sequence[str]) -> None:
     if value not in allowed:
         listed = ", ".join(f'"{one}"' for one in allowed)
         raise UsageError(f"{name} cannot be {value!r}. Use one of {listed}.")
+
+
+def lease_term(seconds: Any) -> float:
+    """Return `lease_seconds` as a number. A lease must end, or a dead worker would hold on."""
+    if isinstance(seconds, timedelta):
+        seconds = seconds.total_seconds()
+    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
+    if not is_number or not 0 < seconds <= _LONGEST_LEASE_SECONDS:
+        raise UsageError(
+            f"lease_seconds must be more than 0 and at most {_LONGEST_LEASE_SECONDS:,} (a year), "
+            f"not {seconds!r:.80}. The default is 30. A run renews its lease, however long it is."
+        )
+    return float(seconds)
 
 
 def names_in(name: str, value: Any) -> tuple[str, ...]:

@@ -54,6 +54,18 @@ class StaleCheckpointError(ValidatedSaverError):
         self.report = report
 
 
+class StaleAnswerError(StaleCheckpointError):
+    """An answer was not applied, because it may have been meant for another question.
+
+    Attributes:
+        questions: The thread's open questions and breakpoints, each a `Question`.
+    """
+
+    def __init__(self, message: str, report: Any = None, questions: Sequence[Any] = ()) -> None:
+        super().__init__(message, report)
+        self.questions = list(questions)
+
+
 class RepairError(ValidatedSaverError, ValueError):
     """A repair or an accept cannot be carried out. The thread is as it was."""
 

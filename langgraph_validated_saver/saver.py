@@ -15,7 +15,15 @@ from langgraph.checkpoint.serde.base import SerializerProtocol, maybe_add_typed_
 
 from ._langgraph.discovery import Start
 from ._langgraph.steering import with_classes_of
-from .arguments import choice, compiled, names_in, one_thread, repair_request, thread_names
+from .arguments import (
+    choice,
+    compiled,
+    lease_term,
+    names_in,
+    one_thread,
+    repair_request,
+    thread_names,
+)
 from .capture import Fingerprinter
 from .capture.model import Declaration, GraphPrint, OnStale
 from .errors import UsageError
@@ -30,8 +38,8 @@ from .runs.address import Address
 from .runs.checkpointer import Checkpointer
 from .runs.lease import is_held
 from .runs.outputs import REQUIRED, Output, OutputReader
-from .runs.session import OnBusy
-from .runs.settings import Settings
+from .runs.questions import Question
+from .runs.settings import OnBusy, Settings
 from .storage.codec import Codec
 from .storage.connect import open_backend
 from .storage.events import Event
@@ -43,8 +51,10 @@ from .threads import upkeep
 from .threads.expiry import Expiry, expire
 from .threads.moving.move import Move
 from .threads.moving.outcomes import Transfer
+from .threads.questions import Answer, QuestionListing, list_answers
 from .threads.upkeep import OnProgress, ThreadInfo
 from .validation.checker import Checker, Scope
+from .validation.labels import LabelFilter
 from .validation.report import Report
 from .validation.survey import Survey, survey
 
@@ -94,8 +104,7 @@ class ValidatedSaver(Checkpointer):
         choice("on_stale", on_stale, get_args(OnStale))
         choice("scope", scope, get_args(Scope))
         choice("on_busy", on_busy, get_args(OnBusy))
-        if not upkeep.microseconds("lease_seconds", lease_seconds):
-            raise UsageError("lease_seconds must be more than 0. The default is 30.")
+        lease_seconds = lease_term(lease_seconds)
         serde = maybe_add_typed_methods(serde or self.serde)
         codec = Codec(serde)
         shown = (
@@ -239,19 +248,15 @@ class ValidatedSaver(Checkpointer):
         """Mark the results of one node, or of all, stale. Returns how many that adds."""
         return invalidate(self._store, self._settings, thread_name(thread_id), node)
 
-    def _repair(self, start: Start) -> bool:
-        repair = self._repair_for(start)
-        repair.run()
-        return repair.replay.at_breakpoint
+    def _repair(self, start: Start) -> object:
+        return self._repair_for(start).run()
 
-    async def _arepair(self, start: Start) -> bool:
-        repair = self._repair_for(start)
-        await repair.arun()
-        return repair.replay.at_breakpoint
+    async def _arepair(self, start: Start) -> object:
+        return await self._repair_for(start).arun()
 
     def _repair_for(self, start: Start) -> Rerun:
         target = self._target(start.graph, start.caller_config(), start.context)
-        return Rerun(target, Request(breakpoints=start.breakpoints))
+        return Rerun(target, Request(breakpoints=start.breakpoints, returns_questions=False))
 
     def _target(self, graph: Any, config: Any, context: Any) -> Target:
         graph = compiled(graph)
@@ -264,6 +269,41 @@ class ValidatedSaver(Checkpointer):
         return self._read(
             at, lambda tx: load_events(tx, self._store.codec, thread_key(at.thread_id))
         )
+
+    # Approvals
+
+    def questions(
+        self,
+        thread_id: Any = None,
+        *,
+        graph: Any = None,
+        waiting_at: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        limit: int | None = 1000,
+        after: Question | str | None = None,
+    ) -> builtins.list[Question]:
+        """Return the open questions and breakpoints, those of the latest threads first.
+
+        Answer one with `graph.invoke(Command(resume={question.id: value}), config)`.
+
+        Args:
+            thread_id: Only those of this thread.
+            graph: Only those of this graph: a compiled graph, or a `Question.graph`.
+            waiting_at: Only those of this node, or of the nodes inside it.
+            metadata: Only those of threads whose metadata has each of these values.
+            limit: At most this many. None is all.
+            after: The last question of the previous page, or its `cursor`.
+        """
+        listing = QuestionListing(self._store, LabelFilter.of(graph, metadata), waiting_at, after)
+        return listing.first(None if thread_id is None else thread_name(thread_id), limit)
+
+    def answers(self, thread_id: Any) -> builtins.list[Answer]:
+        """Return each answer that the thread has taken and breakpoint it has passed, oldest first.
+
+        Args:
+            thread_id: The thread. One that does not exist has no answers.
+        """
+        return list_answers(self._store, thread_name(thread_id))
 
     # Runs
 
@@ -390,6 +430,8 @@ class ValidatedSaver(Checkpointer):
     aaccept = _twin(accept)
     ainvalidate = _twin(invalidate)
     aevents = _twin(events)
+    aquestions = _twin(questions)
+    aanswers = _twin(answers)
     aoutput = _twin(output)
     aoutputs = _twin(outputs)
     adelete_thread = _twin(delete_thread)

@@ -12,15 +12,31 @@ if TYPE_CHECKING:
     from .loop import Watcher
 
 
+class _OrderedCheckpoint:
+    """Gives each new checkpoint of a loop an id in order. With no `__get__`, reads stay plain."""
+
+    def __set__(self, loop: Any, checkpoint: Any) -> None:
+        previous = vars(loop).get("checkpoint")
+        if previous is not None and previous["id"] != checkpoint["id"]:
+            checkpoint["id"] = loop.watcher.ids.in_order(checkpoint["id"])
+        vars(loop)["checkpoint"] = checkpoint
+
+
 @cache
 def hooked(base: Any) -> type:
+    """Return the subclass of LangGraph's sync or async loop class that reports to a watcher."""
+
     class Hooked(base):  # type: ignore[misc]
+        """A loop that tells `self.watcher` of its start, its steps, its tasks and its end."""
+
         watcher: Watcher
+        checkpoint: Any = _OrderedCheckpoint()
 
         def _first(self, **arguments: Any) -> Any:
             watcher = self.watcher
             watcher.starting()
-            self._addressed_checkpoint_superseded |= watcher.always_forks
+            if watcher.always_forks:
+                self._addressed_checkpoint_superseded = True
             _mark_removed_channels_seen(self.checkpoint, self.channels)
             updated = super()._first(**arguments)
             watcher.started()
@@ -33,13 +49,16 @@ def hooked(base: Any) -> type:
             self.watcher.listener.step_ran()
             super().after_tick()
 
-        def put_writes(self, task_id: str, writes: Any, *, cached: bool = False) -> None:
+        def put_writes(self, task_id: str, writes: Any, **options: Any) -> None:
             watcher = self.watcher
             if watcher.loop is None:  # A task that outlived its run.
                 return
             task = watcher.task(task_id)
-            if not (task and writes) or watcher.listener.task_wrote(task, writes, cached):
-                super().put_writes(task_id, writes, cached=cached)
+            is_kept = True
+            if task and writes:
+                is_kept = watcher.listener.task_wrote(task, writes, options.get("cached", False))
+            if is_kept:
+                super().put_writes(task_id, writes, **options)
             watcher.reported(task_id)
 
         def accept_push(self, *arguments: Any) -> Any:
@@ -55,16 +74,15 @@ def hooked(base: Any) -> type:
             return self._called(await super().aschedule_error_handler(*arguments))
 
         def _called(self, live: Any) -> Any:
-            if (
-                live is None
-                or self.watcher.loop is None
-                or not (task := self.watcher.task(live.id))
-            ):
+            """Report a task that joins a step under way. The listener may replace it."""
+            task = None if live is None else self.watcher.task(live.id)
+            if task is None:
                 return live
             self.watcher.listener.called(task)
             return self.tasks[live.id]
 
         def _put_checkpoint(self, metadata: Mapping[str, Any]) -> None:
+            # At its exit, a loop passes the metadata that it has, to store its last checkpoint.
             if metadata is not self.checkpoint_metadata:
                 self.watcher.listener.checkpointed(metadata["source"])
             super()._put_checkpoint(metadata)

@@ -7,29 +7,32 @@ all. So the loop is given hooks that report each task and step as it happens.
 from __future__ import annotations
 
 import asyncio
-import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph._internal import _constants as keys
+from langgraph.constants import TAG_HIDDEN
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt, ParentCommand
 from langgraph.pregel import Pregel
 from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.types import PregelExecutableTask
 
 from ..errors import StaleCheckpointError
+from .checkpoint_ids import CheckpointIds
 from .discovery import RUN_KEY, Start
 from .hooks import hooked
-from .names import CONTROL, Write
-from .outbox import Outbox, running_loop
+from .names import CONTROL, INTERRUPT, Write
+from .outbox import Bypass, Outbox
 from .routing import Routing
+from .stream_reader import Caller, StreamReader
 
-_CLOSING_SECONDS = 5
+# How long a closing stream, or a node, waits for writes that are on their way.
+_WRITE_SECONDS = 5
 
 Ending = Literal["done", "paused", "failed", "abandoned"]
+# The nodes before which a call pauses, and those after which it does. "*" is every node.
 Breakpoints = tuple[list[str], list[str]]
 
 
@@ -38,15 +41,20 @@ class Refusal(StaleCheckpointError, GraphBubbleUp):
 
 
 class Task(NamedTuple):
+    """One of a step's tasks: a node's, an error handler's, or a call of a `@task`."""
+
     id: str
     # A @task goes by the node that calls it, "/" and its own name.
     name: str
     ns: str
+    # For a @task, the task of the node that calls it.
     caller_id: str | None
+    # LangGraph's own object.
     live: Any
 
 
 def configurable_of(task: Task) -> Mapping[str, Any]:
+    """Return the `configurable` that the task's code is given."""
     configurable: Mapping[str, Any] = task.live.config[keys.CONF]
     return configurable
 
@@ -56,7 +64,14 @@ def is_subgraph_node(task: Task) -> bool:
     return isinstance(getattr(task.live.proc, "steps", [None])[0], Pregel)
 
 
+def is_send(task: Task) -> bool:
+    """Whether the task's input is a `Send`'s argument or a call's, and not the state."""
+    return bool(task.live.path[0] == keys.PUSH)
+
+
 class Listener(Protocol):
+    """What a watcher reports to. `GraphRun` documents each event."""
+
     def began(self) -> None: ...
     def may_go_on(self) -> None: ...
     def scheduled(self, more: bool) -> bool: ...
@@ -64,127 +79,215 @@ class Listener(Protocol):
     def task_wrote(self, task: Task, writes: Sequence[Write], cached: bool) -> bool: ...
     def step_ran(self) -> None: ...
     def checkpointed(self, source: str) -> None: ...
-    def errand(self, task_id: str | None) -> Any: ...
+    def write_context(self, task_id: str | None) -> Any: ...
     def end(self, ending: Ending | None) -> Future[None] | None: ...
 
 
 class Watcher:
-    """Our view of one loop. `direct` says whether put and put_writes may be bypassed."""
+    """Our view of one loop, from its start-up to its end.
 
-    def __init__(self, start: Start, listener: Listener, name: str, direct: tuple[bool, bool]):
-        loop = self.loop = start.loop
-        self.listener: Listener = listener
+    Args:
+        start: The loop.
+        name: Put in each task's config, so that a subgraph or a node can find this run.
+        bypass: Which of the saver's write methods the loop need not call.
+        ids: Keeps the loop's checkpoint ids in order.
+        always_forks: Start a new branch, as a repair does, even from the latest checkpoint.
+        on_failed_start: Called if the loop fails before it is given a listener.
+    """
+
+    def __init__(
+        self,
+        start: Start,
+        *,
+        name: str,
+        bypass: Bypass,
+        ids: CheckpointIds,
+        always_forks: bool,
+        on_failed_start: Callable[[], Future[None] | None],
+    ) -> None:
+        loop = start.loop
+        # None once the loop has ended.
+        self.loop: Any = loop
+        self.name = name
+        self.ids = ids
+        self.always_forks = always_forks
         self.is_async = isinstance(loop, AsyncPregelLoop)
-        self.error: BaseException | None = None
-        self._resting_since = 0.0
-        # Its last step and checkpoint, for a subgraph that outlives it.
-        self._ended_at = 0, ""
-        self.consumer: object = None
-        # Repair starts in the middle of history, even when that is the head.
-        self.always_forks = False
-        self._outbox = Outbox(loop, direct)
+        self.is_streamed = start.queue is not None
         self.routing = Routing(loop.nodes)
+        # What the loop is unwinding with.
+        self.error: BaseException | None = None
+        self.reader: StreamReader | None = None
+        task = start.caller.task() if start.caller.task else None
+        self.event_loop = task.get_loop() if task and self.is_async else None
+        self._caller = start.caller
+        self._listener: Listener | None = None
+        self._on_failed_start: Callable[[], Future[None] | None] | None = on_failed_start
+        self._bypass = bypass
+        self._outbox: Outbox | None = None
+        # Its last step and checkpoint, for a subgraph that outlives it.
+        self._last_step = 0
+        self._last_checkpoint_id = ""
         self._unwinding: asyncio.Future[Any] | None = None
         self._running: dict[str, Any] = {}
         self._reported: set[str] = set()
         self._run_manager = start.run_manager
         self._handlers = start.run_manager.handlers
-        start.run_manager.handlers = [*self._handlers, _FailedStart(self)]
-        loop.__class__, loop.watcher = hooked(loop.__class__), self
-        loop.config[keys.CONF][RUN_KEY] = loop.checkpoint_config[keys.CONF][RUN_KEY] = name
+        self._hook(start)
+
+    def _hook(self, start: Start) -> None:
+        loop = self.loop
+        self._run_manager.handlers = [*self._handlers, _FailedStart(self)]
+        loop.__class__ = hooked(loop.__class__)
+        loop.watcher = self
+        loop.config[keys.CONF][RUN_KEY] = self.name
+        loop.checkpoint_config[keys.CONF][RUN_KEY] = self.name
         if self.is_async:
             loop.stack.push_async_callback(self._aend)
             loop.stack.__aexit__ = self._unwind
         else:
             loop.stack.callback(self._end)
-        self._queue = start.queue
-        if start.queue is not None:
-            self._watch_yields("get_nowait" if self.is_async else "get")
+        if self.is_streamed:
+            self.reader = StreamReader(start.queue, self.is_async, start.caller, self._woke)
+
+    @property
+    def listener(self) -> Listener:
+        assert self._listener is not None, "A loop reports nothing before it has its checkpoint."
+        return self._listener
+
+    def report_to(self, listener: Listener) -> None:
+        self._listener = listener
+
+    # Where the loop is
 
     @property
     def step(self) -> int:
         loop = self.loop
-        return int(loop.step) if loop else self._ended_at[0]
+        return int(loop.step) if loop else self._last_step
 
     @property
     def checkpoint_id(self) -> str:
         loop = self.loop
-        return str(loop.checkpoint["id"]) if loop else self._ended_at[1]
+        return str(loop.checkpoint["id"]) if loop else self._last_checkpoint_id
 
     @property
     def saves_each_step(self) -> bool:
-        return bool(self.loop.durability != "exit")
+        return getattr(self.loop, "durability", None) != "exit"
 
     def task(self, task_id: str) -> Task | None:
+        """Return the task of the current step that has this id."""
         tasks = getattr(self.loop, "tasks", {})
-        if (live := tasks.get(task_id)) is None:
+        live = tasks.get(task_id)
+        if live is None:
             return None
         ns = live.config[keys.CONF][keys.CONFIG_KEY_CHECKPOINT_NS]
-        if live.path[-1] is not True:
-            return Task(task_id, live.name, ns, None, live)
+        # The path of a call ends with True, and holds the path of its caller.
         top = live.path
         while top[-1] is True:
             top = top[1]
+        if top is live.path:
+            return Task(task_id, live.name, ns, None, live)
         caller = next(other for other in list(tasks.values()) if other.path == top)
         return Task(task_id, f"{caller.name}/{live.name}", ns, caller.id, live)
 
     def tasks(self) -> list[Task]:
-        return [task for id_ in list(getattr(self.loop, "tasks", ())) if (task := self.task(id_))]
+        found = map(self.task, list(getattr(self.loop, "tasks", ())))
+        return [task for task in found if task]
 
     def unfinished(self) -> list[Task]:
-        done = {id_ for id_, key, _ in self.loop.checkpoint_pending_writes if key not in CONTROL}
+        """Return the tasks of the current step that have no result."""
+        done = {task_id for task_id, key, _ in self._pending_writes() if key not in CONTROL}
         return [task for task in self.tasks() if task.id not in done]
 
-    def stopped_at(self) -> Breakpoints | None:
-        """The breakpoints of this call, if it stopped at one."""
-        loop = self.loop
-        if loop.status not in ("interrupt_before", "interrupt_after"):
-            return None
-        return list(loop.interrupt_before), list(loop.interrupt_after)
+    def _pending_writes(self) -> list[tuple[str, str, Any]]:
+        return list(getattr(self.loop, "checkpoint_pending_writes", ()))
 
     def outline(self) -> list[str]:
-        """What the state holds, without the values."""
+        """Return the channels that hold something, without their values."""
         loop = self.loop
         held = {key for key, channel in loop.channels.items() if channel.is_available()}
-        written = {channel for _, channel, _ in loop.checkpoint_pending_writes}
+        written = {channel for _, channel, _ in self._pending_writes()}
         return sorted({*held, *written, *loop.checkpoint["channel_values"]})
-
-    def resting_for(self) -> float:
-        """How long the stream has been suspended at a yield, or 0."""
-        since = self._resting_since
-        return since and max(time.monotonic() - since, 1e-9)
-
-    @property
-    def is_streamed_async(self) -> bool:
-        return self.is_async and self._queue is not None
-
-    @property
-    def was_left(self) -> bool:
-        return isinstance(self.error, GeneratorExit | asyncio.CancelledError)
 
     @property
     def handed_over(self) -> bool:
         """Whether the loop ends because a task returned a Command for a graph around it."""
         return isinstance(self.error, ParentCommand)
 
+    # Breakpoints
+
+    def stopped_at(self) -> Breakpoints | None:
+        """Return the breakpoints of this call, if it stopped at one."""
+        loop = self.loop
+        if loop.status not in ("interrupt_before", "interrupt_after"):
+            return None
+        return list(loop.interrupt_before), list(loop.interrupt_after)
+
+    def has_breakpoint(self, just_ran: Collection[str]) -> bool:
+        """Whether this call would pause between these nodes and the tasks that are now due."""
+        loop = self.loop
+        due = [t.name for t in loop.tasks.values() if TAG_HIDDEN not in t.config.get("tags", ())]
+        return _names_any(loop.interrupt_before, due) or _names_any(loop.interrupt_after, just_ran)
+
+    def stop_at_breakpoint(self) -> NoReturn:
+        """Pause the run before the tasks that are due, as LangGraph does at a breakpoint."""
+        self.loop.status = "interrupt_before"
+        self.stop()
+
     def stop(self) -> NoReturn:
-        """Pause the run here, as a breakpoint does."""
+        """Pause the run here."""
         raise GraphInterrupt()
 
-    def is_idle(self) -> bool:
-        """Whether every task that was started has ended and stored its result."""
-        return self._outbox.is_empty and all(
-            future.done() and (future.cancelled() or isinstance(future.exception(), GraphBubbleUp))
-            for future in list(self._running.values())
-        )
+    # Facts for another run that wants the thread. These may be read from any thread.
 
-    def wait_for_errands(self, timeout: float) -> None:
-        self._outbox.wait(timeout)
+    @property
+    def caller(self) -> Caller:
+        """Who invoked the graph, or last asked its stream for a chunk."""
+        reader = self.reader
+        return reader.caller if reader else self._caller
+
+    @property
+    def was_left(self) -> bool:
+        """Whether the loop is unwinding because its stream was closed or its task cancelled."""
+        return isinstance(self.error, GeneratorExit | asyncio.CancelledError)
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether the loop has decided to run no further step."""
+        status = getattr(self.loop, "status", "input")
+        return self.error is not None or status not in ("input", "pending")
+
+    @property
+    def has_asked(self) -> bool:
+        """Whether the loop is ending with a pause that its caller will be told of."""
+        return isinstance(self.error, GraphInterrupt)
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether its event loop has been closed under it, so that it can never go on."""
+        return self.event_loop is not None and self.event_loop.is_closed()
+
+    def is_idle(self) -> bool:
+        """Whether every task that a stream has started has ended and stored its result."""
+        if self._outbox and not self._outbox.is_empty:
+            return False
+        return all(map(_ended_without_result, list(self._running.values())))
+
+    def is_pausing(self) -> bool:
+        """Whether a task has asked a question in this step, and no other has work left."""
+        asked = {task_id for task_id, key, _ in self._pending_writes() if key == INTERRUPT}
+        unfinished = {task.id for task in self.unfinished()}
+        return bool(unfinished) and unfinished <= asked & self._reported
+
+    def wait_for_writes(self) -> None:
+        """Wait until what the loop has written so far is in the run's queue."""
+        if self._outbox and not self._outbox.is_empty:
+            self._outbox.wait(_WRITE_SECONDS)
 
     # What the loop's hooks report
 
     def starting(self) -> None:
-        self._outbox.submit, self.loop.submit = self.loop.submit, self._submit
+        self._outbox = Outbox(self.loop, self._bypass, self.event_loop)
+        self.loop.submit = self._submit
 
     def started(self) -> None:
         self._run_manager.handlers = self._handlers
@@ -204,77 +307,86 @@ class Watcher:
         self._running.pop(task_id, None)
 
     def _submit(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        loop = self.loop
+        """Stand in for the loop's `submit`, through which it starts both tasks and writes."""
+        loop, outbox = self.loop, self._outbox
+        assert outbox is not None
         if loop is not None and work is loop.checkpointer_put_writes:
-            return self._outbox.writes(self.listener.errand(args[2]), work, args)
+            return outbox.writes(self.listener.write_context(args[2]), work, args)
         if loop is not None and work is loop._checkpointer_put_after_previous:
-            return self._outbox.checkpoint(self.listener.errand(None), work, args)
-        future = self._outbox.submit(work, *args, **kwargs)
-        if self._queue is not None and args and isinstance(args[0], PregelExecutableTask):
+            return outbox.checkpoint(self.listener.write_context(None), work, args)
+        future = outbox.submit(work, *args, **kwargs)
+        if self.is_streamed and args and isinstance(args[0], PregelExecutableTask):
             self._running[args[0].id] = future
-            if args[0].id in self._reported:
+            if args[0].id in self._reported:  # It was quicker than we were.
                 self._running.pop(args[0].id, None)
         return future
 
-    def _watch_yields(self, method: str) -> None:
-        """The stream yields each chunk that it takes, and asks for the next when it wakes."""
-        take = getattr(self._queue, method)
+    def _woke(self) -> None:
+        """A stream that lost its thread while it was suspended must not start more work."""
+        if any(task.id not in self._reported for task in self.unfinished()):
+            self.listener.may_go_on()
 
-        def watched_take() -> Any:
-            if self._resting_since:
-                self._resting_since = 0.0
-                if self.loop and any(t.id not in self._reported for t in self.unfinished()):
-                    self.listener.may_go_on()
-            chunk = take()
-            self._resting_since, self.consumer = time.monotonic(), current_consumer()
-            return chunk
-
-        setattr(self._queue, method, watched_take)
+    # The end
 
     def _ending(self) -> Ending:
-        if self.loop.status == "done" and self.error is None:
+        loop, error = self.loop, self.error
+        if loop.status == "done" and error is None:
             return "done"
-        if self.loop.status == "interrupt_after" and not (self.loop.tasks or self.loop.is_nested):
+        if loop.status == "interrupt_after" and not loop.tasks and not loop.is_nested:
             return "done"  # The breakpoint is after the last node.
-        if self.loop.status == "draining" or isinstance(self.error, GraphDrained):
+        if loop.status == "draining" or isinstance(error, GraphDrained):
             return "abandoned"  # Its worker is shutting down, and nobody is being asked.
-        waits = self.error is None or isinstance(self.error, GraphInterrupt | GeneratorExit)
-        return "paused" if waits and self.loop.status != "out_of_steps" else "failed"
+        if loop.status == "out_of_steps":
+            return "failed"
+        if isinstance(error, GraphInterrupt | GeneratorExit | None):
+            return "paused"
+        return "failed"
 
     def finish(self, ending: Ending | None) -> Future[None] | None:
-        """Tell the listener, once, and let go of the loop so that neither keeps the other."""
-        if self.loop is None:
+        """Tell the listener, once, and let go of the loop so that neither keeps the other.
+
+        `ending` is None for a loop that failed to start. The future is that of the last commit.
+        """
+        if self._on_failed_start is None:
             return None
+        on_failed_start, self._on_failed_start = self._on_failed_start, None
         try:
+            if self._listener is None:
+                return on_failed_start()
             if ending:
-                self._ended_at = self.step, self.checkpoint_id
-            return self.listener.end(ending)
+                self._last_step, self._last_checkpoint_id = self.step, self.checkpoint_id
+            return self._listener.end(ending)
         finally:
-            if self._queue is not None:
-                vars(self._queue).pop("get_nowait" if self.is_async else "get")
+            if self.reader:
+                self.reader.close()
             self._run_manager.handlers = self._handlers
-            self.loop = self._queue = self.error = None
+            self.loop = self.reader = self.error = None
             self._running.clear()
 
     def _raises_own_error(self) -> bool:
-        return self.error is not None and not isinstance(self.error, GraphInterrupt)
+        return not isinstance(self.error, GraphInterrupt | None)
 
     def _end(self) -> None:
-        failing = self._raises_own_error()
+        is_failing = self._raises_own_error()
         stored = self.finish(self._ending())
-        if stored and failing:
+        if stored is None:
+            return
+        if is_failing:
             # The collector may close a stream from a thread that the last write is waiting for.
-            wait([stored], _CLOSING_SECONDS)
-        elif stored:
+            wait([stored], _WRITE_SECONDS)
+        else:
             stored.result()
 
-    def _unwind(self, *details: Any) -> Any:
-        """LangGraph unwinds in a task that a cancellation can stop before it has begun.
+    def _unwind(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
+        """Unwind an async loop in a task that is sure to tell the listener.
 
-        A web server's cancel scope does so every time, and the lease would be held for ever.
+        LangGraph unwinds in a task that a cancellation can stop before it has begun. A web
+        server's cancel scope does so every time, and the lease would be held for ever.
         """
-        stack, self.error = self.loop.stack, details[1]
-        unwinding = self._unwinding = asyncio.ensure_future(type(stack).__aexit__(stack, *details))
+        stack = self.loop.stack
+        self.error = error
+        unwinding = asyncio.ensure_future(type(stack).__aexit__(stack, kind, error, traceback))
+        self._unwinding = unwinding  # The event loop keeps only a weak reference.
 
         def ended(task: asyncio.Future[Any]) -> None:
             self._unwinding = None
@@ -288,11 +400,26 @@ class Watcher:
         return unwound()
 
     async def _aend(self) -> None:
-        failing = self._raises_own_error()
-        if stored := self.finish(self._ending()):
-            await asyncio.wait([self._outbox.awaitable(stored)])
-            if not failing:
-                stored.result()
+        is_failing = self._raises_own_error()
+        stored = self.finish(self._ending())
+        if stored is None or self._outbox is None or self.is_stranded:
+            return
+        await asyncio.wait([self._outbox.awaitable(stored)])
+        if not is_failing:
+            stored.result()
+
+
+def _names_any(breakpoints: Collection[str], nodes: Collection[str]) -> bool:
+    if "*" in breakpoints:
+        return bool(nodes)
+    return any(node in breakpoints for node in nodes)
+
+
+def _ended_without_result(future: Any) -> bool:
+    """Whether a task that has not reported to the loop never will."""
+    if not future.done():
+        return False
+    return bool(future.cancelled()) or isinstance(future.exception(), GraphBubbleUp)
 
 
 class _FailedStart(BaseCallbackHandler):
@@ -305,9 +432,3 @@ class _FailedStart(BaseCallbackHandler):
 
     def on_chain_error(self, error: BaseException, **kwargs: Any) -> None:
         self._watcher.finish(None)
-
-
-def current_consumer() -> object:
-    """The task or thread that is running. While it runs, a stream that it reads cannot."""
-    task = asyncio.current_task() if running_loop() else None
-    return id(task) if task else threading.get_ident()

@@ -264,9 +264,11 @@ def readdressed(asked: Iterable[Interrupt], task_ns: str, answered: int) -> tupl
     return tuple(replace(question, id=new_id) for question in asked)
 
 
-def has_question(result: Any) -> bool:
-    """Whether what `invoke` returned holds a question."""
-    return isinstance(result, dict) and bool(result.get(INTERRUPT))
+def questions_of(result: Any) -> list[Interrupt]:
+    """Return the questions in what `invoke` returned."""
+    if isinstance(result, dict):
+        return list(result.get(INTERRUPT, ()))
+    return []
 
 
 def with_questions(result: Any, asked: list[Interrupt]) -> Any:

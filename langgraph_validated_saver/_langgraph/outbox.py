@@ -4,92 +4,120 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from langgraph._internal import _constants as keys
-from langgraph.channels.transcript import TranscriptChannel
-from langgraph.pregel._loop import AsyncPregelLoop
 
-ERRAND_KEY = "__pregel_validated_errand"
+from .compat import TranscriptChannel
+from .stream_reader import running_loop
+
+_CONTEXT_KEY = "__pregel_validated_write"
+# For a wrapper that passes on a config of its own making.
+_write_context: ContextVar[Any] = ContextVar("validated_saver_write", default=None)
+# Where the config stands among the arguments of LangGraph's two kinds of write.
+_CONFIG_OF_WRITES = 0
+_CONFIG_OF_CHECKPOINT = -4
+
+
+class Bypass(NamedTuple):
+    """Which of the saver's methods a run need not call, as no subclass or wrapper replaces them."""
+
+    put: bool
+    put_writes: bool
+
+
+def write_context_of(config: Mapping[str, Any]) -> Any:
+    """Return what a run attached to this call of `put` or `put_writes`, or None if none made it."""
+    return config[keys.CONF].get(_CONTEXT_KEY) or _write_context.get()
 
 
 class Outbox:
-    """Writes go straight to the run's journal, unless a subclass or a wrapper must see them.
+    """Sends writes straight to the run's queue, or else through the saver's methods."""
 
-    `direct` says whether put and put_writes may be bypassed.
-    """
-
-    # The loop's own way to run work in the background.
-    submit: Any
-
-    def __init__(self, loop: Any, direct: tuple[bool, bool]) -> None:
-        is_async = isinstance(loop, AsyncPregelLoop)
-        self._event_loop = asyncio.get_running_loop() if is_async else None
+    def __init__(
+        self, loop: Any, bypass: Bypass, event_loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        self._event_loop = event_loop
+        # The loop's own way to run work in the background.
+        self.submit = loop.submit
         # A transcript's conflicts are settled by LangGraph's own call of put.
-        transcripts = any(isinstance(spec, TranscriptChannel) for spec in loop.specs.values())
-        self._direct_put, self._direct_writes = all(direct) and not transcripts, direct[1]
-        self._wrapped: tuple[object, Any] = None, None
-        self._errands = 0
-        self._errands_changed = threading.Condition()
+        has_transcript = any(isinstance(spec, TranscriptChannel) for spec in loop.specs.values())
+        self._queues_checkpoints = all(bypass) and not has_transcript
+        self._queues_writes = bypass.put_writes
+        self._last_awaitable: tuple[object, Any] = None, None
+        self._under_way = 0
+        self._changed = threading.Condition()
 
     @property
     def is_empty(self) -> bool:
-        return not self._errands
+        """Whether every write has reached the run's queue."""
+        return not self._under_way
 
-    def writes(self, errand: Any, work: Any, args: tuple[Any, ...]) -> Any:
-        if self._direct_writes:
-            return self.awaitable(errand.queue_writes(*args))
-        return self._send(work, errand, args, 0)
+    def writes(self, context: Any, work: Any, args: tuple[Any, ...]) -> Any:
+        """Send a task's writes. `work(*args)` is how LangGraph would store them."""
+        if self._queues_writes:
+            return self.awaitable(context.queue_writes(*args))
+        return self._call_saver(work, context, args, _CONFIG_OF_WRITES)
 
-    def checkpoint(self, errand: Any, work: Any, args: tuple[Any, ...]) -> Any:
-        if self._direct_put:
-            return self.awaitable(errand.queue_checkpoint(*args[2:]))
-        _detach(args[3]["channel_values"])
-        return self._send(work, errand, args, 2)
+    def checkpoint(self, context: Any, work: Any, args: tuple[Any, ...]) -> Any:
+        """Send a checkpoint. `work(*args)` is how LangGraph would store it."""
+        if self._queues_checkpoints:
+            return self.awaitable(context.queue_checkpoint(*args[_CONFIG_OF_CHECKPOINT:]))
+        _detach(args[_CONFIG_OF_CHECKPOINT + 1]["channel_values"])
+        return self._call_saver(work, context, args, _CONFIG_OF_CHECKPOINT)
 
     def wait(self, timeout: float) -> None:
         """Wait for writes that go through the saver's methods, unless that would block them."""
-        if self._errands and not (self._event_loop and running_loop() is self._event_loop):
-            with self._errands_changed:
-                self._errands_changed.wait_for(lambda: not self._errands, timeout)
-
-    def _send(self, work: Any, errand: Any, args: tuple[Any, ...], at: int) -> Any:
-        config = {**args[at], keys.CONF: {**args[at][keys.CONF], ERRAND_KEY: errand}}
-        future = self.submit(work, *args[:at], config, *args[at + 1 :])
-        self._count_errands(+1)
-        future.add_done_callback(lambda _: self._count_errands(-1))
-        return future
-
-    def _count_errands(self, change: int) -> None:
-        with self._errands_changed:
-            self._errands += change
-            self._errands_changed.notify_all()
+        if self._event_loop and running_loop() is self._event_loop:
+            return
+        with self._changed:
+            self._changed.wait_for(lambda: self.is_empty, timeout)
 
     def awaitable(self, future: Future[None]) -> Any:
+        """Return the future in the form that the loop waits for. Writes of one commit share it."""
         if not self._event_loop:
             return future
-        if self._wrapped[0] is not future or self._wrapped[1].cancelled():
-            wrapped = asyncio.wrap_future(future, loop=self._event_loop)
+        wrapped_future, wrapper = self._last_awaitable
+        if wrapped_future is not future or wrapper.cancelled():
+            wrapper = asyncio.wrap_future(future, loop=self._event_loop)
             # The run's end raises a failed write's error, so asyncio need not log it.
-            wrapped.add_done_callback(lambda done: done.cancelled() or done.exception())
-            self._wrapped = future, wrapped
-        return self._wrapped[1]
+            wrapper.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._last_awaitable = future, wrapper
+        return wrapper
 
+    def _call_saver(self, work: Any, context: Any, args: tuple[Any, ...], place: int) -> Any:
+        arguments = list(args)
+        config = args[place]
+        arguments[place] = {**config, keys.CONF: {**config[keys.CONF], _CONTEXT_KEY: context}}
+        token = _write_context.set(context)
+        try:
+            future = self.submit(work, *arguments)
+        finally:
+            _write_context.reset(token)
+        self._count(+1)
+        future.add_done_callback(lambda _: self._count(-1))
+        return future
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+    def _count(self, change: int) -> None:
+        with self._changed:
+            self._under_way += change
+            self._changed.notify_all()
 
 
 def _detach(values: dict[str, Any]) -> None:
-    """A join's set is filled in place. Stored late, it would show arrivals from a later step."""
+    """Copy the containers among the values, which will be stored late.
+
+    A join's set is filled in place, and would show arrivals from a later step.
+    """
 
     def copied(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(copied, value))
-        return value.copy() if type(value) in (set, list, dict) else value
+        if type(value) in (set, list, dict):
+            return value.copy()
+        return value
 
     values.update({channel: copied(value) for channel, value in values.items()})

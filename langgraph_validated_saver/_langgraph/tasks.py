@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from langgraph._internal import _constants as keys
-from langgraph.checkpoint.base.id import uuid6
 from langgraph.constants import START
 from langgraph.pregel._algo import _uuid5_str, _xxhash_str, task_path_str
 
@@ -149,11 +148,6 @@ def possible_tasks(
     except ValueError:  # The checkpoint's id is no UUID, so no run made it.
         return {}
     return found
-
-
-def new_checkpoint_id(step: int) -> str:
-    """An id for a new checkpoint, as LangGraph would make it."""
-    return str(uuid6(clock_seq=step))
 
 
 def id_just_before(checkpoint_id: str) -> str:

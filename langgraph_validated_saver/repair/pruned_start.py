@@ -9,7 +9,8 @@ from typing import Any
 from langgraph.constants import START
 from langgraph.types import Overwrite
 
-from .._langgraph import names, schemas, steering, tasks
+from .._langgraph import names, schemas, steering
+from .._langgraph.checkpoint_ids import CheckpointIds
 from ..errors import RepairError
 from ..storage.reading import Stored
 from ..validation.report import printable, quoted
@@ -55,8 +56,10 @@ def salvage(oldest: Stored, graph: Any, new_input: Any) -> RebuiltStart:
             given[key] = whole
         else:
             values[key] = schemas.as_stored(graph, key, whole)
+    new_ids = CheckpointIds()
+    new_ids.saw(oldest.row.id)
     checkpoint |= {
-        "id": tasks.new_checkpoint_id(oldest.step),
+        "id": new_ids.new(oldest.step),
         "channel_values": values,
         "channel_versions": {key: versions[key] for key in values},
         "versions_seen": {},

@@ -15,7 +15,9 @@ from .._langgraph import names, steering
 from .._langgraph.loop import Breakpoints
 from .._langgraph.routing import has_routers
 from ..errors import RepairError, StaleCheckpointError, StaleCheckpointWarning
+from ..runs import questions
 from ..runs.checkpointer import Checkpointer
+from ..runs.repaired_questions import settle_ids, with_ids
 from ..storage import copying, events, outputs, threads
 from ..storage.backend import Transaction
 from ..storage.connect import open_backend
@@ -43,6 +45,8 @@ class Request:
     force: bool = False
     # Those of the call on whose behalf on_stale="rerun" repairs.
     breakpoints: Breakpoints | None = None
+    # Whether the app is handed the result, and so has the questions in it.
+    returns_questions: bool = True
 
 
 def forecast(tx: Transaction, target: Target, request: Request) -> Plan:
@@ -70,6 +74,9 @@ class Rerun:
         self._scratch = Store(open_backend(":memory:"), store.codec, store.queryable)
         self.result: Any = None
         self._warnings: list[str] = []
+        # What the thread asked before, and the id that users see for each question of the result.
+        self._asked: list[questions.Asked] = []
+        self._shown_ids: dict[str, str] = {}
 
     def run(self) -> Any:
         try:
@@ -101,6 +108,7 @@ class Rerun:
         def read(tx: Transaction) -> tuple[StaleRun, copying.Dump | None]:
             case = load_stale_run(tx, self._target, self._request.input, self._request.allow)
             self._refuse_early(case)
+            _, self._asked = questions.load_thread(tx, self._target.store, self._session.thread_id)
             return case, copying.dump(tx, self._session.tk)
 
         case, rows = take(self._session, read)
@@ -177,7 +185,7 @@ class Rerun:
             "warnings": self._warnings,
         }
         # A crashed run is no more waiting for a human than it was.
-        asks = replay.at_breakpoint or names.has_question(self.result)
+        asks = replay.at_breakpoint or bool(names.questions_of(self.result))
         keeps_status = found.status in ("failed", "abandoned") and not asks
 
         def change(batch: Batch) -> None:
@@ -189,6 +197,7 @@ class Rerun:
             reason = "new input" if case.input is not SAME_INPUT else "stale results"
             events.add(batch.tx, batch.store.codec, thread, "rerun", whoever(), reason, details)
             outputs.refresh_json(batch.tx, batch.store, thread.thread_id)
+            self._shown_ids = settle_ids(batch, self._asked, replay.shows_the_same)
 
         commit(session, change)
         for step in steps:
@@ -239,6 +248,12 @@ class Rerun:
             message = " ".join([f"Thread {name} was repaired.", *self._warnings, advice])
             warnings.warn(StaleCheckpointWarning(message, case.verdict.report), stacklevel=4)
         if case.has_work:
-            return self.result
-        asked = [q for task in case.head.tasks if task.asks for q in task.standing(names.INTERRUPT)]
+            asked = with_ids(names.questions_of(self.result), self._shown_ids)
+            given = list(self._shown_ids.values())
+        else:
+            asking = (task for task in case.head.tasks if task.asks)
+            asked = [question for task in asking for question in task.standing(names.INTERRUPT)]
+            given = [one.id for one in self._asked if one.is_open]
+        if self._request.returns_questions:
+            self._target.settings.given_questions.add(given)
         return names.with_questions(self.result, asked)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import getpass
 import socket
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from .._langgraph.loop import current_consumer
 from ..errors import ThreadBusyError, ThreadNotFoundError
 from ..runs.address import Address
-from ..runs.session import Contender, Held, OnBusy, Session
-from ..runs.settings import Settings
+from ..runs.contention import take_thread
+from ..runs.session import Session
+from ..runs.settings import OnBusy, Settings
 from ..storage.backend import T, Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.store import Store
@@ -50,13 +49,8 @@ def take(session: Session, work: Callable[[Transaction], T]) -> T:
             raise ThreadNotFoundError(thread.thread_id)
         return work(tx)
 
-    contender = Contender(session, resumes=False, consumer=current_consumer())
-    while True:
-        try:
-            with reporting_damage(session.store, session.thread_id):
-                return session.begin(checked, as_run=False)
-        except Held as held:
-            time.sleep(contender.pause(held.thread))
+    with reporting_damage(session.store, session.thread_id):
+        return take_thread(session, checked)
 
 
 def commit(session: Session, change: Change) -> None:

@@ -11,6 +11,8 @@ from ..storage.keys import checkpoint_name, thread_name
 
 @dataclass(frozen=True)
 class Address:
+    """A checkpoint of a thread. With no `checkpoint_id`, it is the latest of the namespace."""
+
     thread_id: str
     ns: str
     checkpoint_id: str | None
@@ -19,8 +21,11 @@ class Address:
 
 
 def address_of(config: Mapping[str, Any] | None) -> Address:
-    conf = (config or {}).get("configurable") or {}
-    checkpoint_id = checkpoint_name(conf["checkpoint_id"]) if conf.get("checkpoint_id") else None
+    """Read the address from a config. Raises `UsageError` if it names no thread."""
+    configurable = (config or {}).get("configurable") or {}
+    checkpoint_id = configurable.get("checkpoint_id")
     return Address(
-        thread_name(conf.get("thread_id")), conf.get("checkpoint_ns") or "", checkpoint_id
+        thread_id=thread_name(configurable.get("thread_id")),
+        ns=configurable.get("checkpoint_ns") or "",
+        checkpoint_id=checkpoint_name(checkpoint_id) if checkpoint_id else None,
     )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import builtins
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,16 +21,25 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from .. import telemetry
 from .._langgraph import names
 from .._langgraph.discovery import (
     Start,
     find_edit,
     find_start,
+    is_editing,
     joins_text_versions,
     wants_only_the_id,
 )
-from .._langgraph.outbox import ERRAND_KEY
-from ..errors import CorruptCheckpointError, UsageError
+from .._langgraph.outbox import Bypass, write_context_of
+from .._langgraph.stream_reader import Caller
+from ..errors import (
+    CorruptCheckpointError,
+    StaleAnswerError,
+    StaleCheckpointError,
+    ThreadBusyError,
+    UsageError,
+)
 from ..storage import reading
 from ..storage.backend import T, Transaction
 from ..storage.codec import Codec
@@ -43,7 +51,10 @@ from ..storage.transcripts import Transcripts
 from ..storage.writing import ThreadWriter
 from . import direct
 from .address import Address, address_of
-from .opening import NeedsRepair, Opening, Wait
+from .contention import Contender, Purpose
+from .graph_run import calling_run
+from .opening import Opening, run_on
+from .resuming import NeedsRepair
 from .session import settle
 from .settings import Settings
 
@@ -52,6 +63,8 @@ _DAMAGED_HEAD = CheckpointTuple({}, empty_checkpoint(), {})
 
 
 class Checkpointer(BaseCheckpointSaver[int]):
+    """The methods that LangGraph calls. `ValidatedSaver` adds those that users call."""
+
     def __init__(self, store: Store, settings: Settings, serde: SerializerProtocol | None) -> None:
         super().__init__(serde=serde)
         self._settings = settings
@@ -68,15 +81,24 @@ class Checkpointer(BaseCheckpointSaver[int]):
         return self
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        return names.next_version("0" if current is None and joins_text_versions() else current)
+        """Return a channel's next version: a number, or text in a thread from a stock saver."""
+        if current is None and joins_text_versions():
+            current = "0"
+        return names.next_version(current)
 
     # Reading
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Return the checkpoint that `config` names, or the thread's latest, or None.
+
+        When a run that is starting asks, this also takes the thread and checks a resume.
+        """
         at = address_of(config)
         start = self._find_start(config)
         if start:
             return self._open(start, at)
+        if is_editing():
+            self._editor(at).wait_until_free()
         try:
             return self._get(at)
         except CorruptCheckpointError:
@@ -85,10 +107,13 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return _DAMAGED_HEAD
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """The async form of `get_tuple`."""
         at = address_of(config)
         start = self._find_start(config)
         if start:
             return await self._aopen(start, at)
+        if is_editing():
+            await self._editor(at).await_until_free()
         try:
             return await self._store.reading.call(self._get, at)
         except CorruptCheckpointError:
@@ -104,10 +129,21 @@ class Checkpointer(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
+        """Yield checkpoints, newest first.
+
+        Args:
+            config: Names a thread, and perhaps a namespace or one checkpoint. None is all threads.
+            filter: Values that the checkpoint's metadata must hold.
+            before: Only checkpoints that are older than the one that this config names.
+            limit: At most this many.
+        """
         wanted = _listing(config, filter, before)
-        if config and wanted.before and (start := self._find_start(config)):
+        # A subgraph that is replayed asks for its checkpoint in this way.
+        start = self._find_start(config) if config and wanted.before else None
+        if start:
             found = self._open(start, replace(address_of(config), before=wanted.before))
-            yield from [found] if found else []
+            if found:
+                yield found
             return
         for page in self._pages(wanted, limit):
             yield from map(self._decode, page)
@@ -120,9 +156,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
+        """The async form of `list`."""
         wanted = _listing(config, filter, before)
-        if config and wanted.before and (start := self._find_start(config)):
-            if found := await self._aopen(start, replace(address_of(config), before=wanted.before)):
+        start = self._find_start(config) if config and wanted.before else None
+        if start:
+            found = await self._aopen(start, replace(address_of(config), before=wanted.before))
+            if found:
                 yield found
             return
         pages = self._pages(wanted, limit)
@@ -133,6 +172,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """Return what each of these `DeltaChannel`s is rebuilt from, at the given checkpoint."""
         at, store = address_of(config), self._store
         address = at.thread_id, at.ns, at.checkpoint_id
         history = self._read(at, lambda tx: delta_history(tx, store, *address, channels))
@@ -142,12 +182,14 @@ class Checkpointer(BaseCheckpointSaver[int]):
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """The async form of `get_delta_channel_history`."""
         read = partial(self.get_delta_channel_history, config=config, channels=channels)
         return await self._store.reading.call(read)
 
     def get_transcript(
         self, *, config: RunnableConfig, ref: names.TranscriptRef
     ) -> names.Transcript:
+        """Return the entries of a `TranscriptChannel`, up to the head that `ref` names."""
         at, codec = address_of(config), self._store.codec
         tk = thread_key(at.thread_id)
         stored, later = self._read(at, lambda tx: Transcripts(tx, codec, tk, at.ns).read(*ref))
@@ -160,6 +202,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     async def aget_transcript(
         self, *, config: RunnableConfig, ref: names.TranscriptRef
     ) -> names.Transcript:
+        """The async form of `get_transcript`."""
         return await self._store.reading.call(partial(self.get_transcript, config=config, ref=ref))
 
     # Writing
@@ -171,7 +214,15 @@ class Checkpointer(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._prepare_put(config, checkpoint, metadata, new_versions)()
+        """Store a checkpoint as the child of the one that `config` names, and return its config.
+
+        If the thread holds checkpoints from a clock that was ahead, the new one gets a later id.
+
+        Raises:
+            ThreadBusyError: If a run holds the thread, and this is not one of its own writes.
+        """
+        put = self._prepare_put(config, checkpoint, metadata, new_versions)
+        return self._editor(address_of(config)).run(put)
 
     async def aput(
         self,
@@ -180,8 +231,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """The async form of `put`."""
         put = self._prepare_put(config, checkpoint, metadata, new_versions)
-        return await self._store.writing.call(put)
+        if write_context_of(config):
+            return await self._store.writing.call(put)
+        return await self._editor(address_of(config)).arun(put)
 
     def put_writes(
         self,
@@ -190,6 +244,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        """Store a task's (channel, value) pairs with the checkpoint that `config` names."""
         self._put_writes(config, writes, task_id, task_path)
 
     async def aput_writes(
@@ -199,40 +254,66 @@ class Checkpointer(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        """The async form of `put_writes`."""
         await self._store.writing.call(self._put_writes, config, writes, task_id, task_path)
 
-    def _prepare_put(self, config: RunnableConfig, *arguments: Any) -> Callable[[], RunnableConfig]:
-        """Look at the stack now. The work that is returned may be done on another thread."""
+    def _prepare_put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Callable[[], RunnableConfig]:
+        """Look at the stack now, and return the work, which may be done on another thread."""
         at, store = address_of(config), self._store
-        errand = config["configurable"].get(ERRAND_KEY)
-        edit = None if errand else find_edit()
+        context = write_context_of(config)
+        edit = None if context else find_edit()
 
         def put() -> RunnableConfig:
-            if errand:
-                errand.scope.session.queue.commit_alone(errand.checkpoint(config, *arguments))
+            if context:
+                change = context.checkpoint(config, checkpoint, metadata, new_versions)
+                context.run.session.queue.commit_alone(change)
             else:
-                new = direct.plain_checkpoint(store, config, *arguments)
-                checker = self._settings.checker
-                change = (
-                    direct.put_edit(store, checker, edit, new, config)
-                    if edit
-                    else direct.put_checkpoint(new)
-                )
+                new = direct.plain_checkpoint(store, config, checkpoint, metadata, new_versions)
+                if edit:
+                    change = direct.put_edit(store, self._settings.checker, edit, new, config)
+                else:
+                    change = direct.put_checkpoint(new)
                 with reporting_damage(store, at.thread_id, at.ns):
-                    ThreadWriter(store, at.thread_id).commit([change])
-            return reading.config_of(config["configurable"]["thread_id"], at.ns, arguments[0]["id"])
+                    ThreadWriter(store, at.thread_id).commit([direct.as_latest(new, change, edit)])
+            return reading.config_of(config["configurable"]["thread_id"], at.ns, checkpoint["id"])
 
         return put
 
-    def _put_writes(self, config: RunnableConfig, *arguments: Any) -> None:
+    def _put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str,
+    ) -> None:
         at = address_of(config)
-        if errand := config["configurable"].get(ERRAND_KEY):
-            errand.scope.session.queue.commit(errand.writes(config, *arguments))
+        context = write_context_of(config)
+        if context:
+            context.run.session.queue.commit(context.writes(config, writes, task_id, task_path))
         elif not at.checkpoint_id:
             raise UsageError("put_writes needs a checkpoint_id. Pass the config that put returned.")
-        elif arguments[0]:
-            change = direct.put_writes(self._store, config, *arguments)
+        elif writes:
+            change = direct.put_writes(self._store, config, writes, task_id, task_path)
             ThreadWriter(self._store, at.thread_id).commit([change])
+
+    def _editor(self, at: Address) -> Contender:
+        """Return the contender for a write that belongs to no run."""
+        host = run_on(calling_run()[0], self._store, at.thread_id)
+        return Contender(
+            self._store,
+            at.thread_id,
+            purpose=Purpose.EDIT,
+            caller=Caller.here(),
+            on_busy=self._settings.on_busy,
+            patience=self._settings.lease_seconds,
+            host=host.session if host else None,
+        )
 
     # Starting a run
 
@@ -241,40 +322,43 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     def _opening(self, start: Start, at: Address) -> Opening:
         # A subclass or a wrapper that has its own put must be called.
-        own = tuple(getattr(method, "__func__", None) in _OWN for method in start.write_methods())
-        return Opening(self._store, self._settings, start, at, (own[0], own[1]))
+        put, put_writes = (getattr(method, "__func__", None) for method in start.write_methods())
+        bypass = Bypass(put in _OWN_METHODS, put_writes in _OWN_METHODS)
+        return Opening(self._store, self._settings, start, at, bypass)
 
     def _open(self, start: Start, at: Address) -> CheckpointTuple | None:
         opening = self._opening(start, at)
-        while True:
+        with _reporting_refusal(at.thread_id):
             try:
-                found = opening.attempt()
-            except Wait as wait:
-                time.sleep(wait.seconds)
+                found, beginning = opening.contender.run(opening.attempt)
             except NeedsRepair:
-                opening.repaired(self._repair(start))
-            else:
-                opening.warn()
-                return found
+                found = beginning = None
+            if beginning is None:
+                self._repair(start)
+                opening.repaired()
+                found, beginning = opening.contender.run(opening.attempt)
+        opening.begin(beginning)
+        return found
 
     async def _aopen(self, start: Start, at: Address) -> CheckpointTuple | None:
         opening = self._opening(start, at)
-        while True:
+        with _reporting_refusal(at.thread_id):
             try:
-                found = await self._store.writing.call(opening.attempt)
-            except Wait as wait:
-                await asyncio.sleep(wait.seconds)
+                found, beginning = await opening.contender.arun(opening.attempt)
             except NeedsRepair:
-                opening.repaired(await self._arepair(start))
-            else:
-                opening.warn()
-                return found
+                found = beginning = None
+            if beginning is None:
+                await self._arepair(start)
+                opening.repaired()
+                found, beginning = await opening.contender.arun(opening.attempt)
+        opening.begin(beginning)
+        return found
 
-    def _repair(self, start: Start) -> bool:
-        """Repair the thread, and say whether that left it at a breakpoint."""
+    def _repair(self, start: Start) -> object:
+        """Repair the thread on behalf of a run. `ValidatedSaver` knows how."""
         raise NotImplementedError
 
-    async def _arepair(self, start: Start) -> bool:
+    async def _arepair(self, start: Start) -> object:
         raise NotImplementedError
 
     def _read(self, at: Address, work: Callable[[Transaction], T]) -> T:
@@ -308,7 +392,30 @@ class Checkpointer(BaseCheckpointSaver[int]):
             limit = None if limit is None else limit - len(page)
 
 
-_OWN = {Checkpointer.put, Checkpointer.aput, Checkpointer.put_writes, Checkpointer.aput_writes}
+_OWN_METHODS = {
+    Checkpointer.put,
+    Checkpointer.aput,
+    Checkpointer.put_writes,
+    Checkpointer.aput_writes,
+}
+
+
+@contextmanager
+def _reporting_refusal(thread_id: str) -> Iterator[None]:
+    """Log and count a run that is refused."""
+    try:
+        yield
+    except StaleAnswerError as error:
+        nodes = [question.node for question in error.questions]
+        telemetry.emit("refusal", "stale_answer", thread_id=thread_id, nodes=nodes)
+        raise
+    except StaleCheckpointError as error:
+        nodes = list(error.report.changes.nodes) if error.report else []
+        telemetry.emit("refusal", "stale", thread_id=thread_id, nodes=nodes)
+        raise
+    except ThreadBusyError:
+        telemetry.emit("refusal", "busy", thread_id=thread_id)
+        raise
 
 
 def _listing(

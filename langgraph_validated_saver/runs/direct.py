@@ -11,19 +11,22 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata
 from langgraph.constants import START
 
 from .._langgraph import names
+from .._langgraph.checkpoint_ids import id_after, is_ahead_of_the_clock
 from .._langgraph.discovery import Edit
+from ..errors import ThreadBusyError
 from ..storage import captures, progress, reading
 from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
 from ..storage.rows import Kind, Origin
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
 from ..validation.checker import Check, Checker
+from ..validation.labels import label_thread
 from ..validation.record import Record, RunFlag, UseFlag, record_in
-from ..validation.report import STRUCTURAL
+from ..validation.report import STRUCTURAL, quoted
 from ..validation.snapshots import Current, shown
 from .address import address_of
-from .lease import is_held
 from .ledger import with_classes
+from .session import raise_if_held
 from .write_context import new_checkpoint, output_json
 
 _ORIGINS: dict[str, Origin] = {"input": "input", "update": "edit", "fork": "fork"}
@@ -36,20 +39,47 @@ def plain_checkpoint(
     metadata: CheckpointMetadata,
     new_versions: Mapping[str, Any],
 ) -> NewCheckpoint:
+    """Serialize the arguments of a `put` that no run made, with every value in it."""
     origin = _ORIGINS.get(str(metadata.get("source")), "step")
     new = new_checkpoint(store, origin, config, checkpoint, metadata, new_versions)
     new.pack_unchanged()
     return new
 
 
+def as_latest(new: NewCheckpoint, change: Change, edit: Edit | None) -> Change:
+    """Return `change`, which stores `new`, guarded so that neither it nor another's work is lost.
+
+    It raises `Held` while a run has the thread: the run's next step would overtake it.
+    """
+
+    def guarded(batch: Batch) -> None:
+        tx, tk = batch.tx, batch.thread.tk
+        raise_if_held(tx, batch.thread)
+        if edit and not edit.is_addressed and reading.latest_id(tx, tk, new.ns) != edit.edited_id:
+            thread_id = batch.thread.thread_id
+            raise ThreadBusyError(
+                f"Thread {quoted(thread_id)} moved on while update_state was at work. "
+                "Nothing was saved. Read its state again before you retry.",
+                thread_id,
+            )
+        latest = reading.latest_id(tx, tk) or ""
+        is_behind = new.id < latest and (edit is not None or is_ahead_of_the_clock(latest))
+        if is_behind and not reading.find_row(tx, batch.store, tk, new.ns, new.id):
+            new.id = new.checkpoint["id"] = id_after(new.id, latest)
+        change(batch)
+
+    return guarded
+
+
 def put_checkpoint(new: NewCheckpoint, record: Record | None = None) -> Change:
+    """Return the change that stores a checkpoint and, for the thread's head, its status."""
+
     def change(batch: Batch) -> None:
         thread = batch.thread
         batch.put(new, record.encode if record else None)
         if not new.ns and thread.head == new.id:
             thread.waiting = names.waiting_nodes(new.checkpoint["channel_values"])
-            if thread.status != "running" or not is_held(thread, batch.tx.now()):
-                thread.status = "paused" if thread.waiting else "done"
+            thread.status = "paused" if thread.waiting else "done"
 
     return change
 
@@ -63,22 +93,28 @@ def put_writes(
     node: str | None = None,
     root_id: str | None = None,
 ) -> Change:
+    """Return the change that stores a task's writes. `node` is its name, if that is known."""
     at = address_of(config)
-    new = NewWrites(
-        at.ns, at.checkpoint_id or "", str(task_id), task_path, pack_writes(store.codec, writes)
-    )
+    values = pack_writes(store.codec, writes)
+    new = NewWrites(at.ns, at.checkpoint_id or "", str(task_id), task_path, values)
     channels = {channel for channel, _ in writes}
     name = node or names.node_of_task_path(task_path)
-    if name and name != START and names.has_finished(channels) and names.ERROR not in channels:
-        new.kind, new.node, new.root_id = Kind.OUTPUT, names.namespace_prefix(at.ns) + name, root_id
+    has_result = names.has_finished(channels) and names.ERROR not in channels
+    if name and name != START and has_result:
+        new.kind = Kind.OUTPUT
+        new.node = names.namespace_prefix(at.ns) + name
+        new.root_id = root_id
         new.json = output_json(store, new.node, writes)
 
     def change(batch: Batch) -> None:
         batch.put_writes(new)
         thread = batch.thread
-        if not at.ns and thread.head == at.checkpoint_id and thread.status != "running":
-            thread.status = "failed" if names.ERROR in channels else thread.status
-            thread.status = "paused" if names.INTERRUPT in channels else thread.status
+        if at.ns or thread.head != at.checkpoint_id or thread.status == "running":
+            return
+        if names.INTERRUPT in channels:
+            thread.status = "paused"
+        elif names.ERROR in channels:
+            thread.status = "failed"
 
     return change
 
@@ -86,64 +122,67 @@ def put_writes(
 def put_edit(
     store: Store, checker: Checker, edit: Edit, new: NewCheckpoint, config: RunnableConfig
 ) -> Change:
-    """The checkpoint that update_state made, with what was written and the record it inherits."""
+    """Return the change that stores the checkpoint of `update_state`, and what was written."""
     current = None if new.ns else checker.current(store, edit.graph, None, config["configurable"])
-    updates = [
-        NewWrites(new.ns, new.id, str(index), "", pack_writes(store.codec, writes), Kind.EDIT, node)
-        for index, (node, writes) in enumerate(edit.updates)
-    ]
+    updates = [(node, pack_writes(store.codec, writes)) for node, writes in edit.updates]
 
     def change(batch: Batch) -> None:
-        tx, thread_id = batch.tx, batch.thread.thread_id
-        edited = (
-            reading.fetch(tx, store, thread_id, new.ns, edit.edited_id) if edit.edited_id else None
-        )
-        record = record_in(edited.row.record) if edited else None
+        tx, thread = batch.tx, batch.thread
+        edited = record = None
+        if edit.edited_id:
+            edited = reading.fetch(tx, store, thread.thread_id, new.ns, edit.edited_id)
+        if edited:
+            record = record_in(edited.row.record)
         if edited and edit.is_copy:
             new.origin = edited.row.origin
         elif edit.applies_tasks:
             new.origin = "step"
-        if record and record.marks & RunFlag.HAS_PROGRESS and not new.ns:
-            progress.clear(tx, batch.thread.tk)
-        if current and (edit.is_input or not edited):
-            classes = record.classes if record else frozenset()
-            record = Record(
-                current.source,
-                {},
-                RunFlag.BEGINS_RUN | (0 if edited else RunFlag.FIRST_RUN),
-                classes,
-            )
-        elif current and edited and record:
-            record = _inherited(Check(checker, tx, store, current, edited, record), current, edit)
+        if current:
+            if record and record.marks & RunFlag.HAS_PROGRESS:
+                progress.clear(tx, thread.tk)
+            if edit.is_input or not edited:
+                record = _for_input(current, record, is_first_run=not edited)
+            elif record:
+                check = Check(checker, tx, store, current, edited, record)
+                record = _inherited(check, current, edit)
+            if thread.graph is None and not edited:
+                label_thread(tx, store, thread, edit.graph, checker.version, config.get("metadata"))
         if current and record:
             encoders = {digest: snapshot.encode for digest, snapshot in current.by_digest().items()}
-            captures.use(tx, store, batch.thread.tk, encoders)
-            record = with_classes(
-                record, [new.values[key] for key in new.new_versions if key in new.values]
-            )
+            captures.use(tx, store, thread.tk, encoders)
+            changed = [new.values[key] for key in new.new_versions if key in new.values]
+            record = with_classes(record, changed)
         put_checkpoint(new, record)(batch)
-        for update in updates:
-            batch.put_writes(update)
+        for index, (node, values) in enumerate(updates):
+            batch.put_writes(NewWrites(new.ns, new.id, str(index), "", values, Kind.EDIT, node))
 
     return change
 
 
+def _for_input(current: Current, record: Record | None, is_first_run: bool) -> Record:
+    """Return the record of an edit that begins a run."""
+    marks = RunFlag.BEGINS_RUN
+    if is_first_run:
+        marks |= RunFlag.FIRST_RUN
+    return replace(record or Record(current.source), source=current.source).for_new_run(marks)
+
+
 def _inherited(check: Check, current: Current, edit: Edit) -> Record:
-    """An edit drops the tasks under way, but does not make a stale thread fresh."""
+    """Return the record after an edit. It drops the tasks under way, but makes nothing fresh."""
     changes = check.report().changes
     stale = {change.node for change in changes}
+    under_way = UseFlag.PENDING | UseFlag.HELD
 
-    def carried(path: str, flags: int) -> int:
+    def carried(path: str, flags: UseFlag) -> UseFlag:
         counts = shown(path) in stale or (edit.applies_tasks and flags & UseFlag.FINISHED)
-        kept = (
-            UseFlag.SETTLED | UseFlag.RECENT
-            if counts and flags & (UseFlag.PENDING | UseFlag.HELD)
-            else 0
-        )
-        return flags & ~(UseFlag.PENDING | UseFlag.HELD) | kept
+        if counts and flags & under_way:
+            flags |= UseFlag.SETTLED | UseFlag.RECENT
+        return flags & ~under_way
 
-    record = check.rehomed().with_flags(carried)
+    record = check.rehomed().with_flags(carried).unmarked(RunFlag.HAS_PROGRESS)
+    if not edit.is_copy:
+        record = record.unmarked(RunFlag.BEGINS_RUN)
+    if edit.updates:
+        record = record.marked(RunFlag.EDITED)
     findings = tuple(c for c in changes if c.step is None and c.kind in (*STRUCTURAL, "reducer"))
-    begins = record.marks & RunFlag.BEGINS_RUN if edit.is_copy else 0
-    marks = record.marks & ~(RunFlag.BEGINS_RUN | RunFlag.HAS_PROGRESS) | begins
-    return replace(record, findings=findings, marks=marks)
+    return replace(record, findings=findings)

@@ -1,120 +1,197 @@
-"""One graph's part in a run: the root graph's, or a subgraph's within one task."""
+"""One graph's part in a run: the root graph's, or a subgraph's within one task.
+
+A `GraphRun` listens to the graph's loop. It keeps the record up to date, notes what each task
+did, and says what is to be stored with each write.
+"""
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 from langgraph.constants import START
 
-from .._langgraph import names
-from .._langgraph.discovery import Start, calling_task, task_of
-from .._langgraph.loop import Ending, Task, Watcher, is_subgraph_node
+from .. import telemetry
+from .._langgraph import interrupts, names
+from .._langgraph.discovery import calling_task, task_of
+from .._langgraph.loop import Breakpoints, Ending, Task, Watcher, is_send, is_subgraph_node
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
 from ..validation.record import Record, RunFlag
 from ..validation.snapshots import shown
+from .approvals import Approvals, is_same_value, not_asked_again
 from .ledger import Cell, Ledger
+from .questions import Asked
 from .session import Session, cut_short
 from .value_digest import value_digest
 from .write_context import Result, WriteContext
 
-_scopes: dict[str, GraphRun] = {}
-# The last scopes to end with tasks under way, each with its thread's id.
-_cut_short: deque[tuple[str, str]] = deque(maxlen=4096)
-_numbers = itertools.count()
 _ORIGINS: dict[str, Origin] = {"loop": "step", "input": "input", "fork": "fork", "update": "edit"}
 
 
 class Director(Protocol):
-    """Steers a run, as a repair does."""
+    """Steers a run, as a repair does. Its events are those of `GraphRun`."""
 
     # The thread that is being repaired lives here, and its nodes may ask for it by that name.
     location: str
 
     def starting_point(self, ns: str) -> str | None:
-        """The checkpoint to start from, "" for none at all, or None to leave it to LangGraph."""
+        """Return the checkpoint to start from, "" for none at all, or None for the usual one."""
 
-    def began(self, scope: GraphRun) -> None: ...
-    def scheduled(self, scope: GraphRun, more: bool) -> bool: ...
-    def called(self, scope: GraphRun, task: Task) -> None: ...
-    def step_ran(self, scope: GraphRun) -> None: ...
-
-
-def scope_named(name: str | None) -> GraphRun | None:
-    return _scopes.get(name or "")
+    def began(self, run: GraphRun, /) -> None: ...
+    def scheduled(self, run: GraphRun, more: bool, /) -> bool: ...
+    def called(self, run: GraphRun, task: Task, /) -> None: ...
+    def step_ran(self, run: GraphRun, /) -> None: ...
 
 
-def was_cut_short(name: str, thread_id: str) -> bool:
-    return (name, thread_id) in _cut_short.copy()
+class RunName(str):
+    """Stands in each task's config, and leads from there to the task's run while that lasts."""
+
+    __slots__ = ("_run", "was_cut_short")
+
+    def __init__(self, _: str) -> None:
+        self._run: GraphRun | None = None
+        # Whether the run ended with tasks under way.
+        self.was_cut_short = False
+
+    @classmethod
+    def new(cls) -> RunName:
+        return cls(f"{os.getpid()}-{os.urandom(8).hex()}")
+
+    @property
+    def run(self) -> GraphRun | None:
+        # A forked child must not write through its parent's session.
+        return self._run if self.startswith(f"{os.getpid()}-") else None
+
+    @run.setter
+    def run(self, run: GraphRun | None) -> None:
+        self._run = run
+
+    def __deepcopy__(self, memo: Any) -> RunName:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
 
 
-def calling_scope() -> tuple[GraphRun | None, str]:
-    """The scope and the task id of the node that this code runs in."""
+def run_named(name: str | None) -> GraphRun | None:
+    """Return the run that a task's config names, unless it has ended."""
+    return name.run if isinstance(name, RunName) else None
+
+
+def calling_run() -> tuple[GraphRun | None, str]:
+    """Return the run and the task id of the node that this code runs in."""
     name, task_id = task_of(calling_task())
-    return scope_named(name), task_id
+    return run_named(name), task_id
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a graph runs, among the graphs around it."""
+
+    ns: str
+    # What users put before the names of its nodes, such as "research/".
+    shown_prefix: str
+    # The graph and the task that it is a subgraph of.
+    parent: GraphRun | None
+    caller: Task | None
+    # The graph whose node started it, as a subgraph or not, and on any thread.
+    host: GraphRun | None
+    # Whether it takes the lease and gives it up.
+    owns_session: bool
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """What a graph found when it read its checkpoint."""
+
+    ledger: Ledger
+    approvals: Approvals
+    # Where its nodes are in the ledger's captures, if it shares its parent's ledger.
+    prefix: str | None = None
+    is_first_run: bool = False
+    # Whether progress that was saved under other checkpoints is to go, as after time travel.
+    clears_progress: bool = False
+    # The nodes whose results led to the checkpoint, if the run stopped there before it could
+    # pause at a breakpoint. None if there is no such doubt.
+    unpaused_after: frozenset[str] | None = None
 
 
 class GraphRun:
-    ledger: Ledger
+    """One graph's loop from its first checkpoint to its end. It is its watcher's listener."""
 
     def __init__(
         self,
+        name: RunName,
         store: Store,
         session: Session,
-        start: Start,
-        ns: str,
-        direct: tuple[bool, bool],
+        watcher: Watcher,
+        placement: Placement,
+        beginning: Beginning,
         director: Director | None,
     ) -> None:
-        self.store, self.session, self.ns, self.director = store, session, ns, director
-        self.name = f"{os.getpid()}-{next(_numbers)}"
-        # The scope and the task that this one runs in. `host` may be of another thread.
-        self.parent: GraphRun | None = None
-        self.caller: Task | None = None
-        self.host: GraphRun | None = None
-        self.owns_session = self.owns_ledger = True
-        # Where this graph's nodes are in the ledger's fingerprints, and what users call them.
-        self.prefix = self.shown_prefix = ""
-        self.is_first_run = self.has_checkpointed = False
-        # Whether to pause again at once, at the breakpoint where a repair has left the thread.
-        self.stays = False
-        self.clears_progress = False
-        self._begin_step()
+        self.name = name
+        self.store = store
+        self.session = session
+        self.watcher = watcher
+        self.director = director
+        self.ns = placement.ns
+        self.shown_prefix = placement.shown_prefix
+        self.parent = placement.parent
+        self.caller = placement.caller
+        self.host = placement.host
+        self.owns_session = placement.owns_session
+        self.ledger = beginning.ledger
+        self.approvals = beginning.approvals
+        self.owns_ledger = beginning.prefix is None
+        self.prefix = beginning.prefix or ""
+        self.has_checkpointed = False
+        self._beginning = beginning
+        self._clears_progress = beginning.clears_progress
+        # How the latest checkpoint came about.
         self._origin: Origin = "step"
+        # The nodes that ran in steps which durability="exit" does not store.
         self._unsaved_nodes: dict[str, None] = {}
-        self.watcher = Watcher(start, self, self.name, direct)
-        _scopes[self.name] = self
+        # The state keys that nodes were handed since the last stored checkpoint. None is all.
+        self._handed_out: frozenset[str] | None = frozenset()
+        self._begin_step()
+        name.run = self
+        watcher.report_to(self)
 
     def _begin_step(self) -> None:
-        # Most of these go by task id.
+        # By task id: what was written, and which tasks were answered or refused.
+        self.results: dict[str, Result] = {}
         self.answered: set[str] = set()
+        self.refused: set[str] = set()
+        # By task id: the nodes whose outputs it read, and a digest of a @task's arguments.
         self.consulted: dict[str, set[str]] = {}
         self.arguments: dict[str, bytes | None] = {}
-        self.resumed_from: dict[str, float | None] = {}
+        # By task id: the tasks that use progress, and how far each had got before this run.
         self.used_progress: set[str] = set()
-        self.refused: set[str] = set()
+        self.resumed_from: dict[str, float | None] = {}
         self.known_side_effects: dict[str, bool] = {}
-        self.results: dict[str, Result] = {}
+        # The subgraphs that this step has started, and the nodes that wait in each task's.
         self.subgraph_namespaces: set[str] = set()
-        self.inner_waiting: dict[str, set[str]] = {}
+        self._inner_waiting: dict[str, set[str]] = {}
         self._inner_outlines: set[str] = set()
+
+    # The graphs around this one
 
     @property
     def is_root(self) -> bool:
         return self.owns_session and not self.ns
 
     def lineage(self) -> Iterator[GraphRun]:
-        scope: GraphRun | None = self
-        while scope:
-            yield scope
-            scope = scope.parent
+        """Yield this run, and then each that it is a subgraph of."""
+        run: GraphRun | None = self
+        while run:
+            yield run
+            run = run.parent
 
     @property
     def top(self) -> GraphRun:
@@ -122,140 +199,212 @@ class GraphRun:
 
     @property
     def keeper(self) -> GraphRun:
-        """The scope whose checkpoints carry the ledger's record."""
-        return self.parent.keeper if self.parent and not self.owns_ledger else self
+        """The run whose checkpoints carry the ledger's record."""
+        if self.parent and not self.owns_ledger:
+            return self.parent.keeper
+        return self
 
     @property
     def follows_approval(self) -> bool:
-        return any(scope.ledger.record.marks & RunFlag.APPROVED for scope in self.lineage())
+        return any(run.ledger.record.marks & RunFlag.APPROVED for run in self.lineage())
 
     def callers(self, task: Task) -> Iterator[tuple[GraphRun, Task]]:
-        """The task, and each task that is waiting for it, out to the root graph."""
+        """Yield the task, and each task that is waiting for it, out to the root graph."""
         yield self, task
-        if task.caller_id and (caller := self.watcher.task(task.caller_id)):
+        caller = self.watcher.task(task.caller_id or "")
+        if caller:
             yield self, caller
         if self.parent and self.caller:
             yield from self.parent.callers(self.caller)
 
     def hold(self, task: Task, including_itself: bool = True) -> None:
-        for scope, waiting in self.callers(task):
+        """Record that the task and its callers have stored something short of a result."""
+        for run, waiting in self.callers(task):
             if including_itself or waiting is not task:
-                scope.ledger.hold(
-                    scope.prefix + waiting.name, waiting.id, scope.keeper.watcher.step
-                )
+                run.ledger.hold(run.prefix + waiting.name, waiting.id, run.keeper.watcher.step)
 
     def with_records(self, change: Change) -> Change:
-        """Add to a change each record that has been updated since it was last stored."""
-        cells = []
-        for scope in self.lineage():
-            if scope.owns_ledger and scope.ledger.cell.unsaved and scope.watcher.loop:
-                scope.ledger.cell.unsaved = False
-                cells.append((scope.ns, scope.watcher.checkpoint_id, scope.ledger.cell.encode))
+        """Return `change`, followed by storing each record that has been updated."""
+        records = []
+        for run in self.lineage():
+            cell = run.ledger.cell
+            if run.owns_ledger and cell.unsaved and run.watcher.loop:
+                cell.unsaved = False
+                records.append((run.ns, run.watcher.checkpoint_id, cell.encode))
 
         def both(batch: Batch) -> None:
             change(batch)
-            for cell in cells:
-                batch.set_record(*cell)
+            for ns, checkpoint_id, encode in records:
+                batch.set_record(ns, checkpoint_id, encode)
 
-        return self.session.with_prints(both if cells else change)
+        return self.session.with_prints(both if records else change)
+
+    def _queue(self, change: Change | None) -> None:
+        """Have a change go with the run's next commit."""
+        if change:
+            self.session.queue.add(change, in_background=False)
 
     # What the loop reports
 
     def began(self) -> None:
+        """The loop has taken its input, and is about to schedule its first step."""
+        if self.approvals.is_in_charge and not self.parent:
+            interrupts.withhold_answers(self.watcher.loop)
         if self.director:
             self.director.began(self)
 
     def may_go_on(self) -> None:
+        """The loop is about to start work. Raises if it must not."""
         self.session.may_go_on()
 
     def scheduled(self, more: bool) -> bool:
-        if self.stays:
-            self.watcher.stop()
+        """The loop has a step's tasks, or with `more` false has none. Returns whether to go on."""
+        if self.approvals.asked or self._beginning.unpaused_after is not None:
+            if not self.has_checkpointed:
+                self._guard_breakpoint(more)
+            for task in self.watcher.tasks():
+                self._offer_answer(task)
         return self.director.scheduled(self, more) if self.director else more
 
+    def _offer_answer(self, task: Task) -> None:
+        if self.approvals.deliveries:
+            self.approvals.offer(task, self._is_same_question if self._must_ask(task) else None)
+
+    def _must_ask(self, task: Task) -> bool:
+        """Whether a task gets its answer only by asking the question that was shown."""
+        if not self.approvals.compares_questions:
+            return False
+        return bool(self.ledger.current.declared(self.prefix + task.name, "on_stale") != "ignore")
+
+    def _is_same_question(self, shown_question: Asked, call: interrupts.InterruptCall) -> bool:
+        return is_same_value(self.store.codec, shown_question.value, call.value)
+
+    def _guard_breakpoint(self, more: bool) -> None:
+        """LangGraph passes every breakpoint on any resume. Stop at those that nobody passed."""
+        paused_at = self.approvals.breakpoint_at(self.ns, self.watcher.checkpoint_id)
+        just_ran = self._beginning.unpaused_after
+        if paused_at:
+            stops = not self.approvals.passes(paused_at)
+        else:
+            stops = just_ran is not None and self.watcher.has_breakpoint(just_ran)
+        if stops and (more or self.parent):
+            self.watcher.stop_at_breakpoint()
+
     def called(self, task: Task) -> None:
-        if not task.live.writes:
-            self.arguments[task.id] = value_digest(self.store.codec, task.live.input).digest
-            if self.director:
-                self.director.called(self, task)
+        """A `@task` or an error handler has joined the step."""
+        if task.live.writes:  # It has a result from an earlier run.
+            return
+        self._offer_answer(task)
+        self.arguments[task.id] = value_digest(self.store.codec, task.live.input).digest
+        if self.director:
+            self.director.called(self, task)
 
     def step_ran(self) -> None:
+        """Each of the step's tasks has a result, which the loop is about to apply."""
         if self.session.refusal:
             raise self.session.refusal
         if self.session.was_cut_short:
             raise cut_short(self.session.thread_id)
+        if self.approvals.unapplied:  # Nothing may follow from a result that nobody approved.
+            self.watcher.stop()
         if self.director:
             self.director.step_ran(self)
 
     def task_wrote(self, task: Task, writes: Sequence[names.Write], cached: bool) -> bool:
+        """A task has finished, failed or asked. Returns whether to keep what it wrote."""
         if task.id in self.refused or self.session.was_cut_short:
             return False
         channels = {channel for channel, _ in writes}
-        name = self.shown_prefix + task.name
+        if names.INTERRUPT in channels:
+            self.approvals.give_ids(task, names.questions(writes), self._is_same_question)
+        has_result = names.has_finished(channels) and names.ERROR not in channels
+        if self.approvals.deliveries:
+            self._queue(self.approvals.task_stopped(task, has_result and self._must_ask(task)))
         if names.RESUME in channels:
-            for scope, waiting in self.callers(task):
-                scope.answered.add(waiting.id)
-        if names.ERROR in channels or not names.has_finished(channels):
-            self.results[task.id] = Result(Kind.OTHER, name, TaskNote(self.watcher.step))
-            # A node that failed after it was answered still has that answer on record.
-            if channels - {names.ERROR, names.ERROR_SOURCE}:
-                self.hold(task)
-            if names.INTERRUPT in channels and task.id in self.watcher.routing.under_way:
-                self.ledger.hold_routers(self.prefix + task.name, self.keeper.watcher.step)
-            if names.INTERRUPT in channels:
-                self.top.ledger.update(lambda record: record.marked(RunFlag.PAUSED))
+            for run, waiting in self.callers(task):
+                run.answered.add(waiting.id)
+        if has_result:
+            self._finished(task, len(writes), cached)
         else:
-            self._finished(task, name, len(writes), cached)
+            self._stopped(task, channels)
         return True
 
-    def _count_as_finished(self, task: Task) -> bool:
-        """Returns whether the task is taken to have had side effects."""
-        ledger, path, step = self.ledger, self.prefix + task.name, self.keeper.watcher.step
-        # The node that took the answer asks again before it could repeat anything.
-        acts = task.id not in self.answered and task.name != START and not is_subgraph_node(task)
-        assumed = ledger.has_side_effects(path, acts and self.follows_approval)
-        side_effects = self.known_side_effects.get(task.id, assumed)
-        # Without its steps, a subgraph that is built inside a node leaves no other trace.
-        keeper = self.keeper
-        if side_effects and keeper.parent and keeper.caller and not self.watcher.saves_each_step:
-            keeper.parent.known_side_effects[keeper.caller.id] = True
-        ledger.finished(path, step, side_effects)
-        return side_effects
+    def _stopped(self, task: Task, channels: set[str]) -> None:
+        """Record a task that failed or asked."""
+        name = self.shown_prefix + task.name
+        self.results[task.id] = Result(Kind.OTHER, name, TaskNote(self.watcher.step))
+        # A node that failed after it was answered still has that answer on record.
+        if channels - {names.ERROR, names.ERROR_SOURCE}:
+            self.hold(task)
+        if names.INTERRUPT in channels:
+            if task.id in self.watcher.routing.under_way:
+                self.ledger.hold_routers(self.prefix + task.name, self.keeper.watcher.step)
+            self.top.ledger.update(lambda record: record.marked(RunFlag.PAUSED))
 
-    def _finished(self, task: Task, name: str, count: int, cached: bool) -> None:
-        ledger, path, step = self.ledger, self.prefix + task.name, self.keeper.watcher.step
+    def _finished(self, task: Task, write_count: int, cached: bool) -> None:
+        """Record a task that has a result."""
+        ledger, path, name = self.ledger, self.prefix + task.name, self.shown_prefix + task.name
         side_effects = self._count_as_finished(task)
         if cached:  # Which of its subgraph's nodes made the cached result is not known.
             for inner in ledger.current.prints.nodes:
-                if shown(inner).startswith(f"{shown(path + '/')}"):
-                    ledger.finished(inner, step, False)
+                if shown(inner).startswith(shown(path + "/")):
+                    ledger.finished(inner, self.keeper.watcher.step, False)
         if task.caller_id or self.parent:
             self.hold(task, including_itself=False)
+        self._note_handed_out(task)
         node = ledger.current.prints.nodes.get(path)
         note = TaskNote(
-            self.watcher.step,
-            bytes.fromhex(node.body.digest[:16]) if node else b"",
-            0 if task.caller_id else self.watcher.routing.count(task.live, count),
-            side_effects,
-            self.arguments.get(task.id),
-            tuple(sorted(self.consulted.get(task.id, ()))),
+            step=self.watcher.step,
+            fingerprint=bytes.fromhex(node.body.digest[:16]) if node else b"",
+            routed=0 if task.caller_id else self.watcher.routing.count(task.live, write_count),
+            side_effects=side_effects,
+            arguments=self.arguments.get(task.id),
+            consulted=tuple(sorted(self.consulted.get(task.id, ()))),
         )
-        saved = task.ns if self.top.ledger.record.marks & RunFlag.HAS_PROGRESS else None
-        is_input = task.name == START
-        self.results[task.id] = Result(Kind.OTHER if is_input else Kind.OUTPUT, name, note, saved)
-        if not self.watcher.saves_each_step and not is_input:
+        has_progress = self.top.ledger.record.marks & RunFlag.HAS_PROGRESS
+        kind = Kind.OTHER if task.name == START else Kind.OUTPUT
+        self.results[task.id] = Result(kind, name, note, task.ns if has_progress else None, path)
+        if kind is Kind.OUTPUT and not self.watcher.saves_each_step:
             self.session.outputs[name] = None
 
+    def _count_as_finished(self, task: Task) -> bool:
+        """Put the task's node on record. Returns whether it is taken to have had side effects."""
+        ledger, path = self.ledger, self.prefix + task.name
+        # The node that took the answer asks again before it could repeat anything.
+        may_act = task.id not in self.answered and task.name != START and not is_subgraph_node(task)
+        assumed = ledger.has_side_effects(path, may_act and self.follows_approval)
+        side_effects = self.known_side_effects.get(task.id, assumed)
+        # Without its steps, a subgraph that is built inside a node leaves no other trace.
+        keeper = self.keeper
+        if side_effects and not self.watcher.saves_each_step and keeper.parent and keeper.caller:
+            keeper.parent.known_side_effects[keeper.caller.id] = True
+        ledger.finished(path, keeper.watcher.step, side_effects, task.id)
+        return side_effects
+
+    def _note_handed_out(self, task: Task) -> None:
+        """A node may change a value in place and not return it. That gives it no new version."""
+        if self._handed_out is None or task.caller_id:
+            return
+        node = self.ledger.current.prints.nodes.get(self.prefix + task.name)
+        if task.name == START and not self.ns and node and node.routes.is_empty:
+            return
+        if node is None or node.reads is None or node.route_reads is None or is_send(task):
+            self._handed_out = None
+        else:
+            self._handed_out |= node.reads | node.route_reads
+
     def checkpointed(self, source: str) -> None:
+        """The loop is making a checkpoint. `source` is that of its metadata."""
         watcher, ledger = self.watcher, self.ledger
-        if not watcher.saves_each_step:
-            ran = (result.node for result in self.results.values() if result.kind == Kind.OUTPUT)
+        if watcher.saves_each_step:
+            self._origin = _ORIGINS[source]
+        else:
+            self._origin = "leap"
+            ran = (result.node for result in self.results.values() if result.finished)
             self.top._unsaved_nodes.update(dict.fromkeys(ran))
-        self._origin = _ORIGINS[source] if watcher.saves_each_step else "leap"
         if self.owns_ledger:
-            self.clears_progress |= self.is_root and bool(
-                ledger.record.marks & RunFlag.HAS_PROGRESS
-            )
+            if self.is_root and ledger.record.marks & RunFlag.HAS_PROGRESS:
+                self._clears_progress = True
             ledger.turn(self._next_record(source))
         else:
             for task in watcher.tasks():
@@ -266,100 +415,138 @@ class GraphRun:
     def _next_record(self, source: str) -> Record:
         record = self.ledger.record
         if source == "input":
-            marks = RunFlag.BEGINS_RUN | (RunFlag.FIRST_RUN if self.is_first_run else 0)
-            return Record(record.source, {}, marks, record.classes, level=record.level)
+            marks = RunFlag.BEGINS_RUN
+            if self._beginning.is_first_run:
+                marks |= RunFlag.FIRST_RUN
+            return record.for_new_run(marks)
+        ended = RunFlag.HAS_PROGRESS | RunFlag.MIGRATED
         # Under durability="exit", the one checkpoint that is stored has taken the input too.
-        leaps = not self.watcher.saves_each_step and self.has_checkpointed
-        marks = record.marks & ~(
-            RunFlag.HAS_PROGRESS | RunFlag.MIGRATED | (0 if leaps else RunFlag.BEGINS_RUN)
-        )
-        uses, stopped = (
-            (record.uses, record.breakpoints) if source == "fork" else (record.stepped().uses, None)
-        )
-        return Record(
-            record.source, uses, marks, record.classes, record.findings, stopped, record.level
-        )
+        if self.watcher.saves_each_step or not self.has_checkpointed:
+            ended |= RunFlag.BEGINS_RUN
+        if source == "fork":
+            return record.unmarked(ended)
+        return replace(record.stepped(), marks=record.marks & ~ended, breakpoints=None)
 
-    def errand(self, task_id: str | None) -> WriteContext:
+    def write_context(self, task_id: str | None) -> WriteContext:
+        """The loop is storing a task's writes, or with None a checkpoint. Says what goes along."""
         root_id = self.top.watcher.checkpoint_id if self.parent else None
         if task_id is not None:
-            answer = Result(Kind.ANSWER) if task_id == names.INPUT_TASK else Result()
-            return WriteContext(self, self.ledger.cell, root_id, self.results.get(task_id, answer))
-        errand = WriteContext(self, self._own_cell(), root_id, origin=self._origin)
-        errand.clears_progress, self.clears_progress = self.clears_progress, False
-        errand.unsaved_nodes, self._unsaved_nodes = list(self._unsaved_nodes), {}
-        return errand
+            kind = Kind.ANSWER if task_id == names.INPUT_TASK else Kind.OTHER
+            result = self.results.get(task_id) or Result(kind)
+            return WriteContext(self, self.ledger.cell, root_id, result)
+        context = WriteContext(
+            self,
+            self._own_cell(),
+            root_id,
+            origin=self._origin,
+            clears_progress=self._clears_progress,
+            unsaved_nodes=list(self._unsaved_nodes),
+            handed_out=self._handed_out,
+        )
+        self._clears_progress = False
+        self._unsaved_nodes = {}
+        self._handed_out = frozenset()
+        return context
 
-    def _own_cell(self, breakpoints: Any = None) -> Cell:
+    def _own_cell(self, breakpoints: Breakpoints | None = None) -> Cell:
         if self.owns_ledger:
             return self.ledger.cell
         # A copy, so that time travel to this checkpoint is judged by what had run by then.
         return Cell(replace(self.ledger.record, level=self.prefix, breakpoints=breakpoints))
 
+    # The end
+
     def end(self, ending: Ending | None) -> Future[None] | None:
+        """The loop is over. With `ending` None, it failed to start.
+
+        Returns the future of the last commit, if this run makes one.
+        """
         watcher, session = self.watcher, self.session
-        is_cut_short = watcher.was_left or (ending == "failed" and not watcher.handed_over)
-        if is_cut_short:
-            _cut_short.append((self.name, session.thread_id))
+        if watcher.was_left or (ending == "failed" and not watcher.handed_over):
+            self.name.was_cut_short = True
             session.was_cut_short |= self.owns_session
-        _scopes.pop(self.name, None)
+        self.name.run = None
+        if not self.parent:
+            self._queue(self.approvals.run_ended(was_refused=session.refusal is not None))
+            if watcher.has_asked:
+                self._queue(self.approvals.all_were_shown())
         outcome = self._outcome(ending) if ending else None
         if not self.owns_session:
             # A graph that has outlived its run cannot leave its writes to that run's last commit.
-            return self.store.writing.submit(session.queue.finish) if session.ending else None
-        session.ending, session.was_left = True, watcher.was_left or ending is None
-        if watcher.is_async or watcher.was_left:
-            return self.store.writing.submit(session.end, outcome)
-        stored: Future[None] = Future()
-        try:
-            session.end(outcome)
-            stored.set_result(None)
-        except Exception as error:
-            stored.set_exception(error)
-        return stored
+            return self.store.writing.submit(session.queue.finish) if session.is_over else None
+        was_left = watcher.was_left or ending is None
+        return end_session(session, watcher, partial(self._end_session, outcome), was_left)
+
+    def _end_session(self, outcome: Change | None) -> None:
+        self.session.end(outcome)
+        if self.approvals.unapplied:
+            thread_id = self.session.thread_id
+            nodes = [one.node for one in self.approvals.unapplied]
+            telemetry.emit("refusal", "stale_answer", thread_id=thread_id, nodes=nodes)
+            raise not_asked_again(self.store, thread_id, self.approvals.unapplied)
 
     def _outcome(self, ending: Ending) -> Change | None:
+        """Tell the graph around this one how it ended, or return the thread's new status."""
         watcher, session = self.watcher, self.session
-        if breakpoints := watcher.stopped_at():
+        breakpoints = watcher.stopped_at()
+        if breakpoints:
             self.pause_at(breakpoints)
         if watcher.handed_over:  # The task's result is stored as that of the node around it.
             for task in watcher.unfinished():
                 self._count_as_finished(task)
-        waiting = {
-            name
-            for task in watcher.unfinished()
-            if not task.caller_id
-            for name in self.inner_waiting.get(task.id) or [self.shown_prefix + task.name]
-        }
         if ending == "done" and self.parent:
             return None
+        waiting = self._waiting_nodes()
         outlines = {f"{self.prefix} {part}" for part in (*watcher.outline(), *waiting)}
+        outlines |= self._inner_outlines
         if self.parent and self.caller:
-            self.parent.inner_waiting.setdefault(
-                self.caller.caller_id or self.caller.id, set()
-            ).update(waiting)
-            self.parent._inner_outlines |= outlines | self._inner_outlines
+            node_task_id = self.caller.caller_id or self.caller.id
+            self.parent._inner_waiting.setdefault(node_task_id, set()).update(waiting)
+            self.parent._inner_outlines |= outlines
         if not self.is_root or session.refusal or not session.queue.has_written:
             return None
-        summary = self.ledger.record.summary(outlines | self._inner_outlines)
+        summary = self.ledger.record.summary(outlines)
         checkpoint_id = watcher.checkpoint_id
 
         def outcome(batch: Batch) -> None:
             thread = batch.thread
             if thread.owner is None:  # Under on_busy="allow", another run may still be going.
-                thread.status, thread.waiting = ending, tuple(sorted(waiting))
+                thread.status = ending
+                thread.waiting = tuple(sorted(waiting))
                 thread.summary = summary if thread.head == checkpoint_id else None
 
         return self.with_records(outcome)
 
-    def pause_at(self, breakpoints: tuple[list[str], list[str]]) -> None:
-        for scope in self.lineage():
-            if scope.owns_ledger:
-                scope.ledger.pause(breakpoints if scope is self else ([], []))
-        address = self.ns, self.watcher.checkpoint_id, self._own_cell(breakpoints).encode
-        change = self.with_records(lambda batch: batch.set_record(*address))
-        self.session.queue.add(change, in_background=False)
+    def _waiting_nodes(self) -> set[str]:
+        """Return the paths of the unfinished nodes, as deep in their subgraphs as is known."""
+        waiting: set[str] = set()
+        for task in self.watcher.unfinished():
+            if not task.caller_id:
+                waiting |= self._inner_waiting.get(task.id) or {self.shown_prefix + task.name}
+        return waiting
+
+    def pause_at(self, breakpoints: Breakpoints) -> None:
+        """Record that this graph has paused at a breakpoint, and so have those around it."""
+        for run in self.lineage():
+            if run.owns_ledger:
+                run.ledger.pause(breakpoints if run is self else ([], []))
+        ns, checkpoint_id = self.ns, self.watcher.checkpoint_id
+        encode = self._own_cell(breakpoints).encode
+        self._queue(self.with_records(lambda batch: batch.set_record(ns, checkpoint_id, encode)))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_scopes.clear)
+def end_session(
+    session: Session, watcher: Watcher, end: Callable[[], None], was_left: bool
+) -> Future[None]:
+    """Call `end`, which makes the last commit, here unless this may be an event loop's thread."""
+    session.begin_ending(was_left)
+    if watcher.is_async or watcher.was_left:
+        return session.store.writing.submit(end)
+    stored: Future[None] = Future()
+    try:
+        end()
+    except Exception as error:
+        stored.set_exception(error)
+    else:
+        stored.set_result(None)
+    return stored

@@ -1,4 +1,4 @@
-"""Who holds a thread, whether they are still alive, and the heartbeat that says so."""
+"""Leases: which process holds a thread, whether it is alive, and the heartbeat that says so."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from uuid import UUID
+
+import psutil
 
 from ..errors import ValidatedSaverError
 from ..storage import threads
@@ -21,95 +23,132 @@ from ..storage.threads import ThreadRow
 
 logger = logging.getLogger("langgraph_validated_saver")
 
+# A lease is renewed when this share of its term has passed, and is looked at more often.
+_RENEW_AFTER = 1 / 4
+_LOOK_EVERY = 1 / 6
+
 
 class Lease:
-    """This process's claim on a thread. It counts as held from the moment that it is made."""
+    """This process's claim on a thread, for `seconds` at a time by the database's clock.
 
-    def __init__(self, store: Store, tk: bytes, seconds: float, is_active: Callable[[], bool]):
-        self.store, self.tk, self.seconds, self.is_active = store, tk, seconds, is_active
+    The heartbeat renews it for as long as `is_wanted` returns true.
+    """
+
+    def __init__(
+        self, store: Store, tk: bytes, seconds: float, is_wanted: Callable[[], bool]
+    ) -> None:
+        self.store = store
+        self.tk = tk
+        self.seconds = seconds
+        self.is_wanted = is_wanted
+        # Each commit checks it, so a run that has lost its lease cannot write.
         self.token = threads.new_token()
-        self.renewed = time.monotonic()
+        self.renewed_at = time.monotonic()
+
+    @property
+    def microseconds(self) -> int:
+        return int(self.seconds * 1e6)
 
     def take(self, thread: ThreadRow, now: int) -> None:
-        thread.token, thread.owner = self.token, this_process(os.getpid())
-        thread.expires_at = now + int(self.seconds * 1e6)
-        self.renewed = time.monotonic()
-        _heart.add(self)
+        """Put the lease in the thread's locked row. The caller saves the row."""
+        thread.token = self.token
+        thread.owner = this_process(os.getpid())
+        self.extend(thread, now)
+        _heartbeat.add(self)
+
+    def extend(self, thread: ThreadRow, now: int) -> None:
+        """Begin a new term in the thread's locked row, if the lease is still there."""
+        if thread.token == self.token and thread.owner is not None:
+            thread.expires_at = now + self.microseconds
+            self.renewed_at = time.monotonic()
 
     def drop(self) -> None:
-        _heart.leases.pop(self.token, None)
+        """Stop renewing the lease. To this process the thread is free at once."""
+        _heartbeat.leases.pop(self.token, None)
 
 
 def is_held(thread: ThreadRow, now: int) -> bool:
-    if thread.owner is None or (thread.expires_at or 0) <= now:
+    """Whether the thread's lease has not run out, and its process is not known to have died."""
+    if thread.owner is None or thread.expires_at is None or thread.expires_at <= now:
         return False
     if thread.owner == this_process(os.getpid()):
-        return thread.token in _heart.leases
+        return thread.token in _heartbeat.leases
     return not _has_died(thread.owner)
 
 
 @cache
 def this_process(pid: int) -> str:
-    """Its place, pid and start. A pid names one process only in one boot and one PID namespace."""
+    """Return a process's name as a lease's owner: its host, its pid and when it started."""
     try:
-        if sys.platform == "darwin":  # No namespaces, and no cheap way to read a start time.
-            command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]
-            return f"{UUID(subprocess.check_output(command, text=True).strip()).hex} {pid} 0"
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot[:18]}/{os.stat('/proc/self/ns/pid').st_ino} {pid} {_started(pid)}"
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return f"{threads.new_token():x} {pid} 0"  # No place that another process could share.
+        return f"{_host()} {pid} {_started(pid)}"
+    except (OSError, ValueError, subprocess.SubprocessError, psutil.Error):
+        return f"{threads.new_token():x} {pid} 0"  # A host that no other process shares.
 
 
-def _started(pid: int) -> str | None:
-    """When the process began, or None if it has ended and only waits to be reaped."""
-    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    return None if fields[0] in (b"Z", b"X") else fields[19].decode()
+def _host() -> str:
+    """Name the place within which a pid means one process: one boot and one PID namespace."""
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]
+        return UUID(subprocess.check_output(command, text=True).strip()).hex
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot[:18]}/{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def _started(pid: int) -> str:
+    """Tell a process from a later one with its pid, where that needs no clock that may step."""
+    if sys.platform != "linux":
+        return "0"
+    since_boot = psutil.Process(pid).create_time() - psutil.boot_time()
+    return str(round(since_boot * 100))
 
 
 def _has_died(owner: str) -> bool:
-    place, pid, started = owner.split(" ")
-    if place != this_process(os.getpid()).split(" ")[0]:
+    host, pid, started = owner.split(" ")
+    if host != this_process(os.getpid()).split(" ")[0]:
         return False
     try:
-        return _started(int(pid)) != started
-    except OSError:
-        # /proc may be missing, or hide other users' processes, which a signal of 0 still finds.
+        is_zombie = psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+        return is_zombie or _started(int(pid)) != started
+    except psutil.Error:
+        # The system may hide other users' processes, which a signal of 0 still finds.
+        return not _takes_signals(int(pid))
+
+
+def _takes_signals(pid: int) -> bool:
+    try:
         with suppress(PermissionError):
-            try:
-                os.kill(int(pid), 0)
-            except ProcessLookupError:
-                return True
+            os.kill(pid, 0)
+    except ProcessLookupError:
         return False
+    return True
 
 
-class _Heart:
+class _Heartbeat:
     """Renews leases from a thread of its own, so that a blocked event loop does not lose them."""
 
     def __init__(self) -> None:
         self.leases: dict[int, Lease] = {}
         self._changed = threading.Condition()
-        self._pause: float | None = None
+        # None while its thread is not running.
+        self._interval: float | None = None
 
     def add(self, lease: Lease) -> None:
         self.leases[lease.token] = lease
+        interval = lease.seconds * _LOOK_EVERY
         with self._changed:
-            if self._pause is None:
-                self._pause = lease.seconds / 6
-                with suppress(RuntimeError):  # The interpreter is exiting.
-                    threading.Thread(
-                        target=self._beat, name="validated-saver-lease", daemon=True
-                    ).start()
-            elif lease.seconds / 6 < self._pause:
-                self._pause = lease.seconds / 6
+            if self._interval is None:
+                self._interval = interval
+                _in_background(self._beat)
+            elif interval < self._interval:
+                self._interval = interval
                 self._changed.notify()
 
     def _beat(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait(self._pause)
+                self._changed.wait(self._interval)
                 if not self.leases:
-                    self._pause = None
+                    self._interval = None
                     return
             self._renew_due()
 
@@ -117,24 +156,32 @@ class _Heart:
         now = time.monotonic()
         due: dict[int, list[Lease]] = {}
         for lease in list(self.leases.values()):
-            if now - lease.renewed > lease.seconds / 4 and lease.is_active():
-                lease.renewed = now
+            if now - lease.renewed_at > lease.seconds * _RENEW_AFTER and lease.is_wanted():
                 due.setdefault(id(lease.store.backend), []).append(lease)
         for leases in due.values():
             # A thread for each database, so that one that hangs does not hold up the others.
-            with suppress(RuntimeError):
-                threading.Thread(target=_renew, args=(leases,), daemon=True).start()
+            _in_background(partial(_renew, leases, now))
 
 
-def _renew(leases: list[Lease]) -> None:
-    held = [(lease.tk, lease.token, int(lease.seconds * 1e6)) for lease in leases]
+def _renew(leases: list[Lease], now: float) -> None:
+    """Renew the leases of one database. One whose row is locked is due again at the next beat."""
+    held = [(lease.tk, lease.token, lease.microseconds) for lease in leases]
     try:
-        leases[0].store.backend.transact("lease", lambda tx: threads.renew(tx, held))
+        tokens = leases[0].store.backend.transact("lease", lambda tx: threads.renew(tx, held))
     except ValidatedSaverError as error:
         logger.warning("A lease could not be renewed: %s", error)
+        return
+    for lease in leases:
+        if lease.token in tokens:
+            lease.renewed_at = now
 
 
-_heart = _Heart()
+def _in_background(work: Callable[[], None]) -> None:
+    with suppress(RuntimeError):  # The interpreter is exiting.
+        threading.Thread(target=work, name="validated-saver-lease", daemon=True).start()
+
+
+_heartbeat = _Heartbeat()
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Heart.__init__(_heart))
+    os.register_at_fork(after_in_child=lambda: _Heartbeat.__init__(_heartbeat))

@@ -6,33 +6,41 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from .._langgraph.loop import Breakpoints
 from ..storage.codec import Packed, class_shape
 from ..validation.record import Record, RunFlag, UseFlag
 from ..validation.snapshots import Current
 
 
 class Cell:
-    """One checkpoint's record. It is encoded at the commit, as it then stands."""
+    """Holds one checkpoint's record, which is encoded at the commit, as it then stands."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, unsaved: bool = False) -> None:
         self.record = record
-        self.unsaved = False
+        # Whether it has changed since a commit was last told to store it.
+        self.unsaved = unsaved
+        # The ids of the checkpoint's tasks that have finished, by their node's path.
+        self.finished: dict[str, set[str]] = {}
 
     def encode(self) -> bytes:
         return self.record.encode()
 
 
 def with_classes(record: Record, values: Iterable[Packed]) -> Record:
+    """Return the record with the user's classes that these values hold."""
     held = {(name, class_shape(name)) for value in values for name in value.classes}
-    return record if held <= record.classes else replace(record, classes=record.classes | held)
+    if held <= record.classes:
+        return record
+    return replace(record, classes=record.classes | held)
 
 
 class Ledger:
-    """Shared by a graph and the subgraphs that can be found from it."""
+    """The record of a run as it grows. A graph shares it with the subgraphs that it captures."""
 
-    def __init__(self, current: Current, record: Record) -> None:
+    def __init__(self, current: Current, record: Record, unsaved: bool = False) -> None:
         self.current = current
-        self.cell = Cell(record)
+        self.cell = Cell(record, unsaved)
+        # The ids of the tasks that hold each node, by its path.
         self._holders: dict[str, set[str]] = {}
         self._lock = threading.Lock()
 
@@ -41,50 +49,69 @@ class Ledger:
         return self.cell.record
 
     def update(self, change: Callable[[Record], Record], cell: Cell | None = None) -> None:
+        """Change the latest checkpoint's record, or the one in `cell`."""
         cell = cell or self.cell
         with self._lock:
             changed = change(cell.record)
             if changed is not cell.record:
-                cell.record, cell.unsaved = changed, True
+                cell.record = changed
+                cell.unsaved = True
 
     def turn(self, record: Record) -> None:
         """Go on to the next checkpoint. The last one keeps the record that it has."""
         self.cell = Cell(record)
         self._holders.clear()
 
-    def finished(self, path: str, step: int, side_effects: bool) -> None:
-        if path in self.current.prints.nodes:
-            flags = UseFlag.PENDING | UseFlag.RECENT | (UseFlag.SIDE_EFFECTS if side_effects else 0)
-            self.update(lambda record: record.using(path, step, flags))
+    def finished(self, path: str, step: int, side_effects: bool, task_id: str = "") -> None:
+        """Record that a node has a result in this step."""
+        if path not in self.current.prints.nodes:
+            return
+        flags = UseFlag.PENDING | UseFlag.RECENT
+        if side_effects:
+            flags |= UseFlag.SIDE_EFFECTS
+        self.cell.finished.setdefault(path, set()).add(task_id)
+        self.update(lambda record: record.using(path, step, flags))
+
+    def unfinished(self, path: str, task_id: str, cell: Cell) -> None:
+        """Take back `finished` for a task whose result could not be stored."""
+        tasks = cell.finished.get(path, set())
+        tasks.discard(task_id)
+        if not tasks:
+            self.update(lambda record: _cleared(record, path, UseFlag.PENDING), cell)
 
     def hold(self, path: str, task_id: str, step: int) -> None:
+        """Record that a node has a question, an answer, finished calls or saved progress."""
         if path in self.current.prints.nodes:
             self._holders.setdefault(path, set()).add(task_id)
             self.update(lambda record: record.using(path, step, UseFlag.HELD))
 
     def hold_routers(self, path: str, step: int) -> None:
+        """Record that one of a node's routers has asked a question."""
         if path in self.current.prints.nodes:
             self.update(lambda record: record.using(path, step, UseFlag.HELD | UseFlag.ROUTING))
 
     def release(self, path: str, task_id: str) -> None:
-        """A subgraph's step is over, and with it the questions and answers of its tasks."""
+        """Take back `hold`: a subgraph's step is over, and with it its tasks' questions."""
         holders = self._holders.get(path, set())
         holders.discard(task_id)
-        if not holders and any(
-            p == path and u.flags & UseFlag.HELD for (p, _), u in self.record.uses.items()
-        ):
-            self.update(
-                lambda r: r.with_flags(
-                    lambda p, flags: flags & ~UseFlag.HELD if p == path else flags
-                )
-            )
+        if not holders:
+            self.update(lambda record: _cleared(record, path, UseFlag.HELD))
 
-    def pause(self, breakpoints: tuple[list[str], list[str]]) -> None:
+    def pause(self, breakpoints: Breakpoints) -> None:
+        """Record that the run has paused at a breakpoint."""
         self.update(lambda record: replace(record.marked(RunFlag.PAUSED), breakpoints=breakpoints))
 
     def has_side_effects(self, path: str, follows_approval: bool) -> bool:
+        """Whether a node is declared, or else assumed, to act outside the state."""
         declared = self.current.declared(path, "side_effects")
         if declared is not None:
             return bool(declared)
         node = self.current.prints.nodes.get(path)
-        return bool(node and node.runs_tools) or follows_approval
+        return follows_approval or (node is not None and node.runs_tools)
+
+
+def _cleared(record: Record, path: str, flag: UseFlag) -> Record:
+    """Return the record without one flag of one node."""
+    if not any(key[0] == path and use.flags & flag for key, use in record.uses.items()):
+        return record
+    return record.with_flags(lambda other, flags: flags & ~flag if other == path else flags)

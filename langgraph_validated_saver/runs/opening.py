@@ -3,159 +3,218 @@
 from __future__ import annotations
 
 import warnings
+from concurrent.futures import Future
 from dataclasses import replace
+from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
 from .._langgraph import names
 from .._langgraph.discovery import Start, task_of
-from .._langgraph.loop import Refusal, current_consumer
+from .._langgraph.loop import Refusal, Watcher
+from .._langgraph.outbox import Bypass
 from .._langgraph.schemas import same_graph
-from ..errors import StaleCheckpointError, StaleCheckpointWarning, UsageError
-from ..storage import reading, stock
+from ..errors import StaleCheckpointError, StaleCheckpointWarning, ThreadNotFoundError, UsageError
+from ..storage import reading, stock, threads
 from ..storage.backend import Transaction
-from ..storage.codec import class_shape
 from ..storage.integrity import reporting_damage
 from ..storage.reading import Stored
 from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from ..storage.writing import Tip
-from ..validation.checker import Check
-from ..validation.record import Record, RunFlag, UseFlag, record_in
-from ..validation.report import Changes, Report, quoted
-from ..validation.snapshots import Current, shown
+from ..validation.labels import label_thread
+from ..validation.record import Record, record_in
+from ..validation.report import quoted
+from ..validation.snapshots import Current
 from .address import Address
-from .graph_run import GraphRun, calling_scope, scope_named, was_cut_short
+from .approvals import Approvals, is_by_id
+from .contention import Contender, Purpose
+from .graph_run import (
+    Beginning,
+    GraphRun,
+    Placement,
+    RunName,
+    calling_run,
+    end_session,
+    run_named,
+)
 from .ledger import Ledger
-from .session import Contender, Held, Session, cut_short
+from .resuming import Repairs, Resumption, unpaused_after
+from .session import Session, cut_short
 from .settings import Settings
 
-
-class Wait(Exception):
-    """Try again after this many seconds."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+Opened = tuple[Stored | None, Beginning]
 
 
-class NeedsRepair(Exception):
-    """Under on_stale="rerun": repair the thread, then try again."""
-
-
-def scope_on(scope: GraphRun | None, store: Store, thread_id: str) -> GraphRun | None:
-    """The nearest scope around `scope` that runs on this thread."""
-    while scope:
-        places = scope.store.backend.location, scope.director and scope.director.location
-        if scope.session.thread_id == thread_id and store.backend.location in places:
-            return scope
-        scope = scope.parent or scope.host
+def run_on(run: GraphRun | None, store: Store, thread_id: str) -> GraphRun | None:
+    """Return the nearest run around `run`, itself included, that is on this thread."""
+    while run:
+        locations = [run.store.backend.location]
+        if run.director:
+            locations.append(run.director.location)
+        if run.session.thread_id == thread_id and store.backend.location in locations:
+            return run
+        run = run.parent or run.host
     return None
 
 
 class Opening:
-    """Made on the run's own stack. `attempt` blocks, and may be called from any thread."""
+    """Takes a loop that is starting up as far as its `GraphRun`.
+
+    It is made where LangGraph asks for the checkpoint. `attempt` blocks, and may be called from
+    any thread.
+    """
 
     def __init__(
-        self, store: Store, settings: Settings, start: Start, at: Address, direct: tuple[bool, bool]
+        self, store: Store, settings: Settings, start: Start, at: Address, bypass: Bypass
     ) -> None:
-        self._checker, self._start, self._at = settings.checker, start, at
-        self._configurable, self._context = start.configurable, start.context
-        name, task_id = task_of(self._configurable)
-        parent = scope_named(name) if start.nested else None
-        # The subgraph of a run that has ended, as one in a background task may be.
-        is_late = bool(start.nested and name and not parent)
-        if name and is_late and was_cut_short(name, at.thread_id):
-            raise cut_short(at.thread_id)
-        host = parent or calling_scope()[0]
-        shared = scope_on(host, store, at.thread_id)
-        # Parallel tasks of a graph with no checkpointer may each bring a subgraph to one thread.
-        on_busy = "allow" if start.nested else settings.on_busy
-        session = (
-            shared.session
-            if shared
-            else Session(store, at.thread_id, on_busy, settings.lease_seconds)
-        )
-        store = shared.store.with_codec(store.codec) if shared else store
-        directs = settings.director if not shared or shared is parent else None
-        scope = self.scope = GraphRun(store, session, start, at.ns, direct, directs)
-        scope.host, scope.owns_session = host, not shared and not is_late
-        if parent and shared is parent:
-            scope.parent, scope.caller = parent, parent.watcher.task(task_id)
-        elif shared:
-            session.has_guest = True
-        elif is_late:
-            session.ending = True
-        else:
-            session.watcher = scope.watcher
-            scope.watcher.always_forks = directs is not None and start.addressed
-        self._contender = Contender(session, not start.has_new_input, current_consumer())
-        self._may_repair = True
+        self._settings = settings
+        self._start = start
+        self._at = at
+        # Read now: a caller that is cancelled takes its loop apart while `attempt` still runs.
+        self._configurable = start.configurable
+        self._context = start.context
+        self._repairs = Repairs()
         self._warning: StaleCheckpointWarning | None = None
 
-    def attempt(self) -> CheckpointTuple | None:
-        scope, at = self.scope, self._at
-        with reporting_damage(scope.store, at.thread_id, at.ns):
-            stored = self._open_subgraph(scope.parent) if scope.parent else self._open_graph()
+        outer_name, task_id = task_of(self._configurable)
+        outer = run_named(outer_name) if start.nested else None
+        # The subgraph of a run that has ended, as one in a background task may be.
+        is_late = start.nested and outer_name is not None and outer is None
+        if is_late and getattr(outer_name, "was_cut_short", False):
+            raise cut_short(at.thread_id)
+        host = outer or calling_run()[0]
+        sharer = run_on(host, store, at.thread_id)
+        parent = outer if sharer is outer else None
+        self._placement = _place(at.ns, parent, task_id, host, not sharer and not is_late)
+        self._director = settings.director if sharer is parent else None
+        if sharer:
+            self._store = sharer.store.with_codec(store.codec)
+            self._session = sharer.session
+            self._session.has_guest |= parent is None
+        else:
+            # Parallel tasks of a graph with no checkpointer may each bring a subgraph to a thread.
+            on_busy = "allow" if start.nested else settings.on_busy
+            self._store = store
+            self._session = Session(store, at.thread_id, on_busy, settings.lease_seconds)
+            if is_late:
+                self._session.begin_ending(was_left=False)
+
+        self._name = RunName.new()
+        owns_session = self._placement.owns_session
+        self._watcher = Watcher(
+            start,
+            name=self._name,
+            bypass=bypass,
+            ids=self._session.ids,
+            always_forks=owns_session and self._director is not None and start.addressed,
+            on_failed_start=self._give_up,
+        )
+        if owns_session:
+            self._session.watcher = self._watcher
+        is_bare = not start.has_new_input and not is_by_id(start.resume_value)
+        self.contender = Contender(
+            store,
+            at.thread_id,
+            purpose=Purpose.BARE_RESUME if is_bare else Purpose.START,
+            caller=start.caller,
+            on_busy=settings.on_busy,
+            patience=settings.lease_seconds,
+        )
+
+    def attempt(self) -> tuple[CheckpointTuple | None, Beginning]:
+        """Read and check the checkpoint. Pass the result to `begin`.
+
+        Raises:
+            Held: If another run has the thread. `contender` knows what to do.
+            NeedsRepair: Under on_stale="rerun". Repair, call `repaired`, and try again.
+        """
+        at, parent = self._at, self._placement.parent
+        with reporting_damage(self._store, at.thread_id, at.ns):
+            stored, beginning = self._open_subgraph(parent) if parent else self._open_graph()
             if stored is None:
-                return None
+                return None, beginning
             found = stored.to_tuple()
-        if scope.owns_session:
+        self._session.ids.saw(stored.row.id)
+        if self._placement.owns_session:
             tip = Tip(stored.row.id, dict(found.checkpoint["channel_versions"]), stored.row.slots)
-            scope.session.queue.writer.tips[at.ns] = tip
-        return found
+            self._session.queue.writer.tips[at.ns] = tip
+        return found, beginning
 
-    def repaired(self, at_breakpoint: bool) -> None:
-        self._may_repair, self.scope.stays = False, at_breakpoint
+    def repaired(self) -> None:
+        """Note that the thread has been repaired on this call's behalf."""
+        self._repairs.is_done = True
 
-    def warn(self) -> None:
-        """On the caller's thread, where its warning filters apply."""
+    def begin(self, beginning: Beginning) -> None:
+        """Start to follow the loop. Call it on the caller's thread, where warnings belong."""
+        GraphRun(
+            self._name,
+            self._store,
+            self._session,
+            self._watcher,
+            self._placement,
+            beginning,
+            self._director,
+        )
         if self._warning:
             warnings.warn(self._warning, stacklevel=2)
 
+    def _give_up(self) -> Future[None] | None:
+        if not self._placement.owns_session:
+            return None
+        return end_session(self._session, self._watcher, self._session.end, was_left=True)
+
     def _current(self, prefix: str = "") -> Current:
-        graph, store = self._start.graph, self.scope.store
-        return self._checker.current(store, graph, self._context, self._configurable, prefix)
+        checker, graph = self._settings.checker, self._start.graph
+        return checker.current(self._store, graph, self._context, self._configurable, prefix)
 
-    def _open_graph(self) -> Stored | None:
-        scope, current = self.scope, self._current()
-        if not scope.owns_session:
-            scope.session.queue.flush()
-            return scope.store.read(lambda tx: self._load(tx, current, None))
-        try:
-            return scope.session.begin(
-                lambda tx, thread: self._load(tx, current, thread), as_run=not self._at.ns
+    def _open_graph(self) -> Opened:
+        current, session = self._current(), self._session
+        if self._placement.owns_session:
+            return session.begin(
+                lambda tx, thread: self._load_thread(tx, current, thread), as_run=not self._at.ns
             )
-        except Held as held:
-            raise Wait(self._contender.pause(held.thread)) from None
+        session.queue.flush()
+        if not self._start.answers or self._start.nested:
+            return self._store.read(lambda tx: self._load(tx, current, None))
 
-    def _open_subgraph(self, parent: GraphRun) -> Stored | None:
-        scope, ns = self.scope, self._at.ns
-        caller = scope.caller.name if scope.caller else names.namespace_steps(ns)[-1][0]
-        scope.shown_prefix = f"{parent.shown_prefix}{caller}/"
-        revisited = ns in parent.subgraph_namespaces
+        def load_as_guest(tx: Transaction) -> Opened:
+            """A graph that a node runs on the node's own thread may be answered too."""
+            thread = threads.lock(tx, self._at.thread_id)
+            opened = self._load(tx, current, thread)
+            threads.save(tx, thread)
+            return opened
+
+        return self._store.write(load_as_guest)
+
+    def _open_subgraph(self, parent: GraphRun) -> Opened:
+        ns, caller = self._at.ns, self._placement.caller
+        is_revisited = ns in parent.subgraph_namespaces
         parent.subgraph_namespaces.add(ns)
-        persistent = not all(task for _, task in names.namespace_steps(ns))
-        if revisited or persistent:
-            scope.watcher.wait_for_errands(5)
-            scope.session.queue.flush()
-        # A task of a checkpoint that this run has just made can have stored nothing yet.
-        is_new = parent.has_checkpointed and not (revisited or persistent or self._start.addressed)
-        if (prefix := self._level(parent, caller)) is not None:
-            scope.ledger, scope.prefix, scope.owns_ledger = parent.ledger, prefix, False
-            return None if is_new else scope.store.read(self._fetch)
-        current = self._current(scope.shown_prefix)
-        if scope.caller:  # The code that builds it is all that the root's check can see.
-            parent.hold(scope.caller)
+        # With checkpointer=True, its namespace has no task id, and so lasts from run to run.
+        is_persistent = not all(task_id for _, task_id in names.namespace_steps(ns))
+        if is_revisited or is_persistent:
+            self._session.queue.flush()
+        prefix = self._captured_prefix(parent)
+        if prefix is not None:
+            beginning = Beginning(parent.ledger, parent.approvals, prefix)
+            # A task of a checkpoint that this run has just made can have stored nothing yet.
+            may_have_stored = is_revisited or is_persistent or self._start.addressed
+            if parent.has_checkpointed and not may_have_stored:
+                return None, beginning
+            return self._store.read(lambda tx: self._load_captured(tx, beginning))
+        current = self._current(self._placement.shown_prefix)
+        if caller:  # The code that builds it is all that the root's check can see.
+            parent.hold(caller)
         try:
-            return scope.store.read(lambda tx: self._load(tx, current, None, trusted=revisited))
+            return self._store.read(lambda tx: self._load(tx, current, None, is_revisited))
         except StaleCheckpointError as error:
-            raise self._withdraw(error) from None
+            raise self._refuse_whole_run(parent, error) from None
 
-    def _level(self, parent: GraphRun, caller: str) -> str | None:
-        """Where the root's fingerprints have this subgraph, unless it was built inside its node."""
-        node = parent.prefix + caller.partition("/")[0]
-        whole = parent.prefix + caller
-        for outer in (whole, node):
+    def _captured_prefix(self, parent: GraphRun) -> str | None:
+        """Return where the parent's captures have this subgraph. None if its node builds it."""
+        caller = self._placement.shown_prefix.removeprefix(parent.shown_prefix).rstrip("/")
+        for outer in (parent.prefix + caller, parent.prefix + caller.partition("/")[0]):
             for prefix, level in parent.ledger.current.prints.levels.items():
                 is_inside = prefix.startswith((f"{outer}/", f"{outer}#"))
                 if is_inside and same_graph(level.graph, self._start.graph):
@@ -163,46 +222,107 @@ class Opening:
         return None
 
     def _fetch(self, tx: Transaction) -> Stored | None:
-        at, store, director = self._at, self.scope.store, self.scope.director
-        if director and (chosen := director.starting_point(at.ns)) is not None:
-            return reading.fetch(tx, store, at.thread_id, at.ns, chosen) if chosen else None
+        at, store = self._at, self._store
+        chosen = self._director.starting_point(at.ns) if self._director else None
+        if chosen == "":
+            return None
+        if chosen or at.checkpoint_id or at.before:  # It will fork, after all that is there.
+            self._session.ids.saw(reading.latest_id(tx, self._session.tk))
+        if chosen:
+            return reading.fetch(tx, store, at.thread_id, at.ns, chosen)
         if at.before:
             wanted = reading.Listing(at.thread_id, at.ns, at.checkpoint_id, at.before)
-            return next(iter(reading.list_page(tx, store, wanted, None, 1)[0]), None)
+            page, _ = reading.list_page(tx, store, wanted, None, 1)
+            return page[0] if page else None
         return reading.fetch(tx, store, at.thread_id, at.ns, at.checkpoint_id, cached=True)
 
-    def _load(
-        self, tx: Transaction, current: Current, thread: ThreadRow | None, trusted: bool = False
-    ) -> Stored | None:
-        scope, start = self.scope, self._start
-        stored = self._fetch(tx) if thread is None or thread.counter else None
-        record = record_in(stored.row.record) if stored else None
-        scope.session.will_use(current, record.digests() if record else ())
-        scope.is_first_run = stored is None
-        if thread:
-            self._contender.check_way_was_given()
-        if thread and not thread.counter and not scope.director:
+    def _load_captured(self, tx: Transaction, beginning: Beginning) -> Opened:
+        """Read the checkpoint of a subgraph that the root graph's check has covered."""
+        stored = self._fetch(tx)
+        if stored is None or not self._start.resumes(*stored.skeleton):
+            return stored, beginning
+        just_ran = unpaused_after(tx, self._store, stored, beginning.approvals, is_subgraph=True)
+        return stored, replace(beginning, unpaused_after=just_ran)
+
+    def _load_thread(self, tx: Transaction, current: Current, thread: ThreadRow) -> Opened:
+        """Read and check the checkpoint of a run that is taking the thread's lease."""
+        self.contender.check_unmoved(thread)
+        if not thread.counter and not self._director:
             self._check_not_left_with_stock(tx)
-        scope.clears_progress = scope.is_root and start.addressed
-        resumes, found = bool(stored and start.resumes(*stored.skeleton)), record
+        opened = self._load(tx, current, thread)
+        if not self._at.ns and not self._director:
+            version, metadata = self._settings.checker.version, self._start.config.get("metadata")
+            label_thread(tx, self._store, thread, self._start.graph, version, metadata)
+        return opened
+
+    def _load(
+        self,
+        tx: Transaction,
+        current: Current,
+        thread: ThreadRow | None,
+        is_trusted: bool = False,
+    ) -> Opened:
+        """Read the checkpoint of a graph that keeps its own record, and check it for a resume.
+
+        `thread` is the thread's locked row, for a graph that the user called. With `is_trusted`,
+        this very run wrote the checkpoint.
+        """
+        start, parent = self._start, self._placement.parent
+        stored = self._fetch(tx) if thread is None or thread.counter else None
+        if stored is None and start.answers and not start.nested:
+            raise self._nothing_to_answer(thread)
+        found = record_in(stored.row.record) if stored else None
+        self._session.will_use(current, found.digests() if found else ())
+        approvals = parent.approvals if parent else Approvals()
+        just_ran = None
+        resumes = stored is not None and start.resumes(*stored.skeleton)
         if stored and resumes:
-            if thread:
-                self._contender.check_unmoved(thread)
-            if record and (trusted or record.marks & RunFlag.ADOPTS):
-                record = replace(
-                    record.adopted(current.source), marks=record.marks & ~RunFlag.ADOPTS
-                )
-            record = self._resume(tx, current, stored, record)
+            resumption = Resumption(
+                tx=tx,
+                store=self._store,
+                settings=self._settings,
+                start=start,
+                current=current,
+                stored=stored,
+                thread=thread,
+                placement=self._placement,
+                is_directed=self._director is not None,
+                repairs=self._repairs,
+            )
+            record, own_approvals, self._warning = resumption.check(found, is_trusted)
+            approvals = own_approvals or approvals
+            just_ran = unpaused_after(tx, self._store, stored, approvals, parent is not None)
+        elif found:
+            record = replace(found, source=current.source)
         else:
-            record = replace(record, source=current.source) if record else Record(current.source)
-        scope.ledger = Ledger(current, replace(record, level=None) if scope.parent else record)
-        # What the resume has learned goes with its first write, even if it makes no checkpoint.
-        scope.ledger.cell.unsaved = resumes and not start.time_travels and record != found
-        return stored
+            record = Record(current.source)
+        # What a resume has learned goes with its first write, even if it makes no checkpoint.
+        has_learned = resumes and not start.time_travels and record != found
+        if parent:
+            record = replace(record, level=None)
+        elif not self._director:
+            record = _with_limits(record, start.config)
+        is_root = self._placement.owns_session and not self._at.ns
+        beginning = Beginning(
+            Ledger(current, record, unsaved=has_learned),
+            approvals,
+            is_first_run=stored is None,
+            clears_progress=is_root and start.addressed,
+            unpaused_after=just_ran,
+        )
+        return stored, beginning
+
+    def _nothing_to_answer(self, thread: ThreadRow | None) -> UsageError:
+        if thread and thread.head and self._at.checkpoint_id:
+            return UsageError(
+                f"Thread {quoted(thread.thread_id)} has no checkpoint "
+                f"{self._at.checkpoint_id!r} to answer. Leave checkpoint_id out."
+            )
+        return ThreadNotFoundError(self._at.thread_id)
 
     def _check_not_left_with_stock(self, tx: Transaction) -> None:
         """After the one-line change, a paused thread would otherwise look empty and start anew."""
-        if stock.holds_thread(tx, self.scope.store, self._at.thread_id):
+        if stock.holds_thread(tx, self._store, self._at.thread_id):
             said = (
                 f"thread {quoted(self._at.thread_id)} is only in a stock saver's tables of this "
                 "database. Copy it first, with `validated-saver import` or saver.import_from."
@@ -211,90 +331,34 @@ class Opening:
                 raise UsageError(f"Nothing was run or saved: {said}")
             self._warning = StaleCheckpointWarning(f"A run begins without its history: {said}")
 
-    def _resume(
-        self, tx: Transaction, current: Current, stored: Stored, record: Record | None
-    ) -> Record:
-        start, store = self._start, self.scope.store
-        replays = start.time_travels and not self.scope.parent
-        if record and (inner := start.addressed_subgraph()) and replays:
-            row = reading.find_row(tx, store, self.scope.session.tk, *inner)
-            then = record_in(row.record) if row else None
-            record = replace(record, uses=then.uses) if then and then.level else record
-        elif record and replays:
-            record = record.without(UseFlag.PENDING | UseFlag.HELD)
-        check = Check(self._checker, tx, store, current, stored, record, with_pending=not replays)
-        report = check.report()
-        if not self.scope.director:
-            self._judge(current, check.in_full(report) if report.stale else report, record)
-        record = check.rehomed()
-        if not report.stale and record.classes:
-            shapes = frozenset((name, class_shape(name)) for name, _ in record.classes)
-            record = replace(record, classes=shapes)
-        if start.answers and not self.scope.parent:
-            record = record.without(UseFlag.RECENT)
-        if record.marks & RunFlag.UNASKED and not self.scope.director:
-            _refuse_blind_answer(start, stored, report)
-            record = record.unmarked(RunFlag.UNASKED)
-        # A person can also let a run go on by writing the asking node's result, or with a goto.
-        steered = record.marks & RunFlag.PAUSED and (
-            stored.row.origin == "edit" or start.is_command
-        )
-        approves = start.answers or steered or (record.breakpoints and not self.scope.stays)
-        return (
-            record.marked(RunFlag.APPROVED | RunFlag.PAUSED)
-            if approves and not self.scope.director
-            else record
-        )
-
-    def _judge(self, current: Current, report: Report, record: Record | None) -> None:
-        action = self._checker.action(current, report)
-        if prefix := self.scope.shown_prefix:
-            inside = (replace(c, node=shown(prefix + c.node).rstrip("/")) for c in report.changes)
-            report = replace(report, changes=Changes(inside))
-        if action == "rerun":
-            paused = record is None or record.marks & RunFlag.PAUSED
-            is_retry = self._start.plain_retry and self._may_repair and self.scope.is_root
-            if is_retry and not (paused or report.worker_out_of_date):
-                raise NeedsRepair
-            note = (
-                'on_stale="rerun" repairs only on input None, with no checkpoint_id, '
-                "in a run that has not paused for a human."
-            )
-            raise StaleCheckpointError(report.refusal(note), report)
-        if action == "raise":
-            raise StaleCheckpointError(report.refusal(), report)
-        if action == "warn":
-            self._warning = StaleCheckpointWarning(report.warning(), report)
-        elif not report.fingerprinted and self._checker.on_stale != "ignore" and not prefix:
-            self._warning = StaleCheckpointWarning(
-                f"thread {quoted(report.thread_id)} has no fingerprints that this release can "
-                "compare, so only its structure was checked. Its results from here on will have.",
-                report,
-            )
-
-    def _withdraw(self, error: StaleCheckpointError) -> Refusal:
-        """The root graph has already stored the caller's answer, which must not stand."""
-        scope, session = self.scope, self.scope.session
+    def _refuse_whole_run(self, parent: GraphRun, error: StaleCheckpointError) -> Refusal:
+        """End the run for a stale subgraph, and take back the answer that the root has stored."""
+        session, root = self._session, parent.top
         refusal = session.refusal = Refusal(str(error), error.report)
-        if scope.parent and scope.caller:
-            for outer, task in scope.parent.callers(scope.caller):
-                outer.refused.add(task.id)
-        since, checkpoint_id = (
-            session.found.counter if session.found else 0,
-            scope.top.watcher.checkpoint_id,
-        )
-
-        scope.top.watcher.wait_for_errands(5)
+        if self._placement.caller:
+            for run, task in parent.callers(self._placement.caller):
+                run.refused.add(task.id)
+        since = session.found.counter if session.found else 0
+        checkpoint_id = root.watcher.checkpoint_id
+        root.watcher.wait_for_writes()
         session.queue.commit(lambda batch: batch.withdraw_input(checkpoint_id, since))
         return refusal
 
 
-def _refuse_blind_answer(start: Start, stored: Stored, report: Report) -> None:
-    asked = (channel == names.INTERRUPT for row in stored.writes for channel, _ in row.slots)
-    if start.answers and not any(asked):
-        raise StaleCheckpointError(
-            f"thread {quoted(report.thread_id)} was repaired, and the question that this answers "
-            "is no longer open. Nothing was run or saved. Look at its state, and resume it with "
-            "graph.invoke(None, config): it will ask again.",
-            report,
-        )
+def _place(
+    ns: str, parent: GraphRun | None, task_id: str, host: GraphRun | None, owns_session: bool
+) -> Placement:
+    if parent is None:
+        return Placement(ns, "", None, None, host, owns_session)
+    caller = parent.watcher.task(task_id)
+    node = caller.name if caller else names.namespace_steps(ns)[-1][0]
+    return Placement(ns, f"{parent.shown_prefix}{node}/", parent, caller, host, owns_session)
+
+
+def _with_limits(record: Record, config: Any) -> Record:
+    """Return the record with the limits of the run's config, which a repair is to keep."""
+    return replace(
+        record,
+        max_concurrency=config.get("max_concurrency"),
+        recursion_limit=config.get("recursion_limit"),
+    )

@@ -20,8 +20,8 @@ from ..storage.keys import text_key, thread_key
 from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from ..validation.report import printable, quoted
-from .graph_run import calling_scope
-from .opening import scope_on
+from .graph_run import calling_run
+from .opening import run_on
 from .session import settle
 
 REQUIRED: Any = object()
@@ -43,8 +43,8 @@ class OutputReader:
 
     def __init__(self, store: Store, thread_id: str) -> None:
         self._thread_id, self._tk = thread_id, thread_key(thread_id)
-        self._calling, self._task_id = calling_scope()
-        self._scope = scope_on(self._calling, store, thread_id)
+        self._calling, self._task_id = calling_run()
+        self._scope = run_on(self._calling, store, thread_id)
         self._store = self._scope.store if self._scope else store
         self._rivals = self._tasks_beside_the_caller()
 
@@ -110,7 +110,7 @@ class OutputReader:
             return None
         top = self._scope.top
         for scope in self._scope.lineage():
-            scope.watcher.wait_for_errands(5)
+            scope.watcher.wait_for_writes()
         top.session.queue.flush()
         return None if top.has_checkpointed or top.ns else top.watcher.checkpoint_id
 

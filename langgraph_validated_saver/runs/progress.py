@@ -13,7 +13,7 @@ from ..storage.integrity import reporting_damage
 from ..storage.packing import pack
 from ..storage.writing import Batch
 from ..validation.record import RunFlag
-from .graph_run import GraphRun, calling_scope
+from .graph_run import GraphRun, calling_run
 from .ledger import with_classes
 
 
@@ -63,7 +63,7 @@ class Progress:
 
         # Without its checkpoint, the task that this belongs to would never come back.
         for outer in scope.lineage():
-            outer.watcher.wait_for_errands(5)
+            outer.watcher.wait_for_writes()
         scope.session.queue.commit(scope.with_records(change))
         self._emit(done, total)
 
@@ -101,7 +101,7 @@ def _count(name: str, count: Any) -> float | None:
 
 def progress() -> Progress:
     """The progress of the task that calls this."""
-    scope, task_id = calling_scope()
+    scope, task_id = calling_run()
     if not scope or not (task := scope.watcher.task(task_id)):
         raise UsageError(
             "progress() works only inside a node of a graph that was compiled with a "

@@ -1,16 +1,17 @@
-"""The hold on a thread that a run shares with its subgraphs, and how a second run is met."""
+"""A session: the hold on one thread that a run shares with its subgraphs, or that a repair has."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from enum import Enum, auto
 
+from .. import telemetry
+from .._langgraph.checkpoint_ids import CheckpointIds
 from .._langgraph.loop import Watcher
 from ..errors import StaleCheckpointError, ThreadBusyError, ValidatedSaverError
 from ..storage import captures, retention, threads
@@ -18,27 +19,27 @@ from ..storage.backend import T, Transaction
 from ..storage.keys import thread_key
 from ..storage.packing import NewWrites
 from ..storage.store import Store
-from ..storage.threads import ThreadRow
+from ..storage.threads import Status, ThreadRow
 from ..storage.writing import Batch, Change, ThreadWriter, lost_lease
 from ..validation.report import quoted
 from ..validation.snapshots import Current, Snapshot
 from .lease import Lease, is_held
+from .settings import OnBusy
 from .write_queue import WriteQueue
 
-OnBusy = Literal["raise", "wait", "allow"]
+# The open sessions of this process, by thread key. Each tuple is replaced whole, under the lock.
+_sessions: dict[bytes, tuple[Session, ...]] = {}
+_sessions_lock = threading.RLock()
 
-# How long a stream's started tasks are awaited before it is taken over.
-TAKEOVER_SECONDS = 30
-# How long a stream that another thread or task reads must rest to count as left behind.
-_RESTING_SECONDS = 1.0
-# How long an async stream that its reader has let go of may take to hear of it.
-_CLOSING_SECONDS = 0.25
 
-_sessions: dict[tuple[str, bytes], Session] = {}
-# By token, from before the lease is taken: another run may see it held a moment after the commit.
-_claims: dict[int | None, Session] = {}
-# Whether each of the last runs to end was left, for one that saw it held a moment before.
-_ended: deque[tuple[int, bool]] = deque(maxlen=1024)
+class Phase(Enum):
+    """Where a session is in its life. It moves only down this list."""
+
+    NEW = auto()
+    OPEN = auto()
+    # Its run is over, and only the last commit remains.
+    ENDING = auto()
+    ENDED = auto()
 
 
 class Held(Exception):
@@ -46,9 +47,21 @@ class Held(Exception):
 
     def __init__(self, thread: ThreadRow) -> None:
         self.thread = thread
+        # The holder, if it is in this process.
+        own = [one for one in _sessions.get(thread.tk, ()) if one.lease.token == thread.token]
+        self.holder = own[0] if own else None
+
+
+def raise_if_held(tx: Transaction, thread: ThreadRow) -> None:
+    """Raise `Held` if a live run has the thread."""
+    # Made first: a holder in this process may end, and be forgotten, just after the test.
+    held = Held(thread)
+    if is_held(thread, tx.now()):
+        raise held
 
 
 def cut_short(thread_id: str) -> ThreadBusyError:
+    """Return the error for a graph that goes on after the run around it has failed."""
     return ThreadBusyError(
         f"The run of thread {quoted(thread_id)} that started this graph has failed or was "
         "cancelled, so the graph stops here. Resume the thread to go on.",
@@ -56,85 +69,130 @@ def cut_short(thread_id: str) -> ThreadBusyError:
     )
 
 
-def session_on(store: Store, thread_id: str) -> Session | None:
-    return _sessions.get((store.backend.location, thread_key(thread_id))) if _sessions else None
+def sessions_on(store: Store, thread_id: str) -> list[Session]:
+    """Return this process's open sessions on the thread: one, but for on_busy="allow"."""
+    if not _sessions:
+        return []
+    found = _sessions.get(thread_key(thread_id), ())
+    return [one for one in found if one.store.backend.location == store.backend.location]
 
 
 def settle(store: Store, thread_id: str) -> None:
     """Store what a run in this process has yet to write, so that a read sees it."""
-    if session := session_on(store, thread_id):
+    for session in sessions_on(store, thread_id):
         session.queue.flush()
 
 
 class Session:
+    """Holds a thread's lease from `begin` to `end`, and queues all that is written meanwhile."""
+
     def __init__(self, store: Store, thread_id: str, on_busy: OnBusy, lease_seconds: float) -> None:
-        self.store, self.thread_id, self.on_busy = store, thread_id, on_busy
+        self.store = store
+        self.thread_id = thread_id
+        self.on_busy = on_busy
         self.tk = thread_key(thread_id)
-        self.lease = Lease(store, self.tk, lease_seconds, self._is_active)
+        self.phase = Phase.NEW
+        self.lease = Lease(store, self.tk, lease_seconds, self._wants_its_lease)
         fence = None if on_busy == "allow" else self.lease.token
-        self.queue = WriteQueue(ThreadWriter(store, thread_id, fence))
-        # The thread as it was found. None until the session has begun.
+        self.queue = WriteQueue(ThreadWriter(store, thread_id, fence), self._extend_lease)
+        self.ids = CheckpointIds()
+        # The thread as it was found, while the session is open.
         self.found: ThreadRow | None = None
+        # The root graph's loop. A repair or an accept has none.
         self.watcher: Watcher | None = None
-        self.ending = self.taken_over = False
         # Whether its caller walked away from it, by closing its stream or cancelling it.
         self.was_left = False
         # Whether it ended with tasks under way. A sync node's thread cannot be cancelled.
         self.was_cut_short = False
+        self.was_taken_over = False
         # Whether a node has run another graph, and not a subgraph, on this thread.
         self.has_guest = False
         # A refusal in a subgraph, which the run must end with whatever its nodes catch.
         self.refusal: StaleCheckpointError | None = None
         # Each node's latest output in this run. None where durability="exit" does not store it.
         self.outputs: dict[str, NewWrites | None] = {}
-        self._stored_prints: set[bytes] = set()
-        self._new_prints: dict[bytes, Snapshot] = {}
-        self._lock = threading.Lock()
+        self._stored_captures: set[bytes] = set()
+        self._new_captures: dict[bytes, Snapshot] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def is_over(self) -> bool:
+        """Whether its run has ended, although the last commit may still be under way."""
+        return self.phase in (Phase.ENDING, Phase.ENDED)
 
     def begin(self, work: Callable[[Transaction, ThreadRow], T], as_run: bool = True) -> T:
-        """Take the lease, unless `work` raises: then nothing is written. Raises `Held`."""
+        """Take the lease and do `work`, in one transaction. If `work` raises, nothing is written.
+
+        `work` sees the thread's true status: "abandoned" where its last run died. With `as_run`,
+        the status is "running" afterwards.
+
+        Raises:
+            Held: If another run has the thread.
+        """
 
         def claim(tx: Transaction) -> tuple[T, ThreadRow]:
             thread = threads.lock(tx, self.thread_id)
-            free = thread.token == self.lease.token or not is_held(thread, tx.now())
-            if not free and self.on_busy != "allow":
-                raise Held(thread)
+            is_free = self._finds_free(tx, thread)
+            if is_free and thread.status == "running":
+                thread.status = "abandoned"
+            self.ids.saw(thread.head)
             result = work(tx, thread)
-            found = replace(
-                thread, status="abandoned" if thread.status == "running" else thread.status
-            )
-            if free:
+            found = replace(thread)
+            if is_free:
                 self.lease.take(thread, tx.now())
-                thread.status = "running" if as_run else found.status
-                threads.save(tx, thread)
+                if as_run:
+                    thread.status = "running"
+            threads.save(tx, thread)
             return result, found
 
         with self._lock:
-            if self.ending:
+            if self.is_over:  # Its caller was cancelled while this call waited for a thread.
                 raise lost_lease(self.thread_id)
             settle(self.store, self.thread_id)
-            _claims[self.lease.token] = self
+            self._register()  # Another run may see the lease a moment after the commit.
             try:
                 result, self.found = self.store.backend.transact("lease", claim)
             except BaseException:
-                self.lease.drop()
-                del _claims[self.lease.token]
+                self._unregister()
                 raise
-            _sessions[self.store.backend.location, self.tk] = self
             self.queue.writer.epoch = self.found.epoch
+            if self.phase is Phase.NEW:
+                self.phase = Phase.OPEN
             return result
 
+    def _finds_free(self, tx: Transaction, thread: ThreadRow) -> bool:
+        if thread.token == self.lease.token:
+            return True
+        if self.on_busy == "allow":
+            return not is_held(thread, tx.now())
+        raise_if_held(tx, thread)
+        return True
+
+    def may_go_on(self) -> None:
+        """Raise if the run must not start more work."""
+        if self.was_taken_over:
+            raise lost_lease(self.thread_id)
+        if self.was_cut_short:
+            raise cut_short(self.thread_id)
+        if self.refusal:
+            raise self.refusal
+        if self.queue.error:
+            raise self.queue.error
+
+    # Captures
+
     def will_use(self, current: Current, stored: Iterable[bytes] = ()) -> None:
-        """The graph's fingerprints are stored with the first write, if there is one."""
-        self._stored_prints.update(stored)
+        """Have the graph's captures stored with the first write, unless `stored` names them."""
+        self._stored_captures.update(stored)
         for digest, snapshot in current.by_digest().items():
-            if digest not in self._stored_prints:
-                self._new_prints[digest] = snapshot
+            if digest not in self._stored_captures:
+                self._new_captures[digest] = snapshot
 
     def with_prints(self, change: Change) -> Change:
-        if not self._new_prints:
+        """Return `change`, preceded by storing the captures that are not stored yet."""
+        if not self._new_captures:
             return change
-        new = {digest: snapshot.encode for digest, snapshot in self._new_prints.copy().items()}
+        new = {digest: snapshot.encode for digest, snapshot in self._new_captures.copy().items()}
 
         def both(batch: Batch) -> None:
             unstored = {d: encode for d, encode in new.items() if d not in batch.used_prints}
@@ -147,40 +205,60 @@ class Session:
 
     def _mark_stored(self, digests: Iterable[bytes]) -> None:
         for digest in digests:
-            self._stored_prints.add(digest)
-            self._new_prints.pop(digest, None)
+            self._stored_captures.add(digest)
+            self._new_captures.pop(digest, None)
+
+    # The end
+
+    def begin_ending(self, was_left: bool) -> None:
+        """Note that the run is over. `end` follows, perhaps on another thread."""
+        self.was_left = was_left
+        if self.phase is not Phase.ENDED:
+            self.phase = Phase.ENDING
 
     def end(self, outcome: Change | None = None) -> None:
         """Store what is left and give up the lease. With no `outcome` the status is put back."""
-        self.ending = True
+        self.begin_ending(self.was_left)
         with self._lock:
             try:
-                if self.found and not self.taken_over:
+                if self.found:
                     self._release(self.found, outcome)
             finally:
-                self._rule_on_what_outlives_it()
-                self.lease.drop()
-                _ended.append((self.lease.token, self.was_left))
-                _claims.pop(self.lease.token, None)
-                if _sessions.get((self.store.backend.location, self.tk)) is self:
-                    del _sessions[self.store.backend.location, self.tk]
+                self._rule_on_late_writes()
+                self._unregister()
+                self.phase = Phase.ENDED
                 self.watcher = self.found = None
 
-    def _rule_on_what_outlives_it(self) -> None:
+    def give_way(self, status: Status) -> None:
+        """End the session for a run that cannot end it itself, so that another may begin."""
+
+        def outcome(batch: Batch) -> None:
+            batch.thread.status = status
+
+        self.was_taken_over = True
+        with suppress(ValidatedSaverError):  # The next run meets the same fault, and reports it.
+            self.end(outcome)
+
+    def _rule_on_late_writes(self) -> None:
         """The next run redoes a task that was cut short, but not another's background work."""
-        if self.was_cut_short:
-            self.queue.error = self.queue.error or cut_short(self.thread_id)
+        if self.queue.error:
+            return
+        if self.was_taken_over:
+            self.queue.error = lost_lease(self.thread_id)
+        elif self.was_cut_short:
+            self.queue.error = cut_short(self.thread_id)
         elif not self.has_guest:  # Subgraphs write only to their own namespaces.
             self.queue.writer.token = None
 
     def _release(self, found: ThreadRow, outcome: Change | None) -> None:
         def release(batch: Batch) -> None:
             thread = batch.thread
-            if thread.token == self.lease.token:
+            has_lease = thread.token == self.lease.token
+            if has_lease:
                 thread.owner = thread.expires_at = None
             if outcome:
                 outcome(batch)
-            elif thread.token == self.lease.token:
+            elif has_lease:
                 thread.status = found.status
                 if thread.counter == found.counter:
                     thread.updated_at, thread.summary = found.updated_at, found.summary
@@ -188,101 +266,56 @@ class Session:
                 retention.delete_thread(batch.tx, self.tk)
 
         def fail(batch: Batch) -> None:
-            batch.thread.status, batch.thread.owner = "failed", None
+            batch.thread.status = "failed"
+            batch.thread.owner = None
 
         try:
             self.queue.commit(release)
-        except ValidatedSaverError as error:
-            if not isinstance(error, ThreadBusyError):
-                with suppress(ValidatedSaverError):  # The database may be what failed.
-                    self.queue.writer.commit([fail], "lease")
+        except ThreadBusyError:
+            telemetry.emit("lease_lost", "lost", thread_id=self.thread_id)
+            raise
+        except ValidatedSaverError:
+            with suppress(ValidatedSaverError):  # The database may be what failed.
+                self.queue.writer.commit([fail], "lease")
             raise
 
-    def may_go_on(self) -> None:
-        if self.taken_over:
-            raise lost_lease(self.thread_id)
-        if self.was_cut_short:
-            raise cut_short(self.thread_id)
-        if error := self.refusal or self.queue.error:
-            raise error
+    # The lease
 
-    def yield_to_another(self) -> None:
-        self.taken_over = True
-        self.queue.flush()
-        self.queue.error = lost_lease(self.thread_id)
-        self.lease.drop()
+    def _extend_lease(self, batch: Batch) -> None:
+        """Each commit renews the lease, since the heartbeat passes over a row that is locked."""
+        self.lease.extend(batch.thread, batch.tx.now())
 
-    def _is_active(self) -> bool:
-        """A stream that was left at a yield lets its lease run out, as a dead worker would."""
+    def _wants_its_lease(self) -> bool:
+        """A run that nobody drives any more lets its lease run out, as a dead worker would."""
         watcher = self.watcher
-        left = watcher and watcher.resting_for() > self.lease.seconds and watcher.is_idle()
-        return not left
+        if watcher is None:
+            return True
+        if watcher.is_stranded:
+            return False
+        reader = watcher.reader
+        if reader is None or reader.suspended_at is None:
+            return True
+        return time.monotonic() - reader.suspended_at < self.lease.seconds or not watcher.is_idle()
+
+    def _register(self) -> None:
+        with _sessions_lock:
+            _sessions[self.tk] = (*_sessions.get(self.tk, ()), self)
+
+    def _unregister(self) -> None:
+        self.lease.drop()
+        with _sessions_lock:
+            others = tuple(one for one in _sessions.get(self.tk, ()) if one is not self)
+            if others:
+                _sessions[self.tk] = others
+            else:
+                _sessions.pop(self.tk, None)
 
 
-@dataclass
-class Contender:
-    """Decides, each time a thread is found held, whether to give up or how long to wait."""
-
-    session: Session
-    resumes: bool
-    consumer: object
-    began: float = 0.0
-    # The thread's counter when it was first found busy with a run that would not give way.
-    counter: int | None = None
-    # A run that is given a moment to turn out to have been left.
-    doubted: Session | None = None
-
-    def pause(self, thread: ThreadRow) -> float:
-        self.began = self.began or time.monotonic()
-        waited = time.monotonic() - self.began
-        other, may_follow = _claims.get(thread.token), self.counter is not None or not self.resumes
-        was_left = None if other else dict(_ended.copy()).get(thread.token or 0)
-        if was_left is not None and (was_left or may_follow) and waited < TAKEOVER_SECONDS:
-            return 0.002
-        if other and waited < TAKEOVER_SECONDS:
-            watcher = other.watcher
-            if watcher and watcher.was_left:  # Its nodes are being cancelled.
-                return 0.002
-            if other.ending and (may_follow or other.was_left):
-                return 0.002
-            if watcher and (rested := watcher.resting_for()):
-                is_left = watcher.consumer == self.consumer or rested > _RESTING_SECONDS
-                if is_left and watcher.is_idle():
-                    other.yield_to_another()
-                    return 0
-                if is_left or waited < rested:
-                    return 0.005
-            # A break out of astream_events cancels its run only when the event loop gets to it.
-            if watcher and watcher.is_streamed_async and waited < _CLOSING_SECONDS:
-                self.doubted = other
-                return 0.005
-            if other.ending and other is self.doubted:
-                return 0.002
-        if self.session.on_busy != "wait":
-            raise self._busy("is busy with another run. Nothing was run or saved")
-        self.counter = thread.counter if self.counter is None else self.counter
-        return min(0.005 + waited / 10, 0.25)
-
-    def check_way_was_given(self) -> None:
-        """A run that ended by itself during that moment had the thread, like any other."""
-        is_refused = self.resumes or self.session.on_busy != "wait"
-        if self.doubted and is_refused and not (self.doubted.was_left or self.doubted.taken_over):
-            raise self._busy("was busy with another run. Nothing was run or saved")
-
-    def check_unmoved(self, thread: ThreadRow) -> None:
-        """A resume that has waited would answer the next question, and not the one it saw."""
-        if self.counter is not None and self.counter != thread.counter:
-            raise self._busy("moved on while this resume waited for it. Nothing was run or saved")
-
-    def _busy(self, what: str) -> ThreadBusyError:
-        thread_id = self.session.thread_id
-        return ThreadBusyError(
-            f"Thread {quoted(thread_id)} {what}. Read its state again before you retry; "
-            'with on_busy="wait", new input queues.',
-            thread_id,
-        )
+def _forget_sessions() -> None:
+    global _sessions_lock
+    _sessions_lock = threading.RLock()
+    _sessions.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_sessions.clear)
-    os.register_at_fork(after_in_child=_claims.clear)
+    os.register_at_fork(after_in_child=_forget_sessions)

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from ..validation.checker import Checker
-from .graph_run import Director
-from .session import OnBusy
+from .questions import GivenQuestions
+
+if TYPE_CHECKING:
+    from .graph_run import Director
+
+OnBusy = Literal["raise", "wait", "allow"]
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A saver's settings, and what it remembers from one call to the next."""
+
     checker: Checker
     on_busy: OnBusy
     lease_seconds: float
+    # Only the scratch saver of a repair has one.
     director: Director | None = None
+    given_questions: GivenQuestions = field(default_factory=GivenQuestions)

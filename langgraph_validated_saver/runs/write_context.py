@@ -20,7 +20,8 @@ from pydantic_core import to_jsonable_python
 from .._langgraph import names
 from ..capture import is_secret_name
 from ..storage import progress
-from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
+from ..storage.codec import Packed
+from ..storage.packing import NewCheckpoint, NewWrites, pack, pack_writes
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
@@ -28,6 +29,19 @@ from .ledger import Cell, with_classes
 
 if TYPE_CHECKING:
     from .graph_run import GraphRun
+
+_IMMUTABLE = (str, bytes, int, float, bool, type(None))
+
+
+def stored_metadata(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any]:
+    """Return the metadata to store. LangGraph adds `configurable`, which may hold an API key."""
+    configurable = config["configurable"]
+    kept = {}
+    for key, value in get_checkpoint_metadata(config, metadata).items():
+        is_added_text = key not in metadata and key in configurable and isinstance(value, str)
+        if not (is_added_text and is_secret_name(key)):
+            kept[key] = value
+    return kept
 
 
 def new_checkpoint(
@@ -38,36 +52,42 @@ def new_checkpoint(
     metadata: CheckpointMetadata,
     new_versions: Mapping[str, Any],
 ) -> NewCheckpoint:
-    conf = config["configurable"]
-    # LangGraph copies `configurable` into the metadata, where an API key does not belong.
-    kept = {
-        key: value
-        for key, value in get_checkpoint_metadata(config, metadata).items()
-        if key in metadata or not (key in conf and isinstance(value, str) and is_secret_name(key))
-    }
-    address = conf.get("checkpoint_ns") or "", checkpoint["id"], conf.get("checkpoint_id")
-    return NewCheckpoint(*address, origin, checkpoint, kept, new_versions, store.codec)
+    """Serialize the arguments of `put`."""
+    configurable = config["configurable"]
+    return NewCheckpoint(
+        ns=configurable.get("checkpoint_ns") or "",
+        id=checkpoint["id"],
+        parent=configurable.get("checkpoint_id"),
+        origin=origin,
+        checkpoint=checkpoint,
+        metadata=stored_metadata(config, metadata),
+        new_versions=new_versions,
+        codec=store.codec,
+    )
 
 
 def output_json(store: Store, node: str, writes: Sequence[names.Write]) -> str | None:
-    """The same text for both databases: JSONB has no NUL, NaN or infinity."""
+    """Return a node's output for the `vs_outputs` view, or None if it is not `queryable`."""
     if store.queryable is not True and node not in (store.queryable or ()):
         return None
-
-    def portable(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {portable(key): portable(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [portable(item) for item in value]
-        if isinstance(value, str):
-            return value.replace("\0", "\ufffd")
-        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
     try:
         plain = to_jsonable_python(names.output_of(writes), bytes_mode="base64", fallback=repr)
-        return json.dumps(portable(plain), ensure_ascii=False).encode(errors="replace").decode()
+        return json.dumps(_portable(plain), ensure_ascii=False).encode(errors="replace").decode()
     except (ValueError, RecursionError):
         return "null"  # The view is a convenience, and no reason to fail a run.
+
+
+def _portable(value: Any) -> Any:
+    """Return JSON data that both databases take: JSONB has no NUL, NaN or infinity."""
+    if isinstance(value, dict):
+        return {_portable(key): _portable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_portable(item) for item in value]
+    if isinstance(value, str):
+        return value.replace("\0", "\ufffd")
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
 
 
 @dataclass
@@ -79,44 +99,58 @@ class Result:
     note: TaskNote = field(default_factory=TaskNote)
     # The task's namespace, if it may have saved progress that is now obsolete.
     progress_ns: str | None = None
+    # The node's path in the record, if the record says that it has finished.
+    path: str | None = None
 
     @property
     def finished(self) -> bool:
         return self.kind == Kind.OUTPUT
 
 
-@dataclass
+@dataclass(frozen=True)
 class WriteContext:
     """One write of a run, with what had to be noted before LangGraph sent it on its way."""
 
-    scope: GraphRun
+    run: GraphRun
     cell: Cell
+    # In a subgraph, the root graph's current checkpoint.
     root_id: str | None
+    # For a task's writes.
     result: Result = field(default_factory=Result)
+    # For a checkpoint. `GraphRun` explains each.
     origin: Origin = "step"
     clears_progress: bool = False
     unsaved_nodes: Sequence[str] = ()
+    handed_out: frozenset[str] | None = frozenset()
 
     def queue_checkpoint(self, *arguments: Any) -> Future[None]:
-        return self.scope.session.queue.add(self.checkpoint(*arguments))
+        return self.run.session.queue.add(self.checkpoint(*arguments))
 
     def queue_writes(self, *arguments: Any) -> Future[None]:
-        return self.scope.session.queue.add(self.writes(*arguments))
+        return self.run.session.queue.add(self.writes(*arguments))
 
-    def checkpoint(self, config: RunnableConfig, checkpoint: Checkpoint, *rest: Any) -> Change:
-        scope = self.scope
-        new = new_checkpoint(scope.store, self.origin, config, checkpoint, *rest)
-        entries = (entry[2] for append in new.appends.values() for entry in append.entries)
+    def checkpoint(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: Mapping[str, Any],
+    ) -> Change:
+        """Return the change that stores the arguments of `put`."""
+        run = self.run
+        new = new_checkpoint(run.store, self.origin, config, checkpoint, metadata, new_versions)
+        self._pack_handed_out(new)
+        entries = [value for append in new.appends.values() for _, _, value in append.entries]
         self._note_classes([*new.values.values(), *entries])
-        waiting = names.waiting_nodes(checkpoint["channel_values"]) if scope.is_root else None
-        marks = [
+        waiting = names.waiting_nodes(checkpoint["channel_values"]) if run.is_root else None
+        unsaved = [
             NewWrites(new.ns, new.id, node, "", [], Kind.UNSAVED, node, self.root_id)
             for node in self.unsaved_nodes
         ]
 
         def change(batch: Batch) -> None:
             batch.put(new, self.cell.encode)
-            for mark in marks:
+            for mark in unsaved:
                 batch.put_writes(mark)
             if waiting is not None:
                 batch.thread.waiting = waiting
@@ -124,7 +158,15 @@ class WriteContext:
                 # Under durability="exit", this checkpoint is stored after its tasks' progress.
                 progress.keep_only(batch.tx, batch.store.codec, batch.thread.tk, new.id)
 
-        return scope.with_records(change)
+        return run.with_records(change)
+
+    def _pack_handed_out(self, new: NewCheckpoint) -> None:
+        """Serialize again each value that a node may have changed in place."""
+        for channel, value in new.checkpoint["channel_values"].items():
+            if channel in new.values or type(value) in _IMMUTABLE:
+                continue
+            if self.handed_out is None or channel in self.handed_out or channel == names.ROOT:
+                new.values[channel] = pack(new.codec, channel, value)
 
     def writes(
         self,
@@ -133,27 +175,40 @@ class WriteContext:
         task_id: str,
         task_path: str = "",
     ) -> Change:
-        scope, result, conf = self.scope, self.result, config["configurable"]
+        """Return the change that stores the arguments of `put_writes`."""
+        run, result, configurable = self.run, self.result, config["configurable"]
+        try:
+            values = pack_writes(run.store.codec, writes)
+        except Exception:
+            if result.path:
+                run.ledger.unfinished(result.path, task_id, self.cell)
+            raise
         new = NewWrites(
-            *(conf.get("checkpoint_ns") or "", conf["checkpoint_id"], task_id, task_path),
-            *(pack_writes(scope.store.codec, writes), result.kind, result.node),
-            *(self.root_id, result.note),
+            ns=configurable.get("checkpoint_ns") or "",
+            checkpoint_id=configurable["checkpoint_id"],
+            task_id=task_id,
+            task_path=task_path,
+            values=values,
+            kind=result.kind,
+            node=result.node,
+            root_id=self.root_id,
+            note=result.note,
         )
-        self._note_classes([value for _, value in new.values])
-        if result.kind == Kind.OUTPUT:
-            new.json = output_json(scope.store, result.node, writes)
-            last = scope.session.outputs.get(new.node)
+        self._note_classes([value for _, value in values])
+        if result.finished:
+            new.json = output_json(run.store, result.node, writes)
+            last = run.session.outputs.get(new.node)
             if not last or (last.checkpoint_id, last.task_path) <= (new.checkpoint_id, task_path):
-                scope.session.outputs[new.node] = new
+                run.session.outputs[new.node] = new
 
         def change(batch: Batch) -> None:
             batch.put_writes(new)
             if result.progress_ns:
                 progress.clear(batch.tx, batch.thread.tk, result.progress_ns)
 
-        return scope.with_records(change)
+        return run.with_records(change)
 
-    def _note_classes(self, values: Sequence[Any]) -> None:
+    def _note_classes(self, values: Sequence[Packed]) -> None:
         if any(value.classes for value in values):
-            for cell in (self.cell, None):
-                self.scope.ledger.update(lambda record: with_classes(record, values), cell)
+            for cell in (self.cell, None):  # This write's checkpoint, and the latest.
+                self.run.ledger.update(lambda record: with_classes(record, values), cell)

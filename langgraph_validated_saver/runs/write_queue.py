@@ -15,39 +15,51 @@ def _uncancellable() -> Future[None]:
 
 
 class WriteQueue:
-    def __init__(self, writer: ThreadWriter) -> None:
+    """Commits changes to one thread in the order in which they were added.
+
+    `with_each_commit` is a change that every transaction begins with.
+    """
+
+    def __init__(self, writer: ThreadWriter, with_each_commit: Change) -> None:
         self.writer = writer
         # After a failed commit nothing more is written, so history never has a hole.
         self.error: BaseException | None = None
         self.has_written = False
+        self._with_each_commit = with_each_commit
         self._queued: list[Change] = []
+        # Resolves when the changes that are now queued have been committed.
         self._stored = _uncancellable()
-        self._draining = False
+        self._is_draining = False
         self._queue_lock = threading.RLock()
         self._commit_lock = threading.RLock()
 
     def add(self, change: Change, in_background: bool = True) -> Future[None]:
-        """The future resolves once the change is durable."""
+        """Queue a change, and return a future that resolves once it is durable.
+
+        Without `in_background`, it waits for the next commit that something else starts.
+        """
         with self._queue_lock:
             self._queued.append(change)
-            stored, self.has_written = self._stored, True
-            start = in_background and not self._draining
-            self._draining |= start
-        if start:
+            self.has_written = True
+            stored = self._stored
+            starts_draining = in_background and not self._is_draining
+            self._is_draining |= starts_draining
+        if starts_draining:
             self.writer.store.writing.submit(self._drain)
         return stored
 
     def commit(self, change: Change) -> None:
+        """Commit a change, with all that is queued before it, on this thread."""
         stored = self.add(change, in_background=False)
         self.flush()
         stored.result()
 
     def commit_alone(self, change: Change) -> None:
-        """In a transaction of its own, whose failure the caller may mend and try again."""
+        """Commit a change in a transaction of its own, whose failure the caller may mend."""
         with self._commit_lock:
             self.finish()
             self.has_written = True
-            self.writer.commit([change])
+            self.writer.commit([self._with_each_commit, change])
 
     def finish(self) -> None:
         """Commit what is queued, and raise if any write has failed."""
@@ -65,20 +77,22 @@ class WriteQueue:
                 stored, self._stored = self._stored, _uncancellable()
             try:
                 if not self.error:
-                    self.writer.commit(changes)
+                    self.writer.commit([self._with_each_commit, *changes])
+            except Exception as error:
+                self.error = error
             except BaseException as error:
                 self.error = error
-                if not isinstance(error, Exception):
-                    stored.set_exception(error)
-                    raise
-        if self.error:
-            stored.set_exception(self.error)
+                stored.set_exception(error)
+                raise
+            failure = self.error
+        if failure:
+            stored.set_exception(failure)
         else:
             stored.set_result(None)
 
     def _drain(self) -> None:
         self.flush()
         with self._queue_lock:
-            more = self._draining = bool(self._queued)
-        if more:  # Back of the line, so that a busy run cannot starve the others.
+            self._is_draining = has_more = bool(self._queued)
+        if has_more:  # Back of the line, so that a busy run cannot starve the others.
             self.writer.store.writing.submit(self._drain)

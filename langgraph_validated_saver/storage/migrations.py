@@ -143,6 +143,18 @@ _VERSION_2: list[MigrationStep] = [
         primary_key="id",
         small_rows=False,
     ),
+    AddTable(
+        "vs_answers",
+        "tk {bytes} NOT NULL, seq {int} NOT NULL, checkpoint_id {id} NOT NULL, "
+        "body {bytes} NOT NULL",
+        primary_key="tk, seq",
+    ),
+    AddTable(
+        "vs_repaired_ids",
+        "tk {bytes} NOT NULL, seq {int} NOT NULL, id TEXT NOT NULL, kept_id TEXT",
+        primary_key="tk, seq",
+        small_rows=True,
+    ),
 ]
 
 # The steps that lead to each schema version from the one before it.

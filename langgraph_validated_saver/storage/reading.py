@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -139,10 +139,32 @@ def _writes_query(places: Sequence[tuple[bytes, str]]) -> Query:
     )
 
 
-def fetch_blobs(tx: Transaction, checkpoints: Sequence[Stored]) -> None:
+def fetch_writes(
+    tx: Transaction, store: Store, thread_id: str, ns: str, checkpoint_id: str | None
+) -> list[WriteRow]:
+    """Return the writes of one checkpoint, without their large values."""
+    place = thread_key(thread_id), text_key(ns), checkpoint_id or ""
+    rows = tx.rows(f"{WRITES} WHERE tk = ? AND ns = ? AND checkpoint_id = ?", place)
+    return [WriteRow.read(store.codec, row) for row in rows]
+
+
+def latest_id(tx: Transaction, tk: bytes, ns: str | None = None) -> str | None:
+    """Return the highest checkpoint id of a namespace, or with None of the whole thread."""
+    sql = "SELECT max(id) FROM vs_checkpoints WHERE tk = ?"
+    rows = tx.rows(sql, (tk,)) if ns is None else tx.rows(f"{sql} AND ns = ?", (tk, text_key(ns)))
+    latest: str | None = rows[0][0]
+    return latest
+
+
+def fetch_blobs(
+    tx: Transaction,
+    checkpoints: Sequence[Stored],
+    needed_of: Callable[[Stored], Iterable[Slot]] = Stored.slots,
+) -> None:
+    """Fetch the large values of many checkpoints in one round trip: all, or those needed."""
     slots: dict[Blobs, list[Slot]] = defaultdict(list)
     for stored in checkpoints:
-        slots[stored.blobs].extend(stored.slots())
+        slots[stored.blobs].extend(needed_of(stored))
     queries = {blobs: blobs.queries(needed) for blobs, needed in slots.items()}
     results = iter(tx.together([query for some in queries.values() for query in some]))
     for blobs, some in queries.items():

@@ -90,11 +90,15 @@ def find(tx: Transaction, tk: bytes, lock: bool = False) -> ThreadRow | None:
 
 
 def lock(tx: Transaction, thread_id: str) -> ThreadRow:
-    """The thread's row, created if need be, and locked until the transaction ends."""
+    """Return the thread's row, created if need be, and locked until the transaction ends."""
     tk = thread_key(thread_id)
-    while not (row := find(tx, tk, lock=True)):
-        add(tx, [ThreadRow(tk, thread_id, new_token(), 0, None, "done", (), tx.now())])
-    return row
+    while True:
+        # The insert rides with the query, so a new thread costs no more round trips than an old.
+        add(tx, [ThreadRow(tk, thread_id, new_token(), 0, None, "done", (), 0)])
+        row = find(tx, tk, lock=True)
+        if row:  # Otherwise it was deleted while this waited for it.
+            row.updated_at = row.updated_at or tx.now()
+            return row
 
 
 def add(tx: Transaction, rows: Sequence[ThreadRow]) -> None:
@@ -109,14 +113,23 @@ def save(tx: Transaction, row: ThreadRow) -> None:
     tx.run(_UPDATE, (*row.changing_columns(), row.tk))
 
 
-def renew(tx: Transaction, leases: Sequence[tuple[bytes, int, int]]) -> None:
-    """Extend each (thread key, token, microseconds) that is still held."""
-    for tk, token, duration in sorted(leases):
-        tx.run(
-            "UPDATE vs_thread_rows SET expires_at = ? "
-            "WHERE tk = ? AND token = ? AND owner IS NOT NULL",
-            (tx.now() + duration, tk, token),
-        )
+def renew(tx: Transaction, leases: Sequence[tuple[bytes, int, int]]) -> set[int]:
+    """Extend each (thread key, token, microseconds) that is still held. Returns their tokens.
+
+    A row that another transaction has locked is passed over: waiting for one stalled client
+    would cost this worker all its leases.
+    """
+    query = "SELECT 1 FROM vs_thread_rows WHERE tk = ? AND token = ? AND owner IS NOT NULL"
+    if tx.postgres:
+        query += " FOR UPDATE SKIP LOCKED"
+    found = tx.together([(query, (tk, token)) for tk, token, _ in leases])
+    renewed = set()
+    for (tk, token, duration), rows in zip(leases, found, strict=True):
+        if rows:
+            sql = "UPDATE vs_thread_rows SET expires_at = ? WHERE tk = ?"
+            tx.run(sql, (tx.now() + duration, tk))
+            renewed.add(token)
+    return renewed
 
 
 class Selection(NamedTuple):

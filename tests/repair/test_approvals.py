@@ -319,7 +319,7 @@ def test_a_late_answer_to_a_withdrawn_question_is_refused(app, rerun):
     app.edit(*NEW_DRAFT)
     with pytest.warns(StaleCheckpointWarning):
         rerun()
-    with pytest.raises(StaleCheckpointError, match="no longer open"):
+    with pytest.raises(StaleCheckpointError, match="withdrawn the question"):
         app.graph.invoke(YES, CONFIG)
     assert app.graph.invoke(None, CONFIG)["__interrupt__"][0].value == "Hello all"
     assert app.graph.invoke(YES, CONFIG)["sent"] == "Hello all"

@@ -100,7 +100,7 @@ def test_a_waiting_node_that_no_longer_asks_is_left_waiting(app, rerun, how):
     app.edit(*edit)
     rerun()
     assert (app.state().next, app.calls()) == (("pay",), [])
-    with pytest.raises(StaleCheckpointError, match="no longer open"):
+    with pytest.raises(StaleCheckpointError, match="withdrawn the question"):
         app.graph.invoke(YES, CONFIG)
     app.graph.invoke(None, CONFIG)
     assert app.calls() == ["paid"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import random
 import threading
 import time
@@ -13,7 +14,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
 from langgraph_validated_saver import ThreadBusyError, UsageError, ValidatedSaver
-from langgraph_validated_saver.runs.session import Contender
+from langgraph_validated_saver.runs.contention import Contender
 from tests.runs.graphs import State, T, ask, chain, echo, fail, says, sql, statuses, thread
 from tests.support.servers import wait_until
 
@@ -41,7 +42,7 @@ def background():
 @pytest.fixture
 def found_busy(mocker):
     """Waits until a second run has met the first."""
-    pause = mocker.spy(Contender, "pause")
+    pause = mocker.spy(Contender, "meet")
     return lambda: wait_until(lambda: pause.spy_return_list, "a second run to wait")
 
 
@@ -198,6 +199,24 @@ class TestOnBusy:
                 second.result()
             assert graph.get_state(T).next == ("second",)
 
+    def test_answers_by_id_to_two_questions_both_apply(
+        self, database, via, background, gate, found_busy
+    ):
+        node, entered, opened = gate
+        builder = StateGraph(State).add_node("legal", lambda state: ask(state) | node(state))
+        builder.add_node("money", ask).add_edge(START, "legal").add_edge(START, "money")
+        with ValidatedSaver(database, on_busy="wait") as saver:
+            graph = via(builder.compile(saver))
+            graph.invoke({}, T)
+            ids = {question.node: question.id for question in saver.questions()}
+            background(graph.invoke, Command(resume={ids["legal"]: "ok"}), T)
+            assert entered.wait(60)
+            second = background(graph.invoke, Command(resume={ids["money"]: "ok"}), T)
+            found_busy()
+            opened.set()
+
+            assert second.result()["log"] == ["gate", "ok"]
+
     async def test_a_wait_can_be_given_up(self, database, background, gate):
         node, entered, opened = gate
         with ValidatedSaver(database, on_busy="wait") as saver:
@@ -225,7 +244,10 @@ class TestOnBusy:
             assert first.result()["log"] == ["gate"]
             assert statuses(saver) == {"t": "done"}
 
-    @pytest.mark.parametrize("options", [{"on_busy": "queue"}, {"lease_seconds": 0}])
+    @pytest.mark.parametrize(
+        "options",
+        [{"on_busy": "queue"}, *({"lease_seconds": n} for n in (0, -1, math.inf, math.nan, "30"))],
+    )
     def test_wrong_options(self, options):
         with pytest.raises(UsageError, match=next(iter(options))):
             ValidatedSaver(**options)
@@ -297,16 +319,16 @@ class TestTakingOverAStream:
 
         self.assert_each_ran_once(graph, calls)
 
-    @pytest.mark.parametrize("elsewhere", [False, True], ids=["same thread", "other thread"])
-    def test_a_stream_left_in_a_variable(self, graph, calls, background, elsewhere):
-        left = graph.stream({}, T)
-        next(left)
-        if elsewhere:
-            time.sleep(1.1)
-            background(graph.invoke, None, T).result()
-        else:
+    @pytest.mark.parametrize("where", ["main thread", "worker thread"])
+    def test_a_stream_left_in_a_variable(self, graph, calls, background, where):
+        def leave_and_go_on():
+            left = graph.stream({}, T)
+            next(left)
             graph.invoke(None, T)
-        graph.invoke(Command(resume="yes"), T)
+            graph.invoke(Command(resume="yes"), T)
+            return left
+
+        left = leave_and_go_on() if where == "main thread" else background(leave_and_go_on).result()
 
         with pytest.raises(ThreadBusyError, match="taken over"):
             list(left)

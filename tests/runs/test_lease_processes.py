@@ -149,7 +149,7 @@ def test_on_macos_only_a_known_boot_lets_a_pid_be_judged(mocker, knows_its_boot)
     with running(time.sleep, 0) as ended:
         ended.join()
     mocker.patch.object(lease, "sys", platform="darwin")
-    mocker.patch.object(lease, "_started", side_effect=FileNotFoundError)
+    mocker.patch.object(lease, "_started", return_value="0")
     mocker.patch.object(lease, "this_process", lease.this_process.__wrapped__)
     answer = f"{uuid.uuid4()}\n" if knows_its_boot else ""
     mocker.patch("subprocess.check_output", return_value=answer)

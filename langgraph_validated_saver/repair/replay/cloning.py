@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..._langgraph import tasks
+from ..._langgraph.checkpoint_ids import CheckpointIds
 from ...storage import rewriting
 from ...storage.keys import text_key
 from ...storage.writing import Batch
@@ -23,7 +23,7 @@ class Heir(NamedTuple):
     checkpoints: Mapping[str, str]
 
 
-def clone_inside(batch: Batch, past: RecordedTask, heir: Heir) -> None:
+def clone_inside(batch: Batch, past: RecordedTask, heir: Heir, new_ids: CheckpointIds) -> None:
     """Copy the results of a finished task's calls and subgraphs. Their values are shared."""
     for call in _calls(past):
         if call.result:
@@ -38,7 +38,7 @@ def clone_inside(batch: Batch, past: RecordedTask, heir: Heir) -> None:
     # New ids, in the old order: a node's latest output is found by them.
     lines = [line for task in past.within() for line in task.subgraphs]
     steps = sorted((step.stored for line in lines for step in line.steps), key=lambda s: s.row.id)
-    ids = {stored.row.id: tasks.new_checkpoint_id(stored.step) for stored in steps}
+    ids = {stored.row.id: new_ids.new(stored.step) for stored in steps}
     for line in lines:
         _clone(batch, line, past, heir, ids)
 

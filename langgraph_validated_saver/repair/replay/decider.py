@@ -29,6 +29,8 @@ class TaskDecider:
         self.log: list[Entry] = []
         # Whether a task was left waiting in place of the breakpoint at which the thread had stood.
         self.kept_breakpoint = False
+        # The ids of an old and a new task, where both ask in view of the same state.
+        self.same_view: set[tuple[str | None, str | None]] = set()
         self._calls_seen: Counter[tuple[LiveTask, str]] = Counter()
 
     def decide_step(self, course: PathTracker, lives: Sequence[LiveTask]) -> None:
@@ -109,6 +111,8 @@ class TaskDecider:
         why = own or self._case.why_unusable(past)
         unseen = any(map(self._case.is_built_inside, past.within()))
         live.retraces = own is None
+        if past.asks and self.pool.answer_stands(live, past):
+            self.same_view.add((past.id, live.task.id))
         if (
             not why
             and past.has(names.RESUME)

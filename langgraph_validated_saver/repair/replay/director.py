@@ -11,6 +11,7 @@ from ..._langgraph import names, steering
 from ..._langgraph.flow import Flow
 from ..._langgraph.loop import Breakpoints, Task, is_subgraph_node
 from ...runs.graph_run import GraphRun
+from ...runs.questions import Asked
 from ...validation.record import RunFlag
 from ..edits import Edit
 from ..history import RecordedRun, RecordedStep
@@ -43,6 +44,8 @@ class RepairDirector:
         self._starts = dict(case.subgraph_starts)
         self._passed: set[RecordedStep] = set()
         self._followed: set[RecordedRun | None] = set()
+        # The tasks that each graph scheduled last, by its namespace.
+        self._last_scheduled: dict[str, list[LiveTask]] = {}
         self._lock = threading.RLock()
 
     @contextmanager
@@ -66,6 +69,16 @@ class RepairDirector:
     def unmet_edits(self) -> dict[Edit, str]:
         ahead = (edit for course in self._courses.values() for edit, _ in course.edits)
         return dict.fromkeys(ahead, "the thread does not get there") | self.lost_edits
+
+    def shows_the_same(self, old: Asked, new: Asked) -> bool:
+        """Whether all that the approver saw, and all that later nodes read, is as it was."""
+        if not new.is_breakpoint:
+            return (old.task_id, new.task_id) in self.decider.same_view
+        lives = self._last_scheduled.get(new.checkpoint.row.ns)
+        if not lives:
+            return False
+        steps = self._same_steps(lives[0].moment, lives, went_on=False)
+        return any(step.stored.row.id == old.checkpoint.row.id for step in steps)
 
     # What the scopes report
 
@@ -104,6 +117,7 @@ class RepairDirector:
             if outer and outer.follows and course.line is None:
                 scope.watcher.stop()
             lives = [LiveTask(moment, task, outer, course.flow) for task in scope.watcher.tasks()]
+            self._last_scheduled[scope.ns] = lives
             self._meet_breakpoint(course, moment, lives)
             course.begin_step([live.task.name for live in lives])
             self._live |= {(scope.name, live.task.id): live for live in lives}
@@ -177,7 +191,7 @@ class RepairDirector:
         scope, nodes = moment.scope, [live.task.name for live in lives]
         if not (breakpoints := course.breakpoints_at(nodes)):
             return
-        passed = next(self._same_steps(moment, lives), None)
+        passed = next(self._same_steps(moment, lives, went_on=True), None)
         if passed is None:
             why = "the thread stops at a breakpoint"
             self.decider.log += [(live.name, "wait", why) for live in lives]
@@ -187,8 +201,10 @@ class RepairDirector:
             scope.pause_at(breakpoints)
             standins.note_approval(scope)
 
-    def _same_steps(self, moment: LiveStep, lives: Sequence[LiveTask]) -> Iterator[RecordedStep]:
-        """The steps from which the thread went on, with this state and to these tasks."""
+    def _same_steps(
+        self, moment: LiveStep, lives: Sequence[LiveTask], went_on: bool
+    ) -> Iterator[RecordedStep]:
+        """The stored steps with this state and these tasks, that the thread went past or not."""
         nodes, outer = sorted(live.task.name for live in lives), lives[0].outer
         for line in self.case.past.lines():
             if line.prefix != moment.scope.shown_prefix:
@@ -196,9 +212,9 @@ class RepairDirector:
             if outer and not (line.outer and outer.saw_the_same(line.outer, sees_all=True)):
                 continue
             for step in line.steps:
-                is_alike = (
-                    step not in self._passed and step.went_on and sorted(step.scheduled) == nodes
-                )
+                if step in self._passed or bool(step.went_on) != went_on:
+                    continue
+                is_alike = sorted(step.scheduled) == nodes
                 if is_alike and moment.equals(step) and moment.equals(step, _SENDS):
                     yield step
 

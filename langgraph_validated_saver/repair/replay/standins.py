@@ -80,7 +80,7 @@ def _adopt_inside(live: LiveTask, past: RecordedTask) -> None:
         if (side_effects := ran.get(outside + shown(path))) is not None:
             ledger.finished(path, scope.keeper.watcher.step, side_effects)
     heir = Heir(live.task.ns, live.path, scope.ns, _checkpoints(scope))
-    scope.session.queue.commit(lambda batch: clone_inside(batch, past, heir))
+    scope.session.queue.commit(lambda batch: clone_inside(batch, past, heir, scope.session.ids))
     for name in ran:  # They are read from the store, where the copies are now the latest.
         scope.session.outputs.pop(name, None)
 
