@@ -1,6 +1,7 @@
 """What the package assumes of LangGraph's internals. A new LangGraph that differs fails here."""
 
 import asyncio
+import copy
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -67,7 +68,7 @@ def test_reading_state_inside_a_node_is_no_run():
 
 
 class Elsewhere(BaseCheckpointSaver):
-    """A wrapper that reads on a thread of its own, where no graph is on the stack."""
+    """A wrapper that reads on a thread of its own, and with a config of its own making."""
 
     def __init__(self, saver):
         super().__init__()
@@ -75,7 +76,8 @@ class Elsewhere(BaseCheckpointSaver):
 
     def get_tuple(self, config):
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(self.saver.get_tuple, config).result()
+            own = {key: copy.copy(value) for key, value in config["configurable"].items()}
+            return pool.submit(self.saver.get_tuple, {"configurable": own}).result()
 
 
 def test_a_run_whose_graph_is_hidden_is_never_left_unchecked_silently():

@@ -44,6 +44,17 @@ def withhold_answers(loop: Any) -> None:
     ]
 
 
+def updated_values(loop: Any) -> list[tuple[Any, Any]]:
+    """Return the old and the new value of each key that a root loop's `Command` has updated."""
+    stored = loop.checkpoint["channel_values"]
+    updated = {key for task, key, _ in loop.checkpoint_pending_writes if task == names.INPUT_TASK}
+    return [
+        (stored[key], loop.channels[key].get())
+        for key in sorted(updated & stored.keys())
+        if names.is_state_key(key) and key in loop.channels and loop.channels[key].is_available()
+    ]
+
+
 def answer_calls(task: Task, answer: Callable[[InterruptCall], Any]) -> None:
     """Have `answer` decide each unanswered `interrupt()` in the task, or in what it calls.
 

@@ -19,6 +19,7 @@ from dataclasses import replace
 from typing import Any
 
 from langgraph._internal import _constants as keys
+from langgraph.checkpoint.serde import _msgpack
 from langgraph.checkpoint.serde import types as serde_types
 from langgraph.constants import END, START
 from langgraph.types import Interrupt, Send
@@ -33,6 +34,8 @@ from .compat import (  # noqa: F401
 
 # How a checkpoint holds the whole value of a DeltaChannel.
 DeltaSnapshot = serde_types._DeltaSnapshot
+# The classes that LangGraph's serializer constructs without being told that it may.
+SAFE_MSGPACK_TYPES = _msgpack.SAFE_MSGPACK_TYPES
 
 ERROR = keys.ERROR
 ERROR_SOURCE = keys.ERROR_SOURCE_NODE

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from ..storage.writing import Batch, Change
 from ..validation.report import Report, printable, quoted
+from .corrections import Correction, corrected
 from .questions import (
     Asked,
     GivenQuestions,
@@ -225,6 +226,8 @@ class Approvals:
     is_recovery: bool = False
     # The questions whose answers were withdrawn, because they were not asked again.
     unapplied: list[Asked] = field(default_factory=list)
+    # What the caller's update has replaced in the state.
+    corrections: list[Correction] = field(default_factory=list)
     # The id that each question of this run has been given, by the id that LangGraph made.
     _ids: dict[str, str] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -260,7 +263,7 @@ class Approvals:
         # A subgraph that stored no question may have taken an earlier run's answer, and gone on.
         if not delivery.is_new and call.task_id != delivery.question.task_id:
             return None
-        if is_same and not is_same(delivery.question, call):
+        if is_same and not any(is_same(one, call) for one in self._forms_of(delivery.question)):
             delivery.has_lost_its_question = True
             return None
         with self._lock:
@@ -268,6 +271,12 @@ class Approvals:
                 return None
             delivery.call = call
         return delivery.answer.answer
+
+    def _forms_of(self, question: Asked) -> Iterator[Asked]:
+        """Yield a question as it was shown, and as the caller has corrected it."""
+        yield question
+        if self.corrections:
+            yield replace(question, value=corrected(question.value, self.corrections))
 
     def task_stopped(self, task: Task, must_have_asked: bool) -> Change | None:
         """Note that a task has ended, and withdraw its answer if it did not take it.

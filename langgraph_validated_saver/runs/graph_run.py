@@ -25,6 +25,7 @@ from ..storage.writing import Batch, Change
 from ..validation.record import Record, RunFlag
 from ..validation.snapshots import shown
 from .approvals import Approvals, is_same_value, not_asked_again
+from .corrections import corrections_between
 from .ledger import Cell, Ledger
 from .questions import Asked
 from .session import Session, cut_short
@@ -168,6 +169,8 @@ class GraphRun:
         self.results: dict[str, Result] = {}
         self.answered: set[str] = set()
         self.refused: set[str] = set()
+        # The tasks whose results could not be serialized. Only their errors are stored.
+        self.unstorable: set[str] = set()
         # By task id: the nodes whose outputs it read, and a digest of a @task's arguments.
         self.consulted: dict[str, set[str]] = {}
         self.arguments: dict[str, bytes | None] = {}
@@ -250,6 +253,8 @@ class GraphRun:
         """The loop has taken its input, and is about to schedule its first step."""
         if self.approvals.is_in_charge and not self.parent:
             interrupts.withhold_answers(self.watcher.loop)
+            for old, new in interrupts.updated_values(self.watcher.loop):
+                self.approvals.corrections.extend(corrections_between(old, new))
         if self.director:
             self.director.began(self)
 
@@ -315,6 +320,8 @@ class GraphRun:
         if task.id in self.refused or self.session.was_cut_short:
             return False
         channels = {channel for channel, _ in writes}
+        if task.id in self.unstorable and names.ERROR in channels:
+            channels &= names.CONTROL
         if names.INTERRUPT in channels:
             self.approvals.give_ids(task, names.questions(writes), self._is_same_question)
         has_result = names.has_finished(channels) and names.ERROR not in channels

@@ -177,9 +177,12 @@ class WriteContext:
     ) -> Change:
         """Return the change that stores the arguments of `put_writes`."""
         run, result, configurable = self.run, self.result, config["configurable"]
+        if task_id in run.unstorable and any(channel == names.ERROR for channel, _ in writes):
+            writes = [write for write in writes if write[0] in names.CONTROL]
         try:
             values = pack_writes(run.store.codec, writes)
         except Exception:
+            run.unstorable.add(task_id)
             if result.path:
                 run.ledger.unfinished(result.path, task_id, self.cell)
             raise

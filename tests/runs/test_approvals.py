@@ -561,3 +561,97 @@ class TestAClockThatStepsBack:
 
         assert log(graph) == [1, "ok"]
         assert saver.verify() == []
+
+
+class TestAnUpdateWithTheAnswer:
+    @pytest.mark.parametrize(
+        ("old", "new", "show"),
+        [
+            (10, 25, lambda value: f"Pay {value}?"),
+            ("Dear Sir", "Hello", lambda value: {"draft": value, "options": ["yes", "no"]}),
+            ({"to": "a", "sum": 10}, {"to": "a", "sum": 12}, lambda value: f"Pay {value['sum']}?"),
+            (["a.org", "b.org"], ["a.org"], lambda value: {"renew": value}),
+        ],
+    )
+    def test_it_corrects_the_question(self, saver, old, new, show):
+        def review(state):
+            return {"log": [interrupt(show(state["value"])), state["value"]]}
+
+        graph = chain(saver, review=review)
+        graph.invoke({"value": old}, T)
+
+        result = graph.invoke(Command(resume="yes", update={"value": new}), T)
+
+        assert result["log"] == ["yes", new]
+
+    def test_it_hides_no_other_difference(self, saver, tmp_path):
+        def review(state):
+            question = f"Pay {len(list(tmp_path.glob('*.bill')))} bills to {state['value']}?"
+            return {"log": [interrupt(question)]}
+
+        graph = chain(saver, review=review)
+        graph.invoke({"value": "Oslo"}, T)
+        (tmp_path / "new.bill").touch()
+
+        with pytest.raises(StaleAnswerError) as refusal:
+            graph.invoke(Command(resume="yes", update={"value": "Rome"}), T)
+
+        assert [one.value for one in refusal.value.questions] == ["Pay 1 bills to Rome?"]
+
+
+def bills(saver, amount, note="a", stops=False):
+    """Quotes an amount and pays it once it is approved. Nothing later reads the note."""
+
+    def review(state):
+        return {"log": [interrupt(f"Pay {state['value']}?")]}
+
+    def pay(state):
+        return {"log": [f"paid {state['value']}"]}
+
+    builder = StateGraph(State).add_node("quote", lambda state: {"value": amount * len(note)})
+    if stops:
+        builder.add_node(pay).add_edge("quote", "pay")
+    else:
+        builder.add_sequence([review, pay]).add_edge("quote", "review")
+    return builder.add_edge(START, "quote").compile(saver, interrupt_before=["pay"] * stops)
+
+
+@pytest.mark.parametrize("stops", [False, True], ids=["question", "breakpoint"])
+class TestAfterARepair:
+    @pytest.fixture
+    def job(self, database):
+        with ValidatedSaver(database) as job:
+            yield job
+
+    def test_an_old_click_is_refused(self, saver, job, stops):
+        bills(saver, 10, stops=stops).invoke({}, T)
+        (old,) = saver.questions("t")
+        job.rerun(bills(job, 9000, stops=stops), T)
+        graph = bills(saver, 9000, stops=stops)
+
+        for click in (by_id(old), None if stops else YES):
+            with pytest.raises(StaleAnswerError) as refusal:
+                graph.invoke(click, T)
+
+        (new,) = refusal.value.questions
+        assert new.id != old.id
+        assert graph.invoke(by_id(new), T)["log"][-1] == "paid 9000"
+
+    def test_the_app_that_repaired_may_answer_bare(self, saver, stops):
+        bills(saver, 10, stops=stops).invoke({}, T)
+        graph = bills(saver, 20, stops=stops)
+        saver.rerun(graph, T)
+
+        assert graph.invoke(None if stops else YES, T)["log"][-1] == "paid 20"
+
+    @pytest.mark.parametrize("is_bare", [False, True])
+    def test_the_id_stays_if_all_is_the_same(self, saver, job, stops, is_bare):
+        bills(saver, 10, stops=stops).invoke({}, T)
+        (old,) = saver.questions("t")
+        result = job.rerun(bills(job, 10, "b", stops), T)
+        graph = bills(saver, 10, "b", stops)
+
+        shown = [*result.get("__interrupt__", ()), *graph.get_state(T).interrupts]
+        assert {one.id for one in (*shown, *saver.questions("t"))} == {old.id}
+        bare = None if stops else YES
+        assert graph.invoke(bare if is_bare else by_id(old), T)["log"][-1] == "paid 10"

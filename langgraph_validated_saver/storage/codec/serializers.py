@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 from typing import Any, TypeGuard
 
-from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from ..._langgraph.names import SAFE_MSGPACK_TYPES
 
 _PROBE_TEXT = "is this text readable once it is serialized"
 # Random-looking, so that a compressor leaves it as it is.
