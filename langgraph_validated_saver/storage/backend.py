@@ -45,6 +45,19 @@ class Transaction(Protocol):
     def soon(self, sql: str, parameters: Sequence[Any] = ()) -> Callable[[], list[Row]]:
         """Send a query with the next round trip, and return a function that gives its result."""
 
+    def assume(self, sql: str, parameters: Sequence[Any] = ()) -> bool:
+        """Go on as if a query finds a row, without waiting for it. This saves a round trip.
+
+        Returns False if the caller must look for itself, as it always must on SQLite. If the query
+        turns out to find none, the work is rolled back and done again with no assumptions.
+        """
+
+    def end_snapshot_early(self) -> None:
+        """Let a read end with its next round trip, and not take one more to do so.
+
+        Queries after that one may see later commits, so the caller must be able to notice that.
+        """
+
     def now(self) -> int:
         """Microseconds since 1970 by the database's clock."""
 

@@ -45,9 +45,13 @@ def use(
     if not captures:
         return
     digests = sorted(captures)
+    tx.insert(target("vs_print_uses"), [(tk, one) for one in digests], "ON CONFLICT DO NOTHING")
+    if all(one in store.facts and tx.assume(*_holding(tx, [one])) for one in digests):
+        return
     stored = {digest for (digest,) in tx.rows(*_holding(tx, digests))}
     for digest in digests:
         if digest not in stored:
+            store.facts.pop(digest, None)
             body = frame(store.codec, captures[digest](), digest)
             tx.run_last(_INSERT, (digest, tx.now(), body))
         elif digest not in store.facts and _is_damaged(tx, store.codec, digest):
@@ -55,8 +59,6 @@ def use(
             tx.run_last("UPDATE vs_prints SET body = ? WHERE digest = ?", (body, digest))
         elif len(store.facts) < _MAX_VERIFIED:
             store.facts[digest] = True
-    uses = [(tk, digest) for digest in digests]
-    tx.insert(target("vs_print_uses"), uses, "ON CONFLICT DO NOTHING")
 
 
 def restore(tx: Transaction, rows: Sequence[Row]) -> None:

@@ -176,6 +176,12 @@ class _OlderSchemaReader:
     def soon(self, sql: str, parameters: Sequence[Any] = ()) -> Callable[[], list[Row]]:
         return self._tx.soon(self._rewritten(sql), parameters)
 
+    def assume(self, sql: str, parameters: Sequence[Any] = ()) -> bool:
+        return False
+
+    def end_snapshot_early(self) -> None:
+        pass
+
     def now(self) -> int:
         return self._tx.now()
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -18,7 +18,7 @@ from ..versioning import VersionedBackend
 from .receipts import Slot, Slots
 from .setup import checked_schema, find_home, migrate_postgres, quoted
 from .sources import open_source
-from .transaction import PostgresTransaction, SearchPath
+from .transaction import PostgresTransaction, SearchPath, ServerClock, WrongAssumption
 from .wire import Wire, raise_if_failed
 
 # How long a transaction is tried again, while the server is away or a row stays locked.
@@ -44,6 +44,7 @@ class _Call(Generic[T]):
     # The results of attempts whose commit was sent and never answered, by their receipts.
     in_doubt: dict[int, T] = field(default_factory=dict)
     was_on_standby: bool = False
+    may_assume: bool = True
 
 
 class PostgresBackend(VersionedBackend):
@@ -55,12 +56,16 @@ class PostgresBackend(VersionedBackend):
         self.source, schema = open_source(database, schema)
         self.schema = checked_schema(schema)
         self.uses_event_loop = self.source.uses_event_loop
-        super().__init__(self.source.location + (f" (schema {schema})" if schema else ""))
+        location = self.source.location
+        if schema:
+            location += f" (schema {schema})"
+        super().__init__(location)
         # These are known once the server has been reached.
         self._path = SearchPath()
         self._path_as_found: str | None = None
         self._slots: Slots | None = None
         self._has_written = False
+        self._clock = ServerClock()
 
     def reclaim(self, thorough: bool = False) -> None:
         """VACUUM reads each index whole, so small deletions are left to autovacuum."""
@@ -99,7 +104,7 @@ class PostgresBackend(VersionedBackend):
 
         (home, search_path), now = self._retry(_Call("read", look, RETRY_SECONDS))
         if self.schema:
-            self._path = SearchPath(quoted(self.schema))
+            self._path = SearchPath(quoted(self.schema).encode())
         elif home is None:
             raise StorageError(
                 f"{self.location} has no schema on its search_path ({search_path}) that this role "
@@ -107,8 +112,8 @@ class PostgresBackend(VersionedBackend):
             )
         else:
             # The rest of the path stays, for the tables of a stock saver.
-            expected = search_path if self.source.path_may_vary else None
-            self._path = SearchPath(f"{quoted(home)}, {search_path}", expected)
+            expected = search_path.encode() if self.source.path_may_vary else None
+            self._path = SearchPath(f"{quoted(home)}, {search_path}".encode(), expected)
             self._path_as_found = search_path
         self._slots = Slots(now)
         return self._slots
@@ -121,13 +126,18 @@ class PostgresBackend(VersionedBackend):
         self._retry(_Call("write", work, RETRY_SECONDS))
 
     def _retry(self, call: _Call[T]) -> T:
+        """Make attempts until one succeeds, or fails in a way that will not pass."""
         deadline = None
         pause = 0.0
         while True:
             try:
                 return self._attempt(call)
+            except WrongAssumption:
+                call.may_assume = False
+                continue
             except psycopg.Error as error:
-                deadline = deadline or time.monotonic() + RETRY_SECONDS
+                if deadline is None:
+                    deadline = time.monotonic() + RETRY_SECONDS
                 if isinstance(error, errors.LockNotAvailable):
                     if call.slot is None:  # It has waited its whole time.
                         raise self._explain(error, call) from None
@@ -141,10 +151,43 @@ class PostgresBackend(VersionedBackend):
             pause = min(pause * 1.5 + 0.001, _MAX_PAUSE_SECONDS)
 
     def _attempt(self, call: _Call[T]) -> T:
-        with self.source.borrow(call.mode) as pgconn:
-            tx = PostgresTransaction(pgconn, call.mode == "read", self._path, call.lock_seconds)
+        if call.slot is not None and call.in_doubt:
+            with self._transaction(call) as tx:
+                committed = call.slot.settle(tx, call.in_doubt)
+                if committed is not None:
+                    return call.in_doubt[committed]
+                tx.commit()
+            call.in_doubt.clear()
+
+        with self._transaction(call) as tx:
+            if call.slot is None:
+                result = call.work(tx)
+            else:
+                receipt = call.slot.write_receipt(tx)
+                result = call.in_doubt[receipt] = call.work(tx)
             try:
-                return self._run(tx, call)
+                tx.commit()
+            except psycopg.Error as error:
+                if not _is_lost_connection(error):
+                    call.in_doubt.clear()
+                raise
+            self._has_written |= call.mode != "read"
+        return result
+
+    @contextmanager
+    def _transaction(self, call: _Call[Any]) -> Iterator[PostgresTransaction]:
+        """A transaction on a borrowed connection, which is rolled back unless it is committed."""
+        with self.source.borrow(call.mode) as pgconn:
+            tx = PostgresTransaction(
+                pgconn,
+                self._path,
+                self._clock,
+                read_only=call.mode == "read",
+                may_assume=call.may_assume,
+                lock_seconds=call.lock_seconds,
+            )
+            try:
+                yield tx
             except errors.ReadOnlySqlTransaction:
                 call.was_on_standby = tx.is_on_standby or self._has_written
                 if call.was_on_standby:
@@ -155,30 +198,6 @@ class PostgresBackend(VersionedBackend):
                 # After a failover, a connection that stayed with a standby would read old rows.
                 if tx.is_on_standby and self._has_written:
                     pgconn.finish()
-
-    def _run(self, tx: PostgresTransaction, call: _Call[T]) -> T:
-        receipt = 0
-        if call.slot is not None:
-            if call.in_doubt:
-                committed = call.slot.last_committed(tx)
-                if committed in call.in_doubt:
-                    return call.in_doubt[committed]
-                call.in_doubt.clear()
-            receipt = call.slot.write_receipt(tx)
-        result = call.work(tx)
-        if call.slot is not None:
-            # The receipt's row must be locked before the commit leaves, or a later attempt could
-            # find it unchanged while the commit is still on its way.
-            tx.begin()
-            call.in_doubt[receipt] = result
-        try:
-            tx.commit()
-        except psycopg.Error as error:
-            if not _is_lost_connection(error):
-                call.in_doubt.clear()
-            raise
-        self._has_written |= call.mode != "read"
-        return result
 
     def _may_pass(self, error: psycopg.Error, call: _Call[Any]) -> bool:
         if isinstance(error, errors.ReadOnlySqlTransaction):

@@ -4,6 +4,9 @@ Each write transaction puts a serial number, its receipt, in a row of `vs_commit
 uses meanwhile. After a lost connection the row says which attempt committed, if any did. Unlike
 `pg_xact_status`, that stays true after a crash or a failover, when transaction ids are used again.
 
+The lost attempt may still be on its way to the server. So a row only takes a number that is higher
+than the one it has, and whoever finds that an attempt has not committed raises the number.
+
 A row serves one transaction after another, so the table stays small.
 """
 
@@ -12,6 +15,7 @@ from __future__ import annotations
 import os
 import secrets
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..backend import Transaction
@@ -23,6 +27,8 @@ _REUSE_SECONDS = 600
 _KEEP_SECONDS = 3600
 
 _UPSERT = "INSERT INTO vs_commits (slot, serial) VALUES (?, ?) ON CONFLICT (slot) DO UPDATE SET "
+# Otherwise it is NULL, which the column refuses.
+_ONLY_HIGHER = "serial = CASE WHEN excluded.serial > vs_commits.serial THEN excluded.serial END"
 
 
 @dataclass
@@ -35,7 +41,7 @@ class Slot:
     def write_receipt(self, tx: Transaction) -> int:
         """Give the transaction the next serial number. This also locks the row until it ends."""
         self.serial += 1
-        tx.run(_UPSERT + "serial = excluded.serial", (self.key, self.serial))
+        tx.run(_UPSERT + _ONLY_HIGHER, (self.key, self.serial))
         if self.serial == 1:
             oldest = self.key - (_KEEP_SECONDS << _RANDOM_BITS)
             tx.run(
@@ -45,10 +51,16 @@ class Slot:
             )
         return self.serial
 
-    def last_committed(self, tx: Transaction) -> int:
-        """The receipt of the last commit. It waits for an attempt that the server is still at."""
+    def settle(self, tx: Transaction, receipts: Collection[int]) -> int | None:
+        """Which of these receipts was committed. If none was, none can be once `tx` commits.
+
+        It waits for an attempt that the server is still at.
+        """
         rows = tx.rows(_UPSERT + "serial = vs_commits.serial RETURNING serial", (self.key, 0))
-        return int(rows[0][0])
+        if rows[0][0] in receipts:
+            return int(rows[0][0])
+        self.write_receipt(tx)
+        return None
 
 
 class Slots:
@@ -60,6 +72,7 @@ class Slots:
         self._pid = os.getpid()
 
     def take(self) -> Slot:
+        """A row for one transaction and its further attempts."""
         if self._pid != os.getpid():  # The parent of a fork goes on using its rows.
             self._free, self._pid = [], os.getpid()
         now = int(time.time() + self._server_seconds_ahead)
@@ -72,5 +85,5 @@ class Slots:
                 return slot
 
     def put_back(self, slot: Slot) -> None:
-        """Only once its transaction is known to have ended."""
+        """Free a row, once its transaction is known to have ended."""
         self._free.append(slot)

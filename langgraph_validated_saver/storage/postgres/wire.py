@@ -12,6 +12,7 @@ from __future__ import annotations
 import codecs
 import re
 import selectors
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -30,6 +31,17 @@ _TEXT_FORMAT, _BINARY_FORMAT = 0, 1
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _ESCAPED = re.compile(r"\x7f\{U\+([0-9A-F]{1,6})\}")
 _MAY_NEED_ESCAPING = re.compile(r"[^\x00-\x7f]|\x7f(?=\{U\+)")
+
+
+class _OfThread(threading.local):
+    """What is slow to make, and cannot be shared between threads."""
+
+    def __init__(self) -> None:
+        # It keeps a loader for each type that it has met.
+        self.transformer = Transformer()
+
+
+_of_thread = _OfThread()
 
 
 class Wire:
@@ -61,9 +73,10 @@ class Wire:
         """The rows of a result, as Python values."""
         if not result.ntuples:
             return []
-        transformer = Transformer()
+        transformer = _of_thread.transformer
         transformer.set_pgresult(result)
         rows: list[Row] = transformer.load_rows(0, result.ntuples, tuple)
+        transformer.set_pgresult(None)
         if self._narrow_codec:
             return [tuple(map(_unescaped, row)) for row in rows]
         return rows

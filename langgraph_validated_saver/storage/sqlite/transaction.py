@@ -43,6 +43,12 @@ class SqliteTransaction:
         rows = self.rows(sql, parameters)
         return lambda: rows
 
+    def assume(self, sql: str, parameters: Sequence[Any] = ()) -> bool:
+        return False
+
+    def end_snapshot_early(self) -> None:
+        pass
+
     def now(self) -> int:
         return time.time_ns() // 1000
 
