@@ -130,7 +130,7 @@ class Session:
             Held: If another run has the thread.
         """
 
-        def claim(tx: Transaction) -> tuple[T, ThreadRow]:
+        def claim(tx: Transaction) -> tuple[T, ThreadRow, ThreadRow]:
             thread = threads.lock(tx, self.thread_id)
             is_free = self._finds_free(tx, thread)
             if is_free and thread.status == "running":
@@ -143,7 +143,7 @@ class Session:
                 if as_run:
                     thread.status = "running"
             threads.save(tx, thread)
-            return result, found
+            return result, found, thread
 
         with self._lock:
             if self.is_over:  # Its caller was cancelled while this call waited for a thread.
@@ -151,11 +151,11 @@ class Session:
             settle(self.store, self.thread_id)
             self._register()  # Another run may see the lease a moment after the commit.
             try:
-                result, self.found = self.store.backend.transact("lease", claim)
+                result, self.found, saved = self.store.backend.transact("lease", claim)
             except BaseException:
                 self._unregister()
                 raise
-            self.queue.writer.epoch = self.found.epoch
+            self.queue.writer.thread = replace(saved)
             if self.phase is Phase.NEW:
                 self.phase = Phase.OPEN
             return result

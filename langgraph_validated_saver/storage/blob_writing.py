@@ -3,139 +3,182 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from . import delta
 from .backend import Row, Transaction
-from .blobs import Blobs, Inline, Ref, Slot, blob_row, checksum
+from .blobs import Blobs, Inline, Rebuilt, Ref, Slot, blob_row, checksum, remember_value
 from .codec import Packed
 from .frames import Damaged
 from .schema import target
 from .store import Store
 from .threads import ThreadRow
 
-_RECENT = 8
+# A value under this many bytes is not worth looking for elsewhere.
+_SHARE_FROM = 256
 # Below this size, looking for a similar value costs more than it could save.
 _BORROW_FROM = 4096
+_RECENT_VALUES = 8
 # Reading costs more per link than per byte. So in a large value, one link in this many repeats
 # the changes of those before it, and lets a reader skip them.
 _STRIDE = 32
 _STRIDE_FROM = 65_536
 
 
+class RecentValue(NamedTuple):
+    """A large value that was stored a moment ago.
+
+    The same bytes tend to come again: the input holds a value, then a write, then a checkpoint.
+    """
+
+    ref: Ref
+    data: bytes
+    # The work of reading its chain. See `delta.cost`.
+    cost: int
+
+
 class BlobWriter:
     """Turns values into slots within one transaction, and collects the rows that they need."""
 
     def __init__(
-        self, tx: Transaction, store: Store, tk: bytes, recent: list[tuple[Ref, bytes, int]]
-    ):
-        self._tx, self._store, self._tk = tx, store, tk
-        # A node's output is usually the next checkpoint's value too, and the input holds both.
+        self, tx: Transaction, store: Store, thread: ThreadRow, recent: list[RecentValue]
+    ) -> None:
         self.recent = recent
-        self._new: dict[Ref, tuple[bytes, int]] = {}
+        self._tx = tx
+        self._store = store
+        self._thread = thread
+        self._added: dict[Ref, Rebuilt] = {}
         self._replaced: list[Ref] = []
         self._rows: list[Row] = []
 
     def slot(
-        self,
-        value: Packed,
-        inline_up_to: int,
-        thread: ThreadRow,
-        previous: Slot | None,
-        nearby: Iterable[Slot] = (),
+        self, value: Packed, inline_up_to: int, previous: Slot | None, nearby: Iterable[Slot] = ()
     ) -> Slot:
-        """`previous` is what the value replaces. It may also resemble one of `nearby`."""
-        data = value.data
-        if len(data) <= inline_up_to and len(data) < 256:
-            return Inline(value.tag, data)
-        for ref, known, _ in self.recent:
-            if known == data and ref.tag == value.tag:
+        """Store a value in the least space that is quick to find.
+
+        Args:
+            inline_up_to: The most bytes that the caller's row takes inline.
+            previous: What the value replaces, and so probably resembles.
+            nearby: Other values that it may resemble.
+        """
+        size = len(value.data)
+        if size <= inline_up_to and size < _SHARE_FROM:
+            return Inline(value.tag, value.data)
+        for recent in self.recent:
+            if recent.data == value.data and recent.ref.tag == value.tag:
+                return recent.ref
+        if isinstance(previous, Ref):
+            ref = self._as_delta(value, previous, replaces=True)
+            if ref:
+                if ref != previous:
+                    self._replaced.append(previous)
                 return ref
-        if isinstance(previous, Ref) and (derived := self._derive(value, thread, previous, True)):
-            if derived != previous:
-                self._replaced.append(previous)
-            return derived
-        for ref, known, cost in reversed(self.recent):
-            if len(data) <= len(known) < 4 * len(data) and (start := known.find(data)) >= 0:
-                link = delta.splice(b"", start, start + len(data), b"", 0)
-                return self._add(
-                    value, thread.next_seq(), ref, link, cost + delta.cost(link, len(data))
-                )
-        if len(data) <= inline_up_to:
-            return Inline(value.tag, data)
+        ref = self._as_part_of_recent(value)
+        if ref:
+            return ref
+        if size <= inline_up_to:
+            return Inline(value.tag, value.data)
         # A subgraph or a Send starts with no previous value, yet is handed the whole history.
-        if not isinstance(previous, Ref) and len(data) >= _BORROW_FROM:
-            similar = self._closest(len(data), nearby)
-            if similar and (derived := self._derive(value, thread, similar, False)):
-                return derived
-        return self._add(value, thread.next_seq(), None, delta.WHOLE + data, len(data))
+        if not isinstance(previous, Ref) and size >= _BORROW_FROM:
+            ref = self._as_delta_of_similar(value, nearby)
+            if ref:
+                return ref
+        return self._add(value, None, delta.WHOLE + value.data, cost=size)
 
     def flush(self) -> None:
+        """Insert the rows collected so far."""
         self._tx.insert(target("vs_blobs"), self._rows)
         self._rows = []
 
     def committed(self) -> None:
-        for ref, known in self._new.items():
-            self._store.values.put((self._tk, ref), known, len(known[0]) + 200)
+        """Put the new values in the saver's cache, in place of those that they replace."""
+        for ref, rebuilt in self._added.items():
+            remember_value(self._store, self._thread.tk, ref, rebuilt)
         for ref in self._replaced:
-            self._store.values.drop((self._tk, ref))
+            self._store.values.drop((self._thread.tk, ref))
 
-    def _closest(self, size: int, nearby: Iterable[Slot]) -> Ref | None:
-        refs = [*(ref for ref, _, _ in self.recent), *(s for s in nearby if isinstance(s, Ref))]
-        alike = (ref for ref in refs if size // 32 < ref.size < size * 2)
-        return min(alike, key=lambda ref: (abs(ref.size - size), -ref.seq), default=None)
+    def _as_part_of_recent(self, value: Packed) -> Ref | None:
+        """Point into a recent value that holds this one, as the input holds a state key's."""
+        size = len(value.data)
+        for recent in reversed(self.recent):
+            if not size <= len(recent.data) < 4 * size:
+                continue
+            start = recent.data.find(value.data)
+            if start >= 0:
+                link = delta.splice(b"", start, start + size, b"", 0)
+                return self._add(value, recent.ref, link, recent.cost + delta.cost(link, size))
+        return None
 
-    def _derive(self, value: Packed, thread: ThreadRow, source: Ref, replaces: bool) -> Ref | None:
-        data = value.data
-        if not (base := self._base(source)):
+    def _as_delta_of_similar(self, value: Packed, nearby: Iterable[Slot]) -> Ref | None:
+        """Build on the value that is closest in size, and of those the newest."""
+        size = len(value.data)
+        refs = [recent.ref for recent in self.recent]
+        refs += [slot for slot in nearby if isinstance(slot, Ref)]
+        candidates = [ref for ref in refs if size // 32 < ref.size < size * 2]
+        if not candidates:
             return None
-        if base[0] == data and source.tag == value.tag:
+        closest = min(candidates, key=lambda ref: (abs(ref.size - size), -ref.seq))
+        return self._as_delta(value, closest, replaces=False)
+
+    def _as_delta(self, value: Packed, source: Ref, replaces: bool) -> Ref | None:
+        """Store the value as its difference from `source`, unless they share too little."""
+        base = self._read(source)
+        if base is None:
+            return None
+        if base.data == value.data and source.tag == value.tag:
             return source
-        hops = source.hops + 1 if len(data) >= _STRIDE_FROM else 0
+        hops = source.hops + 1 if len(value.data) >= _STRIDE_FROM else 0
         if replaces and hops >= _STRIDE:
-            hops, anchor = 0, self._anchor(source)
-            link = delta.difference(anchor[1], data) if anchor else None
-            if anchor and link and len(link) < len(data) // 2:
-                return self._extend(value, thread, anchor[0], link, anchor[2], hops)
-        link = delta.difference(base[0], data)
-        return self._extend(value, thread, source, link, base[1], hops) if link else None
+            hops = 0
+            anchor = self._start_of_stride(source)
+            link = delta.difference(anchor.data, value.data) if anchor else None
+            if anchor and link and len(link) < len(value.data) // 2:
+                return self._extend(value, anchor.ref, anchor.cost, link, hops)
+        link = delta.difference(base.data, value.data)
+        if link is None:
+            return None
+        return self._extend(value, source, base.cost, link, hops)
 
     def _extend(
-        self, value: Packed, thread: ThreadRow, base: Ref, link: bytes, cost: int, hops: int
+        self, value: Packed, base: Ref, base_cost: int, link: bytes, hops: int
     ) -> Ref | None:
-        cost += delta.cost(link, len(value.data))
-        # Past twice the value's size, the chain costs more to read than a fresh start.
+        """Add a link to a chain, unless the chain would then cost twice the value to read."""
+        cost = base_cost + delta.cost(link, len(value.data))
         if cost > 2 * len(value.data) + 4096:
             return None
-        return self._add(value, thread.next_seq(), base, link, cost, hops)
+        return self._add(value, base, link, cost, hops)
 
-    def _anchor(self, ref: Ref) -> tuple[Ref, bytes, int] | None:
-        """Where the stride that ends at `ref` began, with the value there and its cost."""
+    def _start_of_stride(self, ref: Ref) -> RecentValue | None:
+        """The value with which the stride that ends at `ref` began. None if it is damaged."""
         self.flush()
-        blobs = Blobs(self._store, self._tk)
+        blobs = Blobs(self._store, self._thread.tk)
         blobs.fetch(self._tx, [ref])
         try:
             seq = blobs.path(ref.seq)[: ref.hops + 1][-1]
-            return ref._replace(seq=seq), *blobs.rebuild(seq)
+            return RecentValue(ref._replace(seq=seq), *blobs.rebuild(seq))
         except Damaged:
             return None
 
-    def _base(self, ref: Ref) -> tuple[bytes, int] | None:
-        if ref in self._new:
-            return self._new[ref]
-        blobs = Blobs(self._store, self._tk, cached=True)
+    def _read(self, ref: Ref) -> Rebuilt | None:
+        """A stored value, from memory if possible. None if it is damaged."""
+        if ref in self._added:
+            return self._added[ref]
+        blobs = Blobs(self._store, self._thread.tk, cached=True)
         blobs.fetch(self._tx, [ref])
         try:
             return blobs.read(ref)
         except Damaged:
             return None
 
-    def _add(
-        self, value: Packed, seq: int, base: Ref | None, link: bytes, cost: int, hops: int = 0
-    ) -> Ref:
-        chain = base.chain if base else seq
+    def _add(self, value: Packed, base: Ref | None, link: bytes, cost: int, hops: int = 0) -> Ref:
+        """Collect the row of a link. With no `base`, it starts a chain."""
+        seq = self._thread.next_seq()
+        chain, base_seq = seq, None
+        if base:
+            chain, base_seq = base.chain, base.seq
+        self._rows.append(blob_row(self._store.codec, self._thread.tk, chain, seq, base_seq, link))
         ref = Ref(value.tag, chain, seq, len(value.data), checksum(value.data), hops)
-        codec = self._store.codec
-        self._rows.append(blob_row(codec, self._tk, chain, seq, base.seq if base else None, link))
-        self._new[ref] = value.data, cost
-        self.recent = [*self.recent[1 - _RECENT :], (ref, value.data, cost)]
+        self._added[ref] = Rebuilt(value.data, cost)
+        # A new list, since the writer keeps the old one in case this transaction is rolled back.
+        self.recent = [*self.recent[1 - _RECENT_VALUES :], RecentValue(ref, value.data, cost)]
         return ref

@@ -1,4 +1,9 @@
-"""Large values. Each is stored once, as a link in a chain of deltas that starts whole."""
+"""Large values. Each is stored once, as a link in a chain of deltas that starts whole.
+
+A checkpoint or a write has a slot for each of its values, which holds a small value itself and
+refers to a large one. A link is a row of `vs_blobs`, numbered by the thread's counter. A chain has
+the number of its first link.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +21,16 @@ from .store import Store
 
 
 class Inline(NamedTuple):
+    """A serialized value that is kept in the row that uses it."""
+
+    # The serializer's name for the encoding, such as "msgpack".
     tag: str
     data: bytes
 
 
 class Ref(NamedTuple):
+    """A reference to the link that ends a value's chain, with what the rebuilt value must be."""
+
     tag: str
     chain: int
     seq: int
@@ -32,28 +42,47 @@ class Ref(NamedTuple):
 
 Slot = Inline | Ref
 
+
+class Rebuilt(NamedTuple):
+    """A serialized value, and the work of reading its chain. See `delta.cost`."""
+
+    data: bytes
+    cost: int
+
+
 # For a short chain, or for much of a long one, a range is cheaper than following each link.
 _NEAR_START = 16
 _MANY = 500
 _LINKS = "SELECT seq, chain, base, body"
+_REF_TYPES = [str, int, int, int, int, int]
+# What Python spends on a cached value beside its bytes, roughly.
+_CACHE_ENTRY_BYTES = 200
 
 
 def inline_from(tag: Any, data: Any) -> Inline:
+    """An inline value from its stored fields, which may be damaged."""
     if type(tag) is not str or type(data) is not bytes:
         raise Damaged("a value has the wrong shape")
     return Inline(tag, data)
 
 
 def slot_from(fields: list[Any]) -> Slot:
+    """A slot from its stored fields, which may be damaged."""
     if len(fields) == 2:
         return inline_from(*fields)
-    if list(map(type, fields)) != [str, int, int, int, int, int]:
+    if list(map(type, fields)) != _REF_TYPES:
         raise Damaged("a reference to a value has the wrong shape")
     return Ref(*fields)
 
 
 def checksum(value: bytes) -> int:
+    """The checksum of a whole value, as a `Ref` has it."""
     return xxhash.xxh3_64_intdigest(value) >> 32
+
+
+def remember_value(store: Store, tk: bytes, ref: Ref, rebuilt: Rebuilt) -> None:
+    """Put a value in the saver's cache."""
+    store.values.put((tk, ref), rebuilt, len(rebuilt.data) + _CACHE_ENTRY_BYTES)
 
 
 def _place(chain: int, seq: int, base: int | None) -> bytes:
@@ -61,6 +90,7 @@ def _place(chain: int, seq: int, base: int | None) -> bytes:
 
 
 def blob_row(codec: Codec, tk: bytes, chain: int, seq: int, base: int | None, link: bytes) -> Row:
+    """The row of `vs_blobs` for a link that builds on the link numbered `base`."""
     return tk, chain, seq, base, frame(codec, link, _place(chain, seq, base))
 
 
@@ -84,81 +114,77 @@ def _path_query(tk: bytes, chain: int, seqs: list[int]) -> Query:
 
 
 class Blobs:
-    """The chains that some slots of one thread need. Values are rebuilt after the transaction."""
+    """The chains that some slots of one thread need.
+
+    Links are fetched in a transaction, and values are rebuilt from them after it. With `cached`,
+    values come from the saver's cache and go into it.
+    """
 
     def __init__(self, store: Store, tk: bytes, cached: bool = False) -> None:
-        self._store, self._tk, self._cached = store, tk, cached
+        self._store = store
+        self._tk = tk
+        self._cached = cached
+        # The chain, base and body of each fetched link, by its number.
         self.links: dict[int, tuple[int, int | None, bytes]] = {}
         # Checkpoints that are read together mostly share their links.
-        self._opened: dict[int, bytes] = {}
-        self._held: dict[Ref, tuple[bytes, int]] = {}
+        self._unframed: dict[int, bytes] = {}
+        # Kept here, since the cache may drop a value between the transaction and its use.
+        self._from_cache: dict[Ref, Rebuilt] = {}
+
+    def fetch(self, tx: Transaction, slots: Iterable[Slot]) -> None:
+        """Fetch the links that these slots need, in one round trip or none."""
+        queries = self.queries(slots)
+        if queries:
+            self.take(tx.together(queries))
 
     def queries(self, slots: Iterable[Slot]) -> list[Query]:
+        """The queries that `fetch` would make. Pass their results to `take`."""
         wanted: dict[int, set[int]] = defaultdict(set)
         for slot in slots:
-            if isinstance(slot, Ref) and slot.seq not in self.links and slot not in self._held:
-                if self._cached and (known := self._store.values.get((self._tk, slot))):
-                    self._held[slot] = known
-                else:
-                    wanted[slot.chain].add(slot.seq)
-        short = sorted(chain for chain, seqs in wanted.items() if max(seqs) - chain < _NEAR_START)
-        return [
-            *(
-                _starts_query(self._tk, short[at : at + _MANY])
-                for at in range(0, len(short), _MANY)
-            ),
-            *(
-                _path_query(self._tk, chain, sorted(wanted[chain]))
-                for chain in wanted.keys() - short
-            ),
-        ]
+            if isinstance(slot, Ref) and not self._has(slot):
+                wanted[slot.chain].add(slot.seq)
+        queries = []
+        short_chains = []
+        for chain, seqs in wanted.items():
+            if max(seqs) - chain < _NEAR_START:
+                short_chains.append(chain)
+            else:
+                queries.append(_path_query(self._tk, chain, sorted(seqs)))
+        for start in range(0, len(short_chains), _MANY):
+            queries.append(_starts_query(self._tk, short_chains[start : start + _MANY]))
+        return queries
 
     def take(self, results: Iterable[list[Row]]) -> None:
+        """Keep the links that `queries` found."""
         for rows in results:
             self.links.update((row[0], row[1:]) for row in rows)
 
-    def fetch(self, tx: Transaction, slots: Iterable[Slot]) -> None:
-        if queries := self.queries(slots):
-            self.take(tx.together(queries))
-
     def packed(self, slot: Slot) -> Packed:
-        return Packed(slot.tag, slot.data if isinstance(slot, Inline) else self.read(slot)[0], ())
+        """A slot's value, still serialized."""
+        if isinstance(slot, Inline):
+            return Packed(slot.tag, slot.data)
+        return Packed(slot.tag, self.read(slot).data)
 
     def value(self, slot: Slot) -> Any:
-        data = slot.data if isinstance(slot, Inline) else self.read(slot)[0]
-        return self._store.codec.loads(slot.tag, data)
+        """A slot's value, as a new object."""
+        if isinstance(slot, Inline):
+            return self._store.codec.loads(slot.tag, slot.data)
+        return self._store.codec.loads(slot.tag, self.read(slot).data)
 
-    def read(self, ref: Ref) -> tuple[bytes, int]:
-        """The serialized value, and the cost of its chain."""
-        if ref in self._held:
-            return self._held[ref]
-        data, cost = self.rebuild(ref.seq)
-        if len(data) != ref.size or checksum(data) != ref.checksum:
+    def read(self, ref: Ref) -> Rebuilt:
+        """Rebuild a value and check it against its reference."""
+        if ref in self._from_cache:
+            return self._from_cache[ref]
+        rebuilt = self.rebuild(ref.seq)
+        if len(rebuilt.data) != ref.size or checksum(rebuilt.data) != ref.checksum:
             raise Damaged("a value fails its checksum")
         if self._cached:
-            self._store.values.put((self._tk, ref), (data, cost), len(data) + 200)
-        return data, cost
+            remember_value(self._store, self._tk, ref, rebuilt)
+        return rebuilt
 
-    def rebuild(self, seq: int) -> tuple[bytes, int]:
-        return delta.rebuild(map(self._open, reversed(self.path(seq))))
-
-    def _open(self, seq: int) -> bytes:
-        if (link := self._opened.get(seq)) is None:
-            chain, base, body = self.links[seq]
-            link = self._opened[seq] = unframe(self._store.codec, body, _place(chain, seq, base))
-        return link
-
-    def damaged_links(self) -> set[int]:
-        """The fetched links that fail their checksum, or build on one that does."""
-        damaged: set[int] = set()
-        for seq, (chain, base, body) in sorted(self.links.items()):
-            try:
-                unframe(self._store.codec, body, _place(chain, seq, base))
-            except Damaged:
-                damaged.add(seq)
-            if base is not None and (base in damaged or base not in self.links):
-                damaged.add(seq)
-        return damaged
+    def rebuild(self, seq: int) -> Rebuilt:
+        """The value that a link gives, unchecked as a whole."""
+        return Rebuilt(*delta.rebuild(map(self._unframe, reversed(self.path(seq)))))
 
     def path(self, seq: int) -> list[int]:
         """The links from `seq` back to the start of its chain."""
@@ -172,3 +198,31 @@ class Blobs:
             if not isinstance(base, int) or base >= path[-1]:
                 raise Damaged("a chain of deltas does not end")
             path.append(base)
+
+    def damaged_links(self) -> set[int]:
+        """The fetched links that fail their checksum, or build on one that does."""
+        damaged: set[int] = set()
+        for seq, (chain, base, body) in sorted(self.links.items()):
+            try:
+                unframe(self._store.codec, body, _place(chain, seq, base))
+            except Damaged:
+                damaged.add(seq)
+            if base is not None and (base in damaged or base not in self.links):
+                damaged.add(seq)
+        return damaged
+
+    def _has(self, ref: Ref) -> bool:
+        """Whether the value needs no query. One that the cache has is taken from there."""
+        if ref.seq in self.links or ref in self._from_cache:
+            return True
+        rebuilt = self._store.values.get((self._tk, ref)) if self._cached else None
+        if rebuilt is None:
+            return False
+        self._from_cache[ref] = rebuilt
+        return True
+
+    def _unframe(self, seq: int) -> bytes:
+        if seq not in self._unframed:
+            chain, base, body = self.links[seq]
+            self._unframed[seq] = unframe(self._store.codec, body, _place(chain, seq, base))
+        return self._unframed[seq]

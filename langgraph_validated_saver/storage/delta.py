@@ -1,4 +1,8 @@
-"""A value written as its difference from an earlier one. docs/storage.md has the format."""
+"""A value written as its difference from an earlier one, its base.
+
+A delta's first byte says what the rest is: the whole value, a splice of the base, or a zstd frame
+with the base as its dictionary. docs/storage.md has the format.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +15,12 @@ from .frames import MAX_VALUE_BYTES, Damaged, decompress, dictionary
 
 WHOLE, SPLICE, DICTIONARY = b"\0", b"\1", b"\2"
 _SPLICE = struct.Struct("<IIIB")  # kept from, kept to, kept suffix, length of the new head
+# This many equal bytes are taken as shared text, and not as chance.
 _PROBE = 48
+# A search for where one value begins within another uses a longer sample.
+_LONG_PROBE = 5 * _PROBE
 _MAX_HEAD = 255
+# Fetching and checking one more row is about as much work as reading this many bytes.
 _LINK_COST = 256
 
 Buffer = bytearray | memoryview
@@ -25,21 +33,23 @@ def splice(head: bytes, start: int, stop: int, middle: bytes, suffix: int) -> by
 
 def difference(base: bytes, value: bytes) -> bytes | None:
     """A delta from `base` to `value`, or None where they share too little."""
+    # The value is `head` bytes, then `kept` bytes of the base from `start`, and then the rest.
     head, start = _header_length(value), _header_length(base)
     kept = _common_prefix(base, start, value, head)
     if kept < len(value) // 2:
         # A sliding window drops items from the front, so its first item lies further on.
-        moved = _best_start(base, start, value, head)
-        if moved[1] > kept:
-            start, kept = moved
+        later_start = base.find(value[head : head + _LONG_PROBE], start + 1)
+        if later_start > 0:
+            shared = _common_prefix(base, later_start, value, head)
+            if shared > kept:
+                start, kept = later_start, shared
     if kept < len(value) // 2:
         # A subgraph's input, or a Send, wraps the base in a few more bytes.
-        wrapped = value.find(base[start : start + 5 * _PROBE], 0, _MAX_HEAD + 5 * _PROBE)
-        if (
-            0 < wrapped <= _MAX_HEAD
-            and (inner := _common_prefix(base, start, value, wrapped)) > kept
-        ):
-            head, kept = wrapped, inner
+        longer_head = value.find(base[start : start + _LONG_PROBE], 0, _MAX_HEAD + _LONG_PROBE)
+        if 0 < longer_head <= _MAX_HEAD:
+            shared = _common_prefix(base, start, value, longer_head)
+            if shared > kept:
+                head, kept = longer_head, shared
     suffix = _common_suffix(base, value, min(len(base) - start, len(value) - head) - kept)
     middle = value[head + kept : len(value) - suffix]
     # Compressing against the base reads all of it, which a small addition does not repay.
@@ -73,7 +83,10 @@ def rebuild(deltas: Iterable[bytes]) -> tuple[bytes, int]:
 
 
 def _apply(base: Buffer, delta: bytes) -> Buffer:
-    """A base is copied once it has to change. From then on, an append costs only what it adds."""
+    """Apply one delta, in place where that is possible.
+
+    A base is copied once it has to change. From then on, an append costs only what it adds.
+    """
     kind = delta[:1]
     if kind == WHOLE:
         return memoryview(delta)[1:]
@@ -96,13 +109,16 @@ def _apply(base: Buffer, delta: bytes) -> Buffer:
 
 
 def _header_length(packed: bytes) -> int:
-    """A msgpack array or map starts with its length, which changes with every append."""
-    first = packed[0] if packed else 0
-    length = 1 if 0x80 <= first <= 0x9F else {0xDC: 3, 0xDD: 5, 0xDE: 3, 0xDF: 5}.get(first, 0)
-    return min(length, len(packed))
+    """The size of a msgpack array's or map's header, which changes with every append."""
+    if not packed:
+        return 0
+    if 0x80 <= packed[0] <= 0x9F:
+        return 1
+    return min({0xDC: 3, 0xDD: 5, 0xDE: 3, 0xDF: 5}.get(packed[0], 0), len(packed))
 
 
 def _common_prefix(base: bytes, start: int, value: bytes, head: int) -> int:
+    """How many bytes base[start:] and value[head:] begin alike with, found by bisection."""
     view = memoryview(base)
     low, high = 0, min(len(base) - start, len(value) - head)
     if value.startswith(view[start : start + high], head):
@@ -117,6 +133,7 @@ def _common_prefix(base: bytes, start: int, value: bytes, head: int) -> int:
 
 
 def _common_suffix(base: bytes, value: bytes, limit: int) -> int:
+    """How many bytes both end alike with, up to `limit`."""
     view, low, high = memoryview(base), 0, limit + 1
     while high - low > 1:
         middle = (low + high) // 2
@@ -127,12 +144,8 @@ def _common_suffix(base: bytes, value: bytes, limit: int) -> int:
     return low
 
 
-def _best_start(base: bytes, start: int, value: bytes, head: int) -> tuple[int, int]:
-    found = base.find(value[head : head + 5 * _PROBE], start + 1)
-    return (found, _common_prefix(base, found, value, head)) if found > 0 else (start, 0)
-
-
 def _shares_text(base: bytes, middle: bytes) -> bool:
+    """Whether most of five samples of `middle` occur in the base."""
     stride = (len(middle) - _PROBE) // 6
     return sum(middle[i * stride : i * stride + _PROBE] in base for i in range(1, 6)) >= 3
 

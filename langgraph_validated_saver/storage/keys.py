@@ -22,18 +22,21 @@ _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
 def to_column(text: str) -> str:
+    """Escape the characters that a text column cannot hold, as U+FFFF and four hex digits."""
     if text.isascii() and "\0" not in text:
         return text
     return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
 
 
 def from_column(text: str) -> str:
+    """Undo `to_column`."""
     if "\uffff" not in text:
         return text
     return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
 
 
 def utf8(text: str) -> bytes:
+    """Encode any text, also one with a lone surrogate."""
     return text.encode("utf-8", "surrogatepass")
 
 
@@ -55,6 +58,7 @@ def thread_name(thread_id: Any) -> str:
 
 
 def checkpoint_name(checkpoint_id: Any) -> str:
+    """The id as text. It is stored as it is, so one that a column cannot hold is refused."""
     name = str(checkpoint_id)
     if len(name) > MAX_CHECKPOINT_ID or _UNSTORABLE.search(name):
         raise UsageError(
@@ -65,6 +69,7 @@ def checkpoint_name(checkpoint_id: Any) -> str:
 
 
 def thread_key(thread_id: str) -> bytes:
+    """The `tk` with which the key of each of the thread's rows begins."""
     return hashlib.blake2b(utf8(thread_id), digest_size=16).digest()
 
 

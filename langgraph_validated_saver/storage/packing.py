@@ -17,6 +17,7 @@ from .transcripts import Append
 
 
 def pack(codec: Codec, channel: str, value: Any) -> Packed:
+    """Serialize a channel's value, and refuse it by the channel's name if it is too large."""
     packed = codec.dumps(value)
     check_size(packed.data, f"The value of {channel!r}")
     return packed
@@ -24,6 +25,8 @@ def pack(codec: Codec, channel: str, value: Any) -> Packed:
 
 @dataclass
 class NewCheckpoint:
+    """A checkpoint that is about to be stored. Making one serializes the values that changed."""
+
     ns: str
     id: str
     parent: str | None
@@ -53,7 +56,7 @@ class NewCheckpoint:
                 self.values[channel] = pack(self.codec, channel, value)
 
     def pack_unchanged(self) -> None:
-        """For a caller that is not a run, whose word that a value is unchanged is not taken."""
+        """Serialize the other values too. Only a run is believed that one has not changed."""
         for channel, value in self.checkpoint["channel_values"].items():
             if channel not in self.values:
                 self.values[channel] = pack(self.codec, channel, value)
@@ -61,6 +64,8 @@ class NewCheckpoint:
 
 @dataclass
 class NewWrites:
+    """A task's serialized writes that are about to be stored. `WriteRow` explains the fields."""
+
     ns: str
     checkpoint_id: str
     task_id: str
@@ -77,4 +82,5 @@ class NewWrites:
 
 
 def pack_writes(codec: Codec, writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Packed]]:
+    """Serialize a task's (channel, value) pairs."""
     return [(channel, pack(codec, channel, value)) for channel, value in writes]

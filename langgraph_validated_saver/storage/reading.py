@@ -21,11 +21,15 @@ from .store import Store
 
 CHECKPOINTS = f"SELECT {THREAD_TABLES['vs_checkpoints']} FROM vs_checkpoints"
 WRITES = f"SELECT {THREAD_TABLES['vs_writes']} FROM vs_writes"
+_LATEST_ID = "(SELECT id FROM vs_checkpoints WHERE tk = ? AND ns = ? ORDER BY id DESC LIMIT 1)"
+# A page of a listing ends at this many checkpoints, or this many bytes of their values.
 _PAGE_ROWS = 128
 _PAGE_BYTES = 64 * 2**20
+_CHECKPOINTS_PER_QUERY = 512
 
 
 def config_of(thread_id: str, ns: str, checkpoint_id: str | None) -> RunnableConfig:
+    """The config that names a checkpoint."""
     address = {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
     return {"configurable": address}
 
@@ -41,19 +45,23 @@ class Stored:
 
     @cached_property
     def skeleton(self) -> tuple[Any, Any]:
+        """The checkpoint without its values, and its metadata. They are shared: change neither."""
         checkpoint, metadata = self.blobs.value(self.row.skeleton)
         return checkpoint, metadata
 
     @property
     def step(self) -> int:
+        """The step number in its metadata."""
         return int(self.skeleton[1].get("step", -1))
 
     def slots(self) -> Iterator[Slot]:
+        """The slots of its values and of its writes."""
         yield from self.row.slots.values()
         for write in self.writes:
             yield from (slot for _, slot in write.slots)
 
     def to_tuple(self) -> CheckpointTuple:
+        """Decode it for LangGraph, as new objects. Its blobs must have been fetched."""
         row, value = self.row, self.blobs.value
         checkpoint, metadata = value(row.skeleton)
         checkpoint["channel_values"] = {key: value(slot) for key, slot in row.slots.items()}
@@ -69,6 +77,7 @@ class Stored:
 def find_row(
     tx: Transaction, store: Store, tk: bytes, ns: str, checkpoint_id: str
 ) -> CheckpointRow | None:
+    """The row of one checkpoint, without its writes."""
     rows = tx.rows(
         f"{CHECKPOINTS} WHERE tk = ? AND ns = ? AND id = ?", (tk, text_key(ns), checkpoint_id)
     )
@@ -83,20 +92,15 @@ def fetch(
     checkpoint_id: str | None = None,
     cached: bool = False,
 ) -> Stored | None:
-    """The checkpoint with this id, or the latest of its namespace."""
-    tk, ns_key = thread_key(thread_id), text_key(ns)
-    latest = "(SELECT id FROM vs_checkpoints WHERE tk = ? AND ns = ? ORDER BY id DESC LIMIT 1)"
-    which, parameters = ("?", (checkpoint_id,)) if checkpoint_id else (latest, (tk, ns_key))
-    where = "WHERE tk = ? AND ns = ? AND"
-    queries: list[Query] = [
-        (f"{CHECKPOINTS} {where} id = {which}", (tk, ns_key, *parameters)),
-        (f"{WRITES} {where} checkpoint_id = {which}", (tk, ns_key, *parameters)),
-    ]
-    if not ns and not checkpoint_id:
-        queries.append(("SELECT head FROM vs_thread_rows WHERE tk = ?", (tk,)))
-    rows, writes, *head = tx.together(queries)
+    """The checkpoint with this id, or the latest of its namespace, with its writes and blobs.
+
+    With `cached`, large values come from the saver's cache and go into it.
+    """
+    tk = thread_key(thread_id)
+    rows, writes, *heads = tx.together(fetch_queries(tk, ns, checkpoint_id))
     # Were the latest row lost, the one before it would pass for the thread's state.
-    if head and head[0] and head[0][0][0] != (rows[0][1] if rows else None):
+    found_id = rows[0][1] if rows else None
+    if heads and any(head != found_id for (head,) in heads[0]):
         raise Damaged("the latest checkpoint is missing")
     if not rows:
         return None
@@ -110,15 +114,34 @@ def fetch(
     return stored
 
 
+def fetch_queries(tk: bytes, ns: str, checkpoint_id: str | None) -> list[Query]:
+    """The first queries of `fetch`: for the checkpoint, its writes and perhaps the head."""
+    namespace = tk, text_key(ns)
+    which: Query = "?", (checkpoint_id,)
+    if not checkpoint_id:
+        which = _LATEST_ID, namespace
+    parameters = (*namespace, *which[1])
+    queries: list[Query] = [
+        (f"{CHECKPOINTS} WHERE tk = ? AND ns = ? AND id = {which[0]}", parameters),
+        (f"{WRITES} WHERE tk = ? AND ns = ? AND checkpoint_id = {which[0]}", parameters),
+    ]
+    if not ns and not checkpoint_id:
+        queries.append(("SELECT head FROM vs_thread_rows WHERE tk = ?", (tk,)))
+    return queries
+
+
 def with_writes(
     tx: Transaction, store: Store, found: Sequence[tuple[str, CheckpointRow]]
 ) -> list[Stored]:
     """Fetch the writes of many (thread id, checkpoint) at once. Their blobs are not fetched."""
     keys = {thread_id: thread_key(thread_id) for thread_id in dict(found)}
     places = list({(keys[thread_id], row.id) for thread_id, row in found})
-    parts = (places[start : start + 512] for start in range(0, len(places), 512))
+    queries = [
+        _writes_query(places[start : start + _CHECKPOINTS_PER_QUERY])
+        for start in range(0, len(places), _CHECKPOINTS_PER_QUERY)
+    ]
     writes: dict[tuple[bytes, int, str], list[WriteRow]] = defaultdict(list)
-    for rows in tx.together([_writes_query(part) for part in parts]) if places else ():
+    for rows in tx.together(queries):
         for row in rows:
             write = WriteRow.read(store.codec, row[1:])
             writes[row[0], write.ns_key, write.checkpoint_id].append(write)
@@ -172,6 +195,8 @@ def fetch_blobs(
 
 
 class Listing(NamedTuple):
+    """Which checkpoints to list. A field that is not set allows all."""
+
     thread_id: str | None = None
     ns: str | None = None
     checkpoint_id: str | None = None
@@ -179,10 +204,13 @@ class Listing(NamedTuple):
     metadata: Mapping[str, Any] = {}
 
 
+# The id, thread key and namespace key of the last checkpoint that a page looked at.
 Cursor = tuple[str, bytes, int]
 
 
 class DamagedThread(Damaged):
+    """Damage that a listing of several threads has met in one of them."""
+
     def __init__(self, thread_id: str, cause: Damaged) -> None:
         super().__init__(*cause.args)
         self.thread_id = thread_id
@@ -192,7 +220,9 @@ def list_page(
     tx: Transaction, store: Store, wanted: Listing, after: Cursor | None, limit: int | None
 ) -> tuple[list[Stored], Cursor | None]:
     """The next checkpoints, newest first, and where to go on from unless they are the last."""
-    size = _PAGE_ROWS if limit is None or wanted.metadata else min(limit, _PAGE_ROWS)
+    size = _PAGE_ROWS
+    if limit is not None and not wanted.metadata:  # A filter passes over some of the rows.
+        size = min(limit, size)
     rows = tx.rows(*_list_query(wanted, after, size))
     found: list[tuple[str, CheckpointRow]] = []
     weight = 0
@@ -210,11 +240,12 @@ def list_page(
             if len(found) == limit or weight > _PAGE_BYTES:
                 break
     else:
-        after = after if len(rows) == size else None
+        if len(rows) < size:
+            after = None
     try:
         page = with_writes(tx, store, found)
     except Damaged as damage:
-        if len(found) > 1:
+        if len(found) > 1:  # Go on one checkpoint at a time, up to the one that is damaged.
             tk, row = thread_key(found[0][0]), found[0][1]
             only = wanted._replace(thread_id=found[0][0], ns=row.ns, checkpoint_id=row.id)
             return list_page(tx, store, only, None, 1)[0], (row.id, tk, text_key(row.ns))
@@ -295,5 +326,6 @@ def line_of(
 
 
 def namespaces(tx: Transaction, tk: bytes) -> list[str]:
+    """The namespaces in which a thread has checkpoints, the root first."""
     rows = tx.rows("SELECT DISTINCT ns_name FROM vs_checkpoints WHERE tk = ?", (tk,))
     return sorted(from_column(name) for (name,) in rows)

@@ -9,27 +9,26 @@ from typing import Any
 from .._langgraph.names import TranscriptRef
 from . import transcripts
 from .blobs import Inline, Slot
-from .keys import ALL_TAGS, from_column, tags_of_stored, text_key, to_column
+from .keys import from_column, text_key, to_column
 from .packing import pack
 from .reading import CHECKPOINTS, WRITES
 from .rows import CheckpointRow, WriteRow
 from .schema import target
-from .writing import Batch
-
-_INLINE_BYTES = 200
+from .writing import INLINE_IN_CHECKPOINT, Batch
 
 
 def slot_for(batch: Batch, channel: str, value: Any, previous: Slot | None = None) -> Slot:
+    """Store a channel's new value. `previous` is the slot that it replaces."""
     packed = pack(batch.store.codec, channel, value)
-    return batch.blobs.slot(packed, _INLINE_BYTES, batch.thread, previous)
+    return batch.blobs.slot(packed, INLINE_IN_CHECKPOINT, previous)
 
 
 def with_skeleton(
     batch: Batch, row: CheckpointRow, checkpoint: Mapping[str, Any], metadata: Mapping[str, Any]
 ) -> CheckpointRow:
-    codec = batch.store.codec
-    packed = codec.dumps([checkpoint, metadata])
-    tags = ALL_TAGS if codec.encrypted else tags_of_stored(metadata)
+    """A copy of the row with another id, other versions or other metadata, and the same values."""
+    packed = batch.store.codec.dumps([checkpoint, metadata], big_ints=True)
+    tags = batch.tags_for(metadata)
     return replace(row, id=checkpoint["id"], tags=tags, skeleton=Inline(packed.tag, packed.data))
 
 
@@ -60,7 +59,8 @@ def rename_outputs(batch: Batch, renamed: Callable[[str], str]) -> None:
     batch.flush()
     tx, tk, rows = batch.tx, batch.thread.tk, []
     for (column,) in tx.rows("SELECT DISTINCT node FROM vs_writes WHERE tk = ?", (tk,)):
-        if (name := renamed(from_column(column))) != from_column(column):
+        name = renamed(from_column(column))
+        if name != from_column(column):
             stored = tx.rows(f"{WRITES} WHERE tk = ? AND node = ?", (tk, column))
             rows += [replace(WriteRow.read(batch.store.codec, row), node=name) for row in stored]
     replace_writes(batch, rows)
@@ -97,7 +97,8 @@ def copy_transcripts(batch: Batch, rows: Iterable[CheckpointRow], to_ns: str) ->
     needed: set[tuple[str, str]] = set()
     for row in rows:
         for slot in row.slots.values():
-            if isinstance(slot, Inline) and isinstance(ref := codec.loads(*slot), TranscriptRef):
+            ref = codec.loads(*slot) if isinstance(slot, Inline) else None
+            if isinstance(ref, TranscriptRef):
                 lineage = transcripts.Transcripts(tx, codec, tk, row.ns).lineage(*ref)
                 needed |= {(row.ns, name) for name, _ in lineage}
     for ns, name in sorted(needed):

@@ -48,10 +48,14 @@ class TaskNote(NamedTuple):
 
 @dataclass
 class CheckpointRow:
+    """A row of `vs_checkpoints`, with its values still serialized."""
+
     ns: str
     id: str
     seq: int
+    # A signature of the metadata, for filters. See `keys.metadata_tags`.
     tags: int
+    # A hash of the metadata's `run_id`.
     run: int | None
     parent: str | None
     origin: Origin
@@ -62,6 +66,7 @@ class CheckpointRow:
     slots: dict[str, Slot]
 
     def columns(self, codec: Codec, tk: bytes) -> Row:
+        """The values to insert, with the thread key first."""
         slots = {to_column(channel): tuple(slot) for channel, slot in self.slots.items()}
         ns_key, ns_name = text_key(self.ns), to_column(self.ns)
         place = _place(ns_key, self.id, self.tags, self.run, self.parent, self.origin, ns_name)
@@ -74,6 +79,7 @@ class CheckpointRow:
 
     @classmethod
     def read(cls, codec: Codec, columns: Row) -> CheckpointRow:
+        """Check and decode the columns that follow the thread key."""
         ns_key, id_, seq, tags, run, parent, origin, ns_name, record, body = columns
         place = _place(ns_key, id_, tags, run, parent, origin, ns_name)
         fields = unpack(unframe(codec, body, place))
@@ -90,16 +96,23 @@ class CheckpointRow:
 
 
 def record_column(codec: Codec, checkpoint_id: str, record: bytes | None) -> bytes | None:
-    return None if record is None else frame(codec, record, checkpoint_id.encode())
+    """A checkpoint's record as it is stored. It has a frame of its own, since it changes."""
+    if record is None:
+        return None
+    return frame(codec, record, checkpoint_id.encode())
 
 
 def _place(*keys: Any) -> bytes:
+    """The columns outside a row's body, which the body's checksum covers too."""
     return " ".join(map(str, keys)).encode()
 
 
 @dataclass
 class WriteRow:
-    """One call of put_writes. Rows are only ever added; `pending` says which writes count."""
+    """A row of `vs_writes`: one call of put_writes.
+
+    Rows are only ever added; `pending` says which writes count.
+    """
 
     checkpoint_id: str
     seq: int
@@ -115,6 +128,7 @@ class WriteRow:
     note: TaskNote
 
     def columns(self, codec: Codec, tk: bytes) -> Row:
+        """The values to insert, with the thread key first."""
         slots = [(to_column(channel), *slot) for channel, slot in self.slots]
         task = to_column(self.task_id), to_column(self.task_path)
         payload = ormsgpack.packb((*task, self.created_at, slots, *self.note))
@@ -123,21 +137,35 @@ class WriteRow:
 
     @classmethod
     def read(cls, codec: Codec, columns: Row) -> WriteRow:
+        """Check and decode the columns that follow the thread key."""
         checkpoint_id, seq, ns_key, kind, node, root_id, body = columns
         fields = unpack(unframe(codec, body, _place(*columns[:-1])))
         try:
             task_id, task_path, created_at, stored, *note = fields
             slots = [(from_column(slot[0]), slot_from(slot[1:])) for slot in stored]
             return cls(
-                *(checkpoint_id, seq, ns_key, Kind(kind), from_column(node), root_id),
-                *(from_column(task_id), from_column(task_path), created_at, slots, TaskNote(*note)),
+                checkpoint_id=checkpoint_id,
+                seq=seq,
+                ns_key=ns_key,
+                kind=Kind(kind),
+                node=from_column(node),
+                root_id=root_id,
+                task_id=from_column(task_id),
+                task_path=from_column(task_path),
+                created_at=created_at,
+                slots=slots,
+                note=TaskNote(*note),
             )
         except (TypeError, ValueError, LookupError) as error:
             raise Damaged("a write has the wrong shape") from error
 
 
 def pending(rows: Iterable[WriteRow]) -> Iterator[tuple[WriteRow, str, Slot]]:
-    """LangGraph's rule: a task's first write at each index stands, but control writes replace."""
+    """Yield a checkpoint's pending writes as (row, channel, slot), in LangGraph's order.
+
+    By LangGraph's rule, a task's first write at each index stands. A control write, such as an
+    error or an interrupt, has a negative index and replaces the one before it.
+    """
     standing: dict[tuple[str, int], tuple[WriteRow, str, Slot]] = {}
     for row in sorted(rows, key=lambda row: row.seq):
         if row.kind <= Kind.ANSWER:

@@ -109,7 +109,7 @@ class Store:
     # Whether outputs are also kept as JSON: for every node, or for those named.
     queryable: bool | frozenset[str] = False
     # Serialized values with the cost of reading them, keyed by checksum and so never outdated.
-    values: Cache[tuple[bytes, int]] = field(default_factory=lambda: Cache(VALUE_CACHE_BYTES))
+    values: Cache[Any] = field(default_factory=lambda: Cache(VALUE_CACHE_BYTES))
     # For each thread and namespace, the decoded rows that a DeltaChannel was last rebuilt from.
     steps: Cache[Any] = field(default_factory=lambda: Cache(STEP_CACHE_BYTES))
     # What has been looked up once about the database.

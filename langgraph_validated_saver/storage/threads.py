@@ -22,6 +22,12 @@ _COLUMNS = (
 )
 _CHANGING = (*_COLUMNS.split(", ")[2:], "waiting_key")
 _UPDATE = f"UPDATE vs_thread_rows SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE tk = ?"
+_COMPARED = [name for name in _CHANGING if name not in ("expires_at", "waiting_key")]
+_LOCK_UNCHANGED = (
+    "SELECT 1 FROM vs_thread_rows WHERE tk = ?"
+    + "".join(f" AND {name} IS NOT DISTINCT FROM ?" for name in _COMPARED)
+    + " FOR UPDATE"
+)
 
 
 @dataclass
@@ -99,6 +105,15 @@ def lock(tx: Transaction, thread_id: str) -> ThreadRow:
         if row:  # Otherwise it was deleted while this waited for it.
             row.updated_at = row.updated_at or tx.now()
             return row
+
+
+def lock_unchanged(tx: Transaction, row: ThreadRow) -> bool:
+    """Lock a thread's row on the assumption that it is as given. See `Transaction.assume`."""
+    if not tx.postgres:
+        return False
+    # The heartbeat moves `expires_at`, and whoever holds the lease sets it anew.
+    expected = dict(zip(_CHANGING, row.changing_columns(), strict=True))
+    return tx.assume(_LOCK_UNCHANGED, (row.tk, *(expected[name] for name in _COMPARED)))
 
 
 def add(tx: Transaction, rows: Sequence[ThreadRow]) -> None:

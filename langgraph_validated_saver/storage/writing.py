@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 from .._langgraph.names import SENDS, TranscriptRef
 from ..errors import ThreadBusyError, UsageError
 from . import outputs, threads
 from .backend import Mode, Transaction
-from .blob_writing import BlobWriter
+from .blob_writing import BlobWriter, RecentValue
 from .blobs import Inline, Ref, Slot
 from .frames import Damaged
 from .keys import ALL_TAGS, checkpoint_name, tags_of_stored, text_key, thread_key, to_column
@@ -18,23 +19,26 @@ from .reading import find_row
 from .rows import CheckpointRow, Kind, WriteRow, record_column
 from .schema import target
 from .store import Store
+from .threads import ThreadRow
 from .transcripts import Transcripts
 
-# A checkpoint repeats its inline values while they stay unchanged; a write holds its own once.
-_INLINE_IN_CHECKPOINT = 200
+# The largest values, in bytes, that are kept in their row and not in `vs_blobs`. Each checkpoint
+# repeats its inline values while they stay unchanged, but a write holds its own only once.
+INLINE_IN_CHECKPOINT = 200
 _INLINE_IN_WRITE = 2048
 _REMEMBERED_NAMESPACES = 256
-_REPLACE = "ON CONFLICT (tk, ns, id) DO UPDATE SET " + ", ".join(
+_REPLACE_CHECKPOINT = "ON CONFLICT (tk, ns, id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in ("tags", "run", "parent", "origin", "body")
 )
 
+# One change to a thread. It may be called again with a new batch, if the first was rolled back.
 Change = Callable[["Batch"], object]
-# A record is encoded only if it is still the latest when the batch ends.
+# Encodes a checkpoint's record. It is called only if that is still the latest when the batch ends.
 RecordSource = Callable[[], bytes | None]
 
 
 class Tip(NamedTuple):
-    """What the next checkpoint needs of its parent."""
+    """A namespace's latest checkpoint, as far as the next one needs it."""
 
     id: str
     versions: Mapping[str, Any]
@@ -42,55 +46,78 @@ class Tip(NamedTuple):
 
 
 class Batch:
-    def __init__(self, tx: Transaction, writer: ThreadWriter, thread: threads.ThreadRow) -> None:
-        self.tx, self.store, self.thread = tx, writer.store, thread
-        remembered = writer.epoch == thread.epoch
-        self.tips = dict(writer.tips) if remembered else {}
-        self.blobs = BlobWriter(tx, self.store, thread.tk, writer.recent if remembered else [])
+    """The changes to one thread within one transaction. Rows are gathered, and inserted together.
+
+    Attributes:
+        thread: The thread's locked row, which is saved when the batch ends.
+        tips: The latest checkpoint of each namespace, where it is known without a query.
+        used_prints: The captures that this transaction has already noted as used.
+        on_commit: Functions to call once the transaction has been committed.
+    """
+
+    def __init__(self, tx: Transaction, writer: ThreadWriter, thread: ThreadRow) -> None:
+        self.tx = tx
+        self.store = writer.store
+        self.thread = thread
+        self.tips: dict[str, Tip] = {}
+        recent: list[RecentValue] = []
+        # After rows have been deleted, what the writer remembers may be gone.
+        if writer.thread is not None and writer.thread.epoch == thread.epoch:
+            self.tips.update(writer.tips)
+            recent = writer.recent
+        self.blobs = BlobWriter(tx, self.store, thread, recent)
+        self.used_prints: set[bytes] = set()
+        self.on_commit: list[Callable[[], object]] = [self.blobs.committed]
+        # The first two are by namespace and checkpoint id.
         self._checkpoints: dict[tuple[str, str], CheckpointRow] = {}
         self._records: dict[tuple[str, str], RecordSource] = {}
         self._writes: list[WriteRow] = []
-        self._forked = False
-        self.used_prints: set[bytes] = set()
-        self.on_commit: list[Callable[[], object]] = [self.blobs.committed]
+        self._has_forked = False
 
     def put(self, new: NewCheckpoint, record: RecordSource | None = None) -> None:
-        thread, checkpoint = self.thread, new.checkpoint
+        """Add a checkpoint, or replace the one with its id."""
         parent = self._tip(new.ns, new.parent)
         if new.appends:
             self._append_transcripts(new, parent)
-        skeleton = {key: value for key, value in checkpoint.items() if key != "channel_values"}
-        packed = new.codec.dumps([skeleton, new.metadata])
+        skeleton = {key: value for key, value in new.checkpoint.items() if key != "channel_values"}
+        packed = new.codec.dumps([skeleton, new.metadata], big_ints=True)
         run_id = new.metadata.get("run_id")
         slots = self._slots(new, parent)
-        # Tags would let a reader without the key test guesses at the metadata.
-        tags = ALL_TAGS if new.codec.encrypted else tags_of_stored(new.metadata)
         self._checkpoints[new.ns, new.id] = CheckpointRow(
-            *(new.ns, new.id, thread.next_seq(), tags),
-            *(None if run_id is None else text_key(str(run_id)), new.parent, new.origin),
-            *(None, Inline(packed.tag, packed.data), slots),
+            ns=new.ns,
+            id=new.id,
+            seq=self.thread.next_seq(),
+            tags=self.tags_for(new.metadata),
+            run=None if run_id is None else text_key(str(run_id)),
+            parent=new.parent,
+            origin=new.origin,
+            record=None,
+            skeleton=Inline(packed.tag, packed.data),
+            slots=slots,
         )
-        self.remember(new.ns, Tip(new.id, checkpoint["channel_versions"], slots))
+        self.remember(new.ns, Tip(new.id, new.checkpoint["channel_versions"], slots))
         if record:
             self.set_record(new.ns, new.id, record)
-        if not new.ns and new.id >= (thread.head or ""):
-            drops_tasks = new.origin not in ("step", "leap") and bool(thread.waiting)
-            self._forked |= drops_tasks or new.parent != thread.head
-            thread.head = new.id
+        if not new.ns:
+            self._move_head(new)
 
     def put_writes(self, new: NewWrites) -> None:
-        thread, tip = self.thread, self.tips.get(new.ns)
+        """Add the writes of one task."""
+        tip = self.tips.get(new.ns)
+        before = tip.slots if tip else {}
         slots = []
         for channel, value in new.values:
             # A write that replaces a value resembles it. One that a reducer appends does not.
-            previous = tip.slots.get(channel) if tip else None
+            previous = before.get(channel)
             if isinstance(previous, Ref) and len(value.data) < previous.size * 3 // 4:
                 previous = None
-            nearby = self._nearby() if channel == SENDS else ()
-            slot = self.blobs.slot(value, _INLINE_IN_WRITE, thread, previous, nearby)
-            slots.append((channel, slot))
+            nearby = self._root_slots() if channel == SENDS else ()
+            slots.append((channel, self.blobs.slot(value, _INLINE_IN_WRITE, previous, nearby)))
         row = WriteRow(
-            *(checkpoint_name(new.checkpoint_id), thread.next_seq(), text_key(new.ns), new.kind),
+            checkpoint_id=checkpoint_name(new.checkpoint_id),
+            seq=self.thread.next_seq(),
+            ns_key=text_key(new.ns),
+            kind=new.kind,
             node=new.node,
             root_id=new.root_id,
             task_id=new.task_id,
@@ -102,7 +129,7 @@ class Batch:
         self._writes.append(row)
         if new.json is not None:
             node = to_column(new.node)
-            columns = thread.tk, row.seq, 1, node, new.note.step, row.created_at, new.json
+            columns = self.thread.tk, row.seq, 1, node, new.note.step, row.created_at, new.json
             self.tx.insert(target("vs_json"), [columns])
 
     def add_rows(self, checkpoints: Sequence[CheckpointRow], writes: Sequence[WriteRow]) -> None:
@@ -120,38 +147,61 @@ class Batch:
         )
 
     def set_record(self, ns: str, checkpoint_id: str, record: RecordSource) -> None:
+        """Replace the record of a checkpoint, which may be stored already or be in this batch."""
         self._records[ns, checkpoint_id] = record
 
     def remember(self, ns: str, tip: Tip) -> None:
+        """Note a namespace's latest checkpoint, and forget the one that was written longest ago."""
         self.tips.pop(ns, None)
         self.tips[ns] = tip
         if len(self.tips) > _REMEMBERED_NAMESPACES:
             del self.tips[next(iter(self.tips))]
 
+    def tags_for(self, metadata: Mapping[str, Any]) -> int:
+        """The `tags` column of a checkpoint with this metadata."""
+        if self.store.codec.encrypted:
+            return ALL_TAGS  # Real tags would let a reader without the key test guesses.
+        return tags_of_stored(metadata)
+
     def flush(self) -> None:
         """Send the rows gathered so far, so that SQL in this transaction sees them."""
         tx, codec, tk = self.tx, self.store.codec, self.thread.tk
-        for (ns, id_), record in self._records.items():
-            if row := self._checkpoints.get((ns, id_)):
-                row.record = record()
+        for (ns, checkpoint_id), record in self._records.items():
+            if (ns, checkpoint_id) in self._checkpoints:
+                self._checkpoints[ns, checkpoint_id].record = record()
             else:
+                column = record_column(codec, checkpoint_id, record())
                 tx.run(
                     "UPDATE vs_checkpoints SET record = ? WHERE tk = ? AND ns = ? AND id = ?",
-                    (record_column(codec, id_, record()), tk, text_key(ns), id_),
+                    (column, tk, text_key(ns), checkpoint_id),
                 )
         checkpoints = [row.columns(codec, tk) for row in self._checkpoints.values()]
         self.blobs.flush()
-        tx.insert(target("vs_checkpoints"), checkpoints, _REPLACE)
+        tx.insert(target("vs_checkpoints"), checkpoints, _REPLACE_CHECKPOINT)
         tx.insert(target("vs_writes"), [row.columns(codec, tk) for row in self._writes])
         self._checkpoints, self._records, self._writes = {}, {}, []
-        if self._forked:  # Whoever forks, since another saver may be the one that keeps JSON.
+        # Even a saver without queryable= does this, since another may be the one that keeps JSON.
+        if self._has_forked:
             outputs.refresh_json(tx, self.store, self.thread.thread_id)
-        self._forked = False
+        self._has_forked = False
+
+    def _move_head(self, new: NewCheckpoint) -> None:
+        """Make a root checkpoint the thread's head, unless it is an old one that is put again."""
+        thread = self.thread
+        if thread.head is not None and new.id < thread.head:
+            return
+        drops_waiting_tasks = new.origin not in ("step", "leap") and bool(thread.waiting)
+        if drops_waiting_tasks or new.parent != thread.head:
+            self._has_forked = True
+        thread.head = new.id
 
     def _tip(self, ns: str, checkpoint_id: str | None) -> Tip | None:
+        """The checkpoint with this id, from memory if possible. None if it is lost or damaged."""
+        if not checkpoint_id:
+            return None
         tip = self.tips.get(ns)
-        if not checkpoint_id or (tip and tip.id == checkpoint_id):
-            return tip if checkpoint_id else None
+        if tip and tip.id == checkpoint_id:
+            return tip
         self.flush()
         try:
             row = find_row(self.tx, self.store, self.thread.tk, ns, checkpoint_id)
@@ -159,38 +209,42 @@ class Batch:
             return None
         if row is None:
             return None
-        return Tip(row.id, self.store.codec.loads(*row.skeleton)[0]["channel_versions"], row.slots)
+        checkpoint, _ = self.store.codec.loads(*row.skeleton)
+        return Tip(row.id, checkpoint["channel_versions"], row.slots)
 
     def _slots(self, new: NewCheckpoint, parent: Tip | None) -> dict[str, Slot]:
-        versions, values = new.checkpoint["channel_versions"], new.checkpoint["channel_values"]
+        """A slot for each channel: the parent's where it is unchanged, and otherwise a new one."""
         before = parent.slots if parent else {}
-        slots = {
-            channel: slot
-            for channel, slot in before.items()
-            if parent
-            and channel not in new.new_versions
-            and channel in versions
-            and versions[channel] == parent.versions.get(channel)
-        }
-        for channel in values:
-            if channel in new.values or channel not in slots:
-                value = new.values.get(channel) or pack(new.codec, channel, values[channel])
-                slots[channel] = self.blobs.slot(
-                    value, _INLINE_IN_CHECKPOINT, self.thread, before.get(channel), self._nearby()
-                )
-        return {channel: slots[channel] for channel in values} | slots
+        inherited = _unchanged_slots(new, parent) if parent else {}
+        slots = {}
+        for channel, value in new.checkpoint["channel_values"].items():
+            packed = new.values.get(channel)
+            if packed is None and channel in inherited:
+                slots[channel] = inherited[channel]
+                continue
+            if packed is None:
+                packed = pack(new.codec, channel, value)
+            slots[channel] = self.blobs.slot(
+                packed, INLINE_IN_CHECKPOINT, before.get(channel), self._root_slots()
+            )
+        # A caller may leave out the values that have not changed.
+        for channel, slot in inherited.items():
+            slots.setdefault(channel, slot)
+        return slots
 
-    def _nearby(self) -> Iterator[Slot]:
-        if root := self.tips.get(""):
-            yield from root.slots.values()
+    def _root_slots(self) -> Iterator[Slot]:
+        """The root graph's values, which a subgraph or a `Send` is often handed."""
+        if "" in self.tips:
+            yield from self.tips[""].slots.values()
 
     def _append_transcripts(self, new: NewCheckpoint, parent: Tip | None) -> None:
         transcripts = Transcripts(self.tx, self.store.codec, self.thread.tk, new.ns)
         if len({write.transcript_id for write in new.appends.values()}) < len(new.appends):
             raise UsageError("Two channels write one transcript. Give each its own.")
-        if again := self._tip(new.ns, new.id):
+        stored_already = self._tip(new.ns, new.id)
+        if stored_already:
             for channel, write in new.appends.items():
-                if self._pointer(again, channel) != (write.transcript_id, write.head):
+                if self._pointer(stored_already, channel) != (write.transcript_id, write.head):
                     raise UsageError(
                         f"Checkpoint {new.id} is stored with another transcript in {channel!r}. "
                         "Put the change under a new checkpoint id."
@@ -202,54 +256,79 @@ class Batch:
             transcripts.append(self.thread, write, channel in new.new_versions, heads)
 
     def _pointer(self, tip: Tip | None, channel: str) -> tuple[str, int] | None:
+        """The transcript and the position that a checkpoint's channel points to, if it does."""
         slot = tip.slots.get(channel) if tip else None
-        value = self.store.codec.loads(*slot) if isinstance(slot, Inline) else None
-        return (value.transcript_id, value.head) if type(value) is TranscriptRef else None
+        if not isinstance(slot, Inline):
+            return None
+        value = self.store.codec.loads(*slot)
+        if type(value) is not TranscriptRef:
+            return None
+        return value.transcript_id, value.head
 
 
-_Stamp = tuple[int, int, int]
-
-
-def _stamp(thread: threads.ThreadRow) -> _Stamp:
-    return thread.epoch, thread.counter, thread.updated_at
+def _unchanged_slots(new: NewCheckpoint, parent: Tip) -> dict[str, Slot]:
+    """The parent's slots of the channels that have kept their version."""
+    versions = new.checkpoint["channel_versions"]
+    unchanged = {}
+    for channel, slot in parent.slots.items():
+        if channel in new.new_versions or channel not in versions:
+            continue
+        if versions[channel] == parent.versions.get(channel):
+            unchanged[channel] = slot
+    return unchanged
 
 
 class ThreadWriter:
-    """Commits batches to one thread. With a `token`, only while that token holds the lease."""
+    """Commits batches to one thread, and remembers enough of each to spare the next its queries.
+
+    Attributes:
+        token: If set, a commit fails unless the thread's lease has this token.
+        thread: The thread's row as this writer last committed it.
+        tips: See `Batch`.
+        recent: The large values that were stored last.
+    """
 
     def __init__(self, store: Store, thread_id: str, token: int | None = None) -> None:
-        self.store, self.thread_id, self.token = store, thread_id, token
+        self.store = store
+        self.thread_id = thread_id
         self.tk = thread_key(thread_id)
-        self.epoch: int | None = None
+        self.token = token
+        self.thread: ThreadRow | None = None
         self.tips: dict[str, Tip] = {}
-        self.recent: list[tuple[Ref, bytes, int]] = []
+        self.recent: list[RecentValue] = []
 
     def commit(self, changes: Sequence[Change], mode: Mode = "write") -> None:
-        tried: list[tuple[_Stamp, Batch]] = []
+        """Make the changes in order, in one transaction.
+
+        Raises:
+            ThreadBusyError: The lease has been lost.
+        """
 
         def write(tx: Transaction) -> Batch:
             thread = self._lock(tx)
-            found = _stamp(thread)
-            # The connection was lost during the commit, which had gone through.
-            if tried and tried[-1][0] != found == _stamp(tried[-1][1].thread):
-                return tried[-1][1]
-            thread.updated_at, thread.summary = tx.now(), None
+            thread.updated_at = tx.now()
+            thread.summary = None
             batch = Batch(tx, self, thread)
             for change in changes:
                 change(batch)
             batch.flush()
             threads.save(tx, thread)
-            tried.append((found, batch))
             return batch
 
         batch = self.store.backend.transact(mode, write)
         for callback in batch.on_commit:
             callback()
-        self.epoch, self.tips, self.recent = batch.thread.epoch, batch.tips, batch.blobs.recent
+        self.thread = batch.thread
+        self.tips = batch.tips
+        self.recent = batch.blobs.recent
 
-    def _lock(self, tx: Transaction) -> threads.ThreadRow:
+    def _lock(self, tx: Transaction) -> ThreadRow:
         if self.token is None:
             return threads.lock(tx, self.thread_id)
+        # While a run holds the lease, others hardly ever change the row.
+        known = self.thread
+        if known and known.token == self.token and threads.lock_unchanged(tx, known):
+            return copy(known)
         thread = threads.find(tx, self.tk, lock=True)
         if thread is None or thread.token != self.token:
             raise lost_lease(self.thread_id, deleted=thread is None)
@@ -257,6 +336,7 @@ class ThreadWriter:
 
 
 def lost_lease(thread_id: str, deleted: bool = False) -> ThreadBusyError:
+    """The error for a run that may no longer write to its thread."""
     cause = "was deleted" if deleted else "was taken over by another run"
     return ThreadBusyError(
         f"Thread {thread_id[:200]!r} {cause}, so this run may no longer write to it. "

@@ -1,5 +1,6 @@
 """PostgreSQL goes away, loses a reply, or has a client that stalls."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -46,9 +47,19 @@ def test_work_whose_commit_went_through_is_not_done_again(saver, proxy):
     calls = []
     proxy.lose_commit_reply(1)
     assert saver._store.write(add) == 1
-    proxy.cut_at(2, "request")  # This commit never arrives.
+    proxy.cut_at(1, "request")  # This commit never arrives.
     assert saver._store.write(add) == 3
     assert saver._store.read(lambda tx: tx.rows("SELECT seq FROM vs_events")) == [(0,), (2,)]
+
+
+def test_a_commit_that_arrives_after_it_was_given_up_is_refused(saver, proxy, postgres_url):
+    def add(tx):
+        tx.run("INSERT INTO vs_events VALUES (?, ?, ?)", (b"k", next(attempts), b""))
+
+    attempts = itertools.count()
+    with proxy.holding_back_a_request():
+        saver._store.write(add)
+    assert saver._store.read(lambda tx: tx.rows("SELECT seq FROM vs_events")) == [(1,)]
 
 
 def test_a_commit_is_found_after_the_server_has_crashed(saver, proxy, postgres_server):

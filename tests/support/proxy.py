@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from .servers import HOST
 
@@ -14,12 +15,16 @@ class CuttingProxy:
     """Use it in a `with` block, and connect to `port`. `cuts` counts the connections it cut.
 
     New connections go to `target_port`, or are dropped while that is None. `round_trips` counts the
-    requests that followed a reply.
+    requests that followed a reply. Each direction takes `latency` seconds.
     """
 
-    def __init__(self, target_port: int) -> None:
+    def __init__(self, target_port: int, latency: float = 0) -> None:
+        self._latency = latency
+        # While a request is held back: when to pass it on, and when the server has replied.
+        self._holding: tuple[threading.Event, threading.Event] | None = None
         self.target_port: int | None = target_port
         self.round_trips = 0
+        self._late_replies: dict[socket.socket, threading.Event] = {}
         self._was_answered = True
         self._commits_left = 0
         self._on_lost_commit: Callable[[], object] = lambda: None
@@ -61,6 +66,16 @@ class CuttingProxy:
         """Let the `count`th write from now commit, call `meanwhile`, and cut off the reply."""
         self._commits_left, self._on_lost_commit = count, meanwhile
 
+    @contextmanager
+    def holding_back_a_request(self) -> Iterator[None]:
+        """Cut off the client that makes the next request, and deliver it when the block ends."""
+        self._holding = pass_on, replied = threading.Event(), threading.Event()
+        try:
+            yield
+        finally:
+            pass_on.set()
+        assert replied.wait(60)
+
     def _accept(self) -> None:
         while True:
             client, _ = self._listener.accept()
@@ -91,6 +106,18 @@ class CuttingProxy:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             is_write = False
             while (data := source.recv(65536)) and not self._is_due(direction):
+                if direction == "request" and self._holding:
+                    (pass_on, replied), self._holding = self._holding, None
+                    _hang_up(source)
+                    self._late_replies[sink] = replied
+                    pass_on.wait(60)
+                    sink.sendall(data)
+                    replied.wait(60)
+                    break
+                if source in self._late_replies:
+                    if data.endswith((b"Z\0\0\0\5I", b"Z\0\0\0\5E")):  # The server is ready again.
+                        self._late_replies.pop(source).set()
+                    continue
                 self.round_trips += direction == "request" and self._was_answered
                 self._was_answered = direction == "reply"
                 # Replies name the commands that they complete.
@@ -104,6 +131,8 @@ class CuttingProxy:
                         self.cuts += 1
                         self._on_lost_commit()
                         break
+                if self._latency:
+                    time.sleep(self._latency)
                 sink.sendall(data)
         _hang_up(source, sink)
 
