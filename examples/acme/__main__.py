@@ -1,5 +1,6 @@
 """Run the agent from a shell: `python -m examples.acme --help`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
+from langgraph.types import Command
 
 from langgraph_validated_saver import ValidatedSaver, ValidatedSaverError
 
@@ -45,9 +47,11 @@ class Agent:
         state = self.graph.get_state(self.config)
         for entry in state.values["error_log"]:
             print(f"Error: {entry}")
-        if state.next:
+        questions = self.saver.questions(self.thread)
+        if questions:
             print(f"Planner: {state.values['messages'][-1].text}")
             print(f"Paused for review. To renew: {', '.join(state.values['pending_renewals'])}")
+            print(f"To approve this plan: approve {questions[0].id}")
         else:
             print(state.values["messages"][-1].text)
         if state.values["failed_renewals"]:
@@ -125,8 +129,21 @@ def start(
 
 
 @app.command()
+def approve(
+    context: typer.Context,
+    question_id: Annotated[str, typer.Argument(help="The id that was printed with the plan.")],
+) -> None:
+    """Approve the plan that was shown with this id, and no other."""
+    agent: Agent = context.obj
+    # LangGraph would take a dictionary with any other key for an answer with no id.
+    if not re.fullmatch("[0-9a-f]{32}", question_id):
+        raise ValueError(f"{question_id!r} is not the id that was printed with the plan.")
+    agent.run(Command(resume={question_id: True}))
+
+
+@app.command()
 def resume(context: typer.Context) -> None:
-    """Approve the plan, or go on after a crash."""
+    """Go on after a crash. It also approves a plan, unless a repair has changed that."""
     agent: Agent = context.obj
     if not agent.graph.get_state(agent.config).values:
         raise ValueError(f"{agent.folder} has no thread {agent.thread!r}. Run `start` first.")

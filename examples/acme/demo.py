@@ -1,10 +1,11 @@
-"""What `make demo` runs: a pause, an edit, a refusal, a repair and a resume.
+"""What `make demo` runs: a pause, an edit, a refusal, a repair and an approval.
 
 It copies the agent into a scratch folder and edits the copy's source. Each command runs in a
 process of its own, as it would across deploys.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,24 +30,27 @@ def main(folder: Annotated[Path, typer.Argument(help="Emptied first.")] = Path("
     prepare(folder)
 
     heading("1. The agent scans four certificates, plans, and pauses for review")
-    run_agent(folder, "start", *DAYS_LEFT)
+    first_id = id_in(run_agent(folder, "start", *DAYS_LEFT))
 
-    heading("2. While it waits, someone edits the planner's prompt. The resume is refused")
+    heading("2. While it waits, someone edits the planner's prompt. The approval is refused")
     edit(folder, "expires within 7 days", "expires within 14 days")
-    run_agent(folder, "resume", refused=True)
+    run_agent(folder, "approve", first_id, refusal="StaleCheckpointError")
 
     heading("3. The plan says what a repair would redo")
     run_agent(folder, "plan")
 
-    heading("4. The repair redoes the planner alone, and pauses for review again")
-    run_agent(folder, "rerun")
+    heading("4. The repair redoes the planner alone, and asks again under a new id")
+    second_id = id_in(run_agent(folder, "rerun"))
 
-    heading("5. Someone rewords the planner's docstring and renames a local. The resume goes ahead")
+    heading("5. An old click, from someone who saw only the first plan, is refused")
+    run_agent(folder, "approve", first_id, refusal="StaleAnswerError")
+
+    heading("6. Someone rewords a docstring and renames a local. The new plan's approval holds")
     edit(folder, "Queue the urgent domains, then the routine ones.", "Decide what to renew.")
     edit(folder, "rules", "instructions")
-    run_agent(folder, "resume")
+    run_agent(folder, "approve", second_id)
 
-    heading("6. The certificates on disk")
+    heading("7. The certificates on disk")
     for domain, before in DAYS_LEFT.items():
         store = DomainStore(folder / "certs", domain)
         now = store.scan([domain])["days_left"]
@@ -62,7 +66,7 @@ def prepare(folder: Path) -> None:
         shutil.rmtree(folder)
     folder.mkdir(parents=True)
     (folder / MARKER).touch()
-    unwanted = shutil.ignore_patterns("__pycache__", "demo.py")
+    unwanted = shutil.ignore_patterns("__pycache__", "demo.py", "inbox.py")
     shutil.copytree(Path(__file__).parent, folder / "agent", ignore=unwanted)
     for domain, days in DAYS_LEFT.items():
         store = DomainStore(folder / "certs", domain)
@@ -84,7 +88,8 @@ def edit(folder: Path, old: str, new: str) -> None:
     console.print(f"{path}: {old!r} -> {new!r}", style="yellow")
 
 
-def run_agent(folder: Path, *arguments: str, refused: bool = False) -> None:
+def run_agent(folder: Path, *arguments: str, refusal: str = "") -> str:
+    """Run one command of the agent and return what it printed. `refusal` is the error to expect."""
     console.print(f"$ python -m agent {' '.join(arguments)}", style="bold")
     process = subprocess.run(
         [sys.executable, "-B", "-m", "agent", *arguments],
@@ -95,10 +100,17 @@ def run_agent(folder: Path, *arguments: str, refused: bool = False) -> None:
         encoding="utf-8",
     )
     console.print(process.stdout, end="", style="red" if process.returncode else None)
-    if refused and "StaleCheckpointError" not in process.stdout:
+    if refusal and not process.stdout.startswith(refusal):
         sys.exit("The demo failed: that command should have been refused.")
-    if not refused and process.returncode:
+    if not refusal and process.returncode:
         sys.exit("The demo failed: that command should have worked.")
+    return process.stdout
+
+
+def id_in(output: str) -> str:
+    """The id of the question that a command of the agent printed."""
+    (question_id,) = re.findall(r"approve (\w{32})", output)
+    return question_id
 
 
 if __name__ == "__main__":

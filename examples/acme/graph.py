@@ -86,7 +86,18 @@ def build_graph(
     builder.add_edge("cert_downloader", "storage_manager")
     builder.add_conditional_edges("storage_manager", domain_loop_router)
     builder.add_edge("summary_reporter", END)
-    return builder.compile(checkpointer=checkpointer, interrupt_before=list(interrupt_before))
+    return builder.compile(
+        checkpointer=checkpointer,
+        interrupt_before=list(interrupt_before),
+        name="certificate-renewal",
+    )
+
+
+def reviewed_graph(
+    checkpointer: BaseCheckpointSaver[Any],
+) -> CompiledStateGraph[AgentState, None, AgentState, AgentState]:
+    """The offline agent with its pause for review, in a form that `validated-saver` can load."""
+    return build_graph(checkpointer, interrupt_before=[REVIEW_BEFORE])
 
 
 def _chat_model(model: str | BaseChatModel | None) -> BaseChatModel:

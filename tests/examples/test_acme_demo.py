@@ -7,7 +7,7 @@ import sys
 from typer.testing import CliRunner
 
 from examples.acme.__main__ import app
-from examples.acme.demo import prepare
+from examples.acme.demo import id_in, prepare
 from tests.docs.pages import ROOT, blocks_of, shows
 from tests.support.renewals import installed_certificate
 
@@ -24,7 +24,7 @@ def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, l
     demo = run_demo(tmp_path)
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    _, pause, refusal, plan, repair, resume, files = re.split(r"\n\d\. ", demo.stdout)
+    _, pause, refusal, plan, repair, old_click, resume, files = re.split(r"\n\d\. ", demo.stdout)
     assert "Paused for review. To renew: shop.example, mail.example, api.example" in pause
     assert re.search(r"(?s)StaleCheckpointError.*- urgent.*7 days.*\+ urgent.*14 days", refusal)
     assert shows(refusal, next(b.text for b in blocks_of(ROOT / "README.md") if b.kind == "text"))
@@ -34,6 +34,8 @@ def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, l
         ("ran", "renewal_planner"),
     ]
     assert "Paused for review. To renew: api.example, shop.example, mail.example" in repair
+    assert id_in(pause) == id_in(refusal) != id_in(repair) == id_in(resume)
+    assert f"approve {id_in(pause)}\nStaleAnswerError" in old_click and "  ran " not in old_click
     assert "Renewed: api.example, shop.example, mail.example. Failed: none." in resume
     assert re.findall(r"(\d+) days left", files) == ["89", "89", "89", "80"]
     assert len(ledger.records()) == 3
@@ -69,4 +71,5 @@ def test_a_failed_renewal_is_a_failed_command(tmp_path):
 
 def test_mistakes_get_a_message(tmp_path):
     assert "Run `start` first" in agent(tmp_path, "resume").output
+    assert "not the id" in agent(tmp_path, "approve", "yes").output
     assert "not a host name" in agent(tmp_path, "start", "no_such/name").output
