@@ -34,22 +34,28 @@ if TYPE_CHECKING:
     from .threads.expiry import Expiry
     from .threads.moving.outcomes import Transfer
     from .threads.questions import Answer
+    from .threads.releases import Release
     from .threads.upkeep import ThreadInfo
+    from .validation.accepted import AcceptedChange
+    from .validation.migrations import Migration
     from .validation.report import Change, Report
     from .validation.survey import Survey
 
 # Imported on first use: pytest loads this package's plugin in every project that has it.
 _HOMES = {
+    "AcceptedChange": ".validation.accepted",
     "Answer": ".threads.questions",
     "Change": ".validation.report",
     "DEFAULT_IGNORE": ".capture",
     "Damage": ".storage.integrity",
     "Event": ".storage.events",
     "Expiry": ".threads.expiry",
+    "Migration": ".validation.migrations",
     "Output": ".runs.outputs",
     "Plan": ".repair.plan",
     "Progress": ".runs.progress",
     "Question": ".runs.questions",
+    "Release": ".threads.releases",
     "Report": ".validation.report",
     "Survey": ".validation.survey",
     "ThreadInfo": ".threads.upkeep",
@@ -62,6 +68,7 @@ _HOMES = {
 
 __all__ = [
     "DEFAULT_IGNORE",
+    "AcceptedChange",
     "Answer",
     "Change",
     "CorruptCheckpointError",
@@ -69,11 +76,13 @@ __all__ = [
     "Event",
     "Expiry",
     "GraphNotFoundError",
+    "Migration",
     "Output",
     "OutputNotFoundError",
     "Plan",
     "Progress",
     "Question",
+    "Release",
     "RepairError",
     "Report",
     "SideEffectError",

@@ -17,6 +17,7 @@ from .runs.address import Address, address_of
 from .runs.settings import Settings
 from .storage.keys import thread_name
 from .storage.store import Store
+from .validation.in_advance import as_a_run_gets_it
 
 _LONGEST_LEASE_SECONDS = 365 * 24 * 3600
 
@@ -89,7 +90,7 @@ def one_thread(
     at = address_of({"configurable": configurable})
     # A subgraph's config names its thread as well as the root graph's does.
     at = Address(at.thread_id, "", None if at.ns else at.checkpoint_id)
-    current = settings.checker.current(store, graph, context, configurable)
+    current = settings.checker.current(store, graph, as_a_run_gets_it(graph, context), configurable)
     config = {key: value for key, value in config.items() if key != "thread_id"}
     config["configurable"] = configurable
     return Target(store, settings, serde, current, at, config, context)

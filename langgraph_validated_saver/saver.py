@@ -27,10 +27,11 @@ from .arguments import (
 from .capture import Fingerprinter
 from .capture.model import Declaration, GraphPrint, OnStale
 from .errors import UsageError
-from .repair.accept import accept
+from .repair.accept import Decision, accept
+from .repair.accept_change import accept_change, list_changes, revoke_change
 from .repair.invalidate import invalidate
-from .repair.migration import Migrate
 from .repair.plan import Plan
+from .repair.release_migrations import as_migrated, migrate_for_run, migrate_thread
 from .repair.rerun import Request, Rerun, forecast
 from .repair.stale_run import SAME_INPUT
 from .repair.target import Target
@@ -48,15 +49,20 @@ from .storage.integrity import Damage
 from .storage.keys import thread_key, thread_name
 from .storage.store import Store
 from .threads import upkeep
+from .threads.checking import check_thread, subject
 from .threads.expiry import Expiry, expire
 from .threads.moving.move import Move
 from .threads.moving.outcomes import Transfer
 from .threads.questions import Answer, QuestionListing, list_answers
+from .threads.releases import Release, list_releases
 from .threads.upkeep import OnProgress, ThreadInfo
+from .validation.accepted import AcceptedChange
 from .validation.checker import Checker, Scope
 from .validation.labels import LabelFilter
+from .validation.migrations import Migrate, Migration, checked_migrations
 from .validation.report import Report
-from .validation.survey import Survey, survey
+from .validation.survey import Survey
+from .validation.surveying import Surveyor, SurveyRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -100,6 +106,7 @@ class ValidatedSaver(Checkpointer):
         serde: SerializerProtocol | None = None,
         schema: str | None = None,
         lease_seconds: float = 30,
+        migrations: Iterable[Migration] = (),
     ) -> None:
         choice("on_stale", on_stale, get_args(OnStale))
         choice("scope", scope, get_args(Scope))
@@ -120,7 +127,8 @@ class ValidatedSaver(Checkpointer):
         fingerprinter = Fingerprinter(
             nodes, names_in("ignore", ignore), names_in("packages", packages)
         )
-        checker = Checker(fingerprinter, scope, on_stale, None if version is None else str(version))
+        label = None if version is None else str(version)
+        checker = Checker(fingerprinter, scope, on_stale, label, checked_migrations(migrations))
         store = Store(open_backend(database, schema), codec, shown)
         super().__init__(store, Settings(checker, on_busy, lease_seconds), serde)
 
@@ -166,9 +174,15 @@ class ValidatedSaver(Checkpointer):
     # Validation
 
     def check(self, graph: Any, config: RunnableConfig, *, context: Any = None) -> Report:
-        """What a resume of this thread with this graph would be told. Changes nothing."""
-        target = self._target(graph, config, context)
-        return self._read(target.at, lambda tx: target.check(tx).full_report())
+        """Return what a resume of this thread with this graph would be told. Changes nothing.
+
+        Args:
+            graph: The compiled graph.
+            config: What the resume would be given. It names the thread.
+            context: The resume's `context=`. If results depend on one that is left out here, the
+                report's `undecided` says so.
+        """
+        return check_thread(self._target(graph, config, context))
 
     def check_all(
         self,
@@ -176,17 +190,91 @@ class ValidatedSaver(Checkpointer):
         *,
         context: Any = None,
         configurable: Mapping[str, Any] | None = None,
-        status: Statuses = ("paused", "failed", "abandoned", "running"),
+        status: Statuses = None,
+        formerly: str | Iterable[str] = (),
         on_progress: OnProgress = None,
     ) -> Survey:
-        """Which threads of this graph are stale under it, grouped by cause. Changes nothing."""
-        checker = self._settings.checker
-        current = checker.current(self._store, compiled(graph), context, configurable)
-        return survey(self._store, checker, current, upkeep.statuses(status), is_held, on_progress)
+        """Return which threads a release would refuse, grouped by cause. Changes nothing.
+
+        Args:
+            graph: The release's compiled graph, or a list of its graphs. In a list, each graph that
+                has a `ValidatedSaver` is judged with that saver's options.
+            context: The resumes' `context=`, or a function from a thread's id to its own.
+            configurable: The `configurable` keys that the resumes have beside the thread's id.
+            status: Judge only the threads with these statuses, as a resume would. By default those
+                are the unfinished ones, and the finished ones are judged as new input would be.
+            formerly: What the graph used to be called, if the report was in doubt about it.
+            on_progress: Is called with the number of threads that have been judged since.
+        """
+        is_list = isinstance(graph, builtins.list | tuple)
+        graphs = [compiled(one) for one in (graph if is_list else [graph])]
+        if not graphs:
+            raise UsageError("check_all needs at least one graph.")
+        subjects = []
+        for one in graphs:
+            has_own = is_list and isinstance(one.checkpointer, ValidatedSaver)
+            settings = one.checkpointer._settings if has_own else self._settings
+            own = with_classes_of(one, self)
+            subjects.append(subject(own._store, settings, own.serde, one, configurable))
+        statuses = None if status is None else upkeep.statuses(status)
+        request = SurveyRequest(context, configurable, statuses, names_in("formerly", formerly))
+        return Surveyor(subjects, request, is_held).run(on_progress)
 
     def fingerprint(self, graph: Any, *, context: Any = None) -> GraphPrint:
         """What counts for each node of the graph. Reads no database."""
         return self._settings.checker.fingerprinter.graph(compiled(graph), context=context)
+
+    # Releases
+
+    def accept_change(
+        self,
+        graph: Any,
+        nodes: str | Iterable[str],
+        *,
+        reason: str,
+        by: str | None = None,
+        formerly: str | Iterable[str] = (),
+        dry_run: bool = False,
+    ) -> AcceptedChange:
+        """Decide, once for all threads, that a change to some nodes leaves their results good.
+
+        This graph's form of the nodes is then as good as each form that the database knows. That
+        holds in both directions, and also for threads that older workers make later.
+
+        Args:
+            graph: The compiled graph of the release that is to be deployed.
+            nodes: Paths of nodes or tools, such as "draft" or "tools/refund". A changed reducer is
+                named as in "reducer of notes".
+            reason: Why the results still hold. It goes on the record.
+            by: Who decided. The default is user@host.
+            formerly: What the graph used to be called, if `check_all` was in doubt about it.
+            dry_run: Return what would be accepted, and store nothing.
+        """
+        named, labels = names_in("nodes", nodes), names_in("formerly", formerly)
+        checker = self._settings.checker
+        return accept_change(
+            self._store, checker, compiled(graph), named, reason, by, labels, dry_run
+        )
+
+    def accepted_changes(self, *, revoked: bool = False) -> builtins.list[AcceptedChange]:
+        """Return the accepted changes that are in force, oldest first.
+
+        Args:
+            revoked: Also return those that have been revoked.
+        """
+        return list_changes(self._store, revoked)
+
+    def revoke_change(self, id: str | AcceptedChange) -> AcceptedChange:
+        """Take back an accepted change. The threads that only it kept fresh are stale at once.
+
+        Args:
+            id: What `accept_change` returned, or its `id`.
+        """
+        return revoke_change(self._store, id)
+
+    def releases(self) -> builtins.list[Release]:
+        """Return how many unfinished threads each `version=` label has, the oldest label first."""
+        return list_releases(self._store)
 
     # Repair
 
@@ -201,7 +289,10 @@ class ValidatedSaver(Checkpointer):
     ) -> Plan:
         """What `rerun` will run, may run, will reuse and is blocked at. Runs nothing."""
         target, request = self._target(graph, config, context), repair_request(input, allow)
-        return self._read(target.at, lambda tx: forecast(tx, target, request))
+        with as_migrated(target) as migrated:
+            if migrated is target:
+                return self._read(target.at, lambda tx: forecast(tx, target, request))
+            return migrated.store.read(lambda tx: forecast(tx, migrated, request))
 
     def rerun(
         self,
@@ -240,13 +331,38 @@ class ValidatedSaver(Checkpointer):
         migrate: Migrate | Mapping[str, Migrate] | None = None,
         context: Any = None,
         by: str | None = None,
+        nodes: str | Iterable[str] | None = None,
     ) -> Event:
-        """Keep the thread's results under this graph, and record who did so and why."""
-        return accept(self._target(graph, config, context), reason, by, renames, migrate)
+        """Keep one thread's results under this graph too, and record who decided so and why.
+
+        Args:
+            graph: The compiled graph.
+            config: Names the thread.
+            reason: Why the results still hold. It goes on the record.
+            renames: The new path of each renamed node or tool, as in `{"old": "new"}`.
+            migrate: A function from the old state, a dict, to the whole new state. `Migration`
+                explains the form for subgraphs and `Send`s.
+            context: The `context=` that the thread is to go on with, if that has changed.
+            by: Who decided. The default is user@host.
+            nodes: Accept only the changes to these nodes or tools. By default all are accepted.
+
+        Raises:
+            RepairError: If the graph could not go on with the thread, or is sure not to ask its
+                open question again. Nothing is changed.
+        """
+        named = None if nodes is None else names_in("nodes", nodes)
+        decision = Decision(reason, by, renames, migrate, named)
+        return accept(self._target(graph, config, context), decision)
 
     def invalidate(self, thread_id: Any, node: str | None = None) -> int:
         """Mark the results of one node, or of all, stale. Returns how many that adds."""
         return invalidate(self._store, self._settings, thread_name(thread_id), node)
+
+    def _migrate_for_run(self, start: Start, resumes: bool) -> None:
+        migrate_for_run(self._target(start.graph, start.caller_config(), start.context), resumes)
+
+    def _migrate_for_edit(self, graph: Any, config: RunnableConfig) -> None:
+        migrate_thread(self._target(graph, config, None))
 
     def _repair(self, start: Start) -> object:
         return self._repair_for(start).run()
@@ -426,6 +542,10 @@ class ValidatedSaver(Checkpointer):
     aclose = _twin(close)
     acheck = _twin(check)
     acheck_all = _twin(check_all)
+    aaccept_change = _twin(accept_change)
+    aaccepted_changes = _twin(accepted_changes)
+    arevoke_change = _twin(revoke_change)
+    areleases = _twin(releases)
     aplan = _twin(plan)
     aaccept = _twin(accept)
     ainvalidate = _twin(invalidate)

@@ -278,9 +278,12 @@ def joins_text_versions() -> bool:
     return any(isinstance(one, str) for one in frame.f_locals["channel_versions"].values())
 
 
-def is_editing() -> bool:
-    """Whether `update_state` made this call."""
-    return _find_caller(_Role.EDIT) is not None
+def editing_graph() -> Any:
+    """Return the root graph whose `update_state` made this call, if one did."""
+    callers = list(_callers(sys._getframe(1)))
+    if not callers or callers[0][0] is not _Role.EDIT:
+        return None
+    return [frame for role, frame in callers if role is _Role.EDIT][-1].f_locals["self"]
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,8 @@ class NodePrint:
     tools: Mapping[str, ToolCapture] = field(default_factory=dict, hash=False)
     # The absolute paths of the files and folders that its code and settings name.
     paths: frozenset[str] = frozenset()
+    # The defaults of the context fields that it names.
+    defaults: Fingerprint = Fingerprint()
 
 
 class KeyPrint(NamedTuple):

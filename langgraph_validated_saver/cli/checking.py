@@ -14,8 +14,9 @@ from ..errors import UsageError
 from ..repair.changes import is_entry
 from ..storage import threads
 from ..storage.threads import Status
+from ..validation.report import counted
 from ..validation.snapshots import is_under, shown
-from ..validation.survey import Survey, counted
+from ..validation.survey import Survey
 from . import options
 from .loading import users_code
 from .options import UNFINISHED, Configurable, Context, Db, Graph, Json, Schema, Statuses
@@ -53,7 +54,7 @@ def check(
             accept = space.command("accept", graph, "--all", "--reason", "WHY")
             note(f"\nSee what redoing them takes:  {space.command('plan', graph, '--all')}")
             note(f"Or keep their results:        {accept}")
-    if survey.stale or survey.damaged:
+    if not survey.passed:
         raise typer.Exit(ATTENTION)
 
 

@@ -14,8 +14,7 @@ from langchain_core.runnables import RunnableConfig
 
 from ..errors import UsageError
 from ..repair.plan import PlanStep
-from ..validation.report import describe, quoted
-from ..validation.survey import counted, some
+from ..validation.report import counted, describe, quoted, some
 from . import options
 from .loading import find
 from .options import (

@@ -13,7 +13,7 @@ from ..errors import UsageError
 from ..storage import threads
 from ..storage.threads import STATUSES
 from ..threads.expiry import Expiry
-from ..validation.survey import counted
+from ..validation.report import counted
 from . import options
 from .options import Db, Json, SaverOf, Schema, Statuses, Yes
 from .problems import ATTENTION

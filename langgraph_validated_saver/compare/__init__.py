@@ -20,6 +20,8 @@ class Difference(NamedTuple):
     after: str | None
     # The tool through whose run the node depends on it, or "".
     tool: str = ""
+    # Whether the new side is a variable that the app's start-up has yet to set.
+    unset: bool = False
 
 
 def compare(

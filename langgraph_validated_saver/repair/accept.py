@@ -1,193 +1,188 @@
-"""Keeping a thread's results under a graph that would not have produced them."""
+"""Keeping one thread's results under a graph that would not have produced them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from .. import telemetry
 from ..errors import RepairError, UsageError
-from ..runs.checkpointer import Checkpointer
-from ..storage import events
+from ..storage import captures, events
 from ..storage.backend import Transaction
 from ..storage.writing import Batch
-from ..validation.checker import Check
+from ..validation.labels import label_thread
+from ..validation.migrations import Migrate, check_functions
 from ..validation.record import Record, RunFlag
-from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
-from ..validation.snapshots import shown
-from .checkpoint_rewrite import CheckpointRewrite, graph_of, live_steps
-from .history import HistoryReader, RecordedStep
-from .migration import Migrate, Migrated, migrate_step
+from ..validation.report import Change, Changes, describe, printable, quoted
+from ..validation.snapshots import is_under, shown
+from ..validation.succession import accepted_record
+from .release_migrations import migrate_thread, pending_migrations
 from .renames import Renames
+from .restructuring import Restructuring, known_nodes
 from .target import Target, commit, session_for, take, whoever
 
 MAX_REASON = 10_000
 
 
-def accept(
-    target: Target,
-    reason: str,
-    by: str | None,
-    renames: Mapping[str, str] | None,
-    migrate: Migrate | Mapping[str, Migrate] | None,
-) -> events.Event:
+@dataclass(frozen=True)
+class Decision:
+    """The arguments of `saver.accept`, which explains them."""
+
+    reason: str
+    by: str | None = None
+    renames: Mapping[str, str] | None = None
+    migrate: Migrate | Mapping[str, Migrate] | None = None
+    nodes: tuple[str, ...] | None = None
+
+    def covers(self, change: Change) -> bool:
+        """Whether this change is among those that are accepted."""
+        return self.nodes is None or any(is_under(change.node, node) for node in self.nodes)
+
+
+def decision_maker(reason: Any, by: Any) -> str:
+    """Who is deciding. Raises `UsageError` unless that and the reason are fit for the record."""
     who = whoever() if by is None else by
     for name, text in (("reason", reason), ("by", who)):
         if not isinstance(text, str) or not text.strip() or len(text) > MAX_REASON:
             raise UsageError(
                 f"{name}= must be some text of up to {MAX_REASON:,} characters. "
-                "It goes on the thread's record."
+                "It goes on the record."
             )
-    functions = migrate.values() if isinstance(migrate, Mapping) else [migrate or dict]
-    if not all(map(callable, functions)):
-        raise UsageError("migrate= takes a function from the old state, a dict, to the new one.")
-    session = session_for(target.store, target.settings, target.at.thread_id)
-    try:
-        acceptance = take(session, lambda tx: Acceptance(tx, target, Renames(renames)))
-        acceptance.migrate(migrate)
-        logged: list[events.Event] = []
+    return str(who)
 
-        def change(batch: Batch) -> None:
-            acceptance.apply(batch)
-            entry = "accept", who, reason, acceptance.details()
-            logged.append(events.add(batch.tx, batch.store.codec, batch.thread, *entry))
 
-        session.will_use(target.current)
-        commit(session, change)
-        return logged[-1]
-    finally:
-        session.end()
+def accept(target: Target, decision: Decision) -> events.Event:
+    """Make the thread's results valid under the graph at hand too, and log who did so and why."""
+    who = decision_maker(decision.reason, decision.by)
+    check_functions(decision.migrate)
+    renames = Renames(decision.renames)
+    _check_subgraph_names(target, decision.migrate)
+    thread_id, version = target.at.thread_id, target.settings.checker.version
+    with telemetry.operation("acceptance", thread_id=thread_id, version=version):
+        _apply_pending_migrations(target, decision)
+        session = session_for(target.store, target.settings, thread_id)
+        try:
+            acceptance = take(session, lambda tx: Acceptance(tx, target, decision, renames))
+            acceptance.convert()
+            logged: list[events.Event] = []
+
+            def change(batch: Batch) -> None:
+                acceptance.apply(batch)
+                entry = "accept", who, decision.reason, acceptance.details()
+                logged.append(events.add(batch.tx, batch.store.codec, batch.thread, *entry))
+
+            session.will_use(target.current)
+            commit(session, change)
+            return logged[-1]
+        finally:
+            session.end()
+
+
+def _apply_pending_migrations(target: Target, decision: Decision) -> None:
+    converting = [one.name for one in pending_migrations(target) if one.migrate is not None]
+    if converting and decision.migrate is not None:
+        raise UsageError(
+            f"Thread {quoted(target.at.thread_id)} has yet to go through the saver's migration "
+            f"{converting[0]!r}, so migrate= might convert its state twice. Nothing was changed. "
+            "Accept it without migrate= first."
+        )
+    migrate_thread(target)
+
+
+def _check_subgraph_names(target: Target, migrate: Any) -> None:
+    known = {"", *map(shown, target.current.prints.nodes)}
+    known.update(shown(prefix).rstrip("/") for prefix in target.current.prints.levels)
+    for name in migrate if isinstance(migrate, Mapping) else ():
+        if name not in known:
+            nodes = sorted(path for path in known if path and "__" not in path)
+            raise UsageError(
+                f'migrate= names {name!r:.200}, which is no subgraph or node. Use "" for the root '
+                f"graph, or one of: {printable(', '.join(nodes[:50]))}."
+            )
 
 
 class Acceptance:
-    def __init__(self, tx: Transaction, target: Target, renames: Renames) -> None:
-        self._target, self._renames = target, renames
-        check = replace(target.check(tx), passes_damage=True)
-        self._report, self._is_head = check.report(), check.with_pending
-        reader = HistoryReader(tx, target.store, target.at.thread_id, target.current)
-        self._head = reader.line([check.head]).steps[0]
-        self._migrations: dict[RecordedStep, Migrated] = {}
-        if renames:
-            self._only_at_the_head("renames")
-            now = {shown(path) for path in target.current.prints.nodes}
-            renames.check({*self._known_nodes(check)}, now)
+    """One thread's acceptance: read it, `convert` its values, then `apply`."""
 
-    def _known_nodes(self, check: Check) -> Iterator[str]:
-        for source in check.record.sources() if check.record else ():
-            if snapshot := check.snapshot(source.graph):
-                yield from map(shown, snapshot.bodies)
-        # A thread without fingerprints knows only the nodes that it has met.
-        for step in live_steps(self._head):
-            yield from (task.name for task in step.tasks)
-            met = step.stored.skeleton[0]["versions_seen"] if not check.record else ()
-            yield from (step.line.prefix + node for node in met if not node.startswith("__"))
-
-    def _only_at_the_head(self, argument: str) -> None:
-        if not self._is_head:
+    def __init__(
+        self, tx: Transaction, target: Target, decision: Decision, renames: Renames
+    ) -> None:
+        self._target = target
+        self._decision = decision
+        self._check = target.check(tx, tolerate_damage=True)
+        self._report = self._check.report()
+        if not self._check.with_pending and (renames or decision.migrate is not None):
             raise UsageError(
-                f"{argument}= applies to a thread's latest checkpoint. Leave checkpoint_id out."
+                f"{'renames' if renames else 'migrate'}= applies to a thread's latest checkpoint. "
+                "Leave checkpoint_id out."
             )
+        if renames or decision.nodes:
+            before, now = known_nodes(tx, target, self._check), target.current.snapshot.paths()
+            renames.check(before, now)
+            _check_node_names(decision.nodes or (), before | now)
+        self._restructuring = Restructuring(tx, target, self._check, renames)
 
-    def migrate(self, given: Migrate | Mapping[str, Migrate] | None) -> None:
-        """Outside any transaction, since it calls the user's code."""
-        if given is None:
-            return
-        self._only_at_the_head("migrate")
-        target = self._target
-        if isinstance(given, Mapping):
-            graphs = {shown(prefix).rstrip("/") for prefix in target.current.prints.levels}
-            if unknown := [name for name in given if name not in graphs]:
-                raise UsageError(
-                    f'migrate= names {unknown[0]!r}, which is no subgraph. Use "" for the root '
-                    f"graph, or one of: {printable(', '.join(sorted(graphs - {''}))) or 'none'}."
-                )
-        saver = Checkpointer(target.store, target.settings, target.serde)
-        for step in live_steps(self._head):
-            graph = graph_of(step, target.current, self._renames)
-            if graph and (function := self._migration_for(step, graph, given)):
-                migrated = migrate_step(step, graph, saver, target.store.codec, function)
-                self._migrations[step] = migrated
-
-    def _migration_for(self, step: RecordedStep, graph: Any, given: Any) -> Any:
-        """A single function is for the root graph, and for the subgraphs that share its keys."""
-        name = self._renames.path(step.line.prefix).rstrip("/")
-        if isinstance(given, Mapping):
-            return given.get(name)
-        levels = self._target.current.prints.levels
-        keys = next(level.keys for level in levels.values() if level.graph is graph)
-        misfits = any(c.node == name and c.kind in STRUCTURAL for c in self._report.changes)
-        return given if keys.keys() == levels[""].keys.keys() or misfits else None
+    def convert(self) -> None:
+        """Apply `migrate=`. It calls the user's code, so no transaction may be open."""
+        restructuring = self._restructuring
+        restructuring.convert(restructuring.by_path(self._decision.migrate))
 
     def apply(self, batch: Batch) -> None:
-        if not self._is_head:
-            self._refuse_if_stuck(batch)
-            self._set_record(batch, self._head, "")
+        """Rewrite the thread. Raises `RepairError` if the graph could not go on with it."""
+        self._restructuring.apply(batch)
+        obstacles = self._restructuring.obstacles(batch)
+        if self._check.checker.on_stale != "ignore":
+            obstacles += self._restructuring.lost_questions(self._report.changes)
+        self._refuse_if_stuck([change for change in obstacles if self._decision.covers(change)])
+        files = {file.version.digest: file.encode for file in self._check.files_to_store()}
+        captures.use(batch.tx, batch.store, batch.thread.tk, files)
+        self._restructuring.set_records(batch, self._accepted)
+        if self._check.with_pending and self._decision.nodes is None:
+            graph, version = self._target.current.graph, self._check.checker.version
+            label_thread(batch.tx, batch.store, batch.thread, graph, version)
+
+    def _accepted(self, record: Record) -> Record:
+        nodes = self._decision.nodes
+        if record.level is not None:
+            return accepted_record(self._check, record, nodes, self._target.context is not None)
+        # Its subgraph is built inside a node, so only a run can see what it is accepted under.
+        return record.marked(RunFlag.ADOPTS) if nodes is None else record
+
+    def _refuse_if_stuck(self, stuck: list[Change]) -> None:
+        if not stuck:
             return
-        refit = CheckpointRewrite(batch, self._target.current, self._renames)
-        refit.apply(self._head, self._migrations)
-        self._refuse_if_stuck(batch)
-        for step in live_steps(self._head):
-            self._set_record(batch, step, refit.new_ns(step.line.ns))
-
-    def _refuse_if_stuck(self, batch: Batch) -> None:
-        """Checked under the old records, which say what the state was made for."""
-        batch.flush()
-        check = replace(self._target.check(batch.tx), passes_damage=True)
-        check.subgraphs = [(stored, own and self._renamed(own)) for stored, own in check.subgraphs]
-        if stuck := [change for change in check.of_state() if change.kind in STRUCTURAL]:
-            lines = [f"Thread {quoted(self._report.thread_id)} could not go on under this graph:"]
-            raise RepairError("\n".join([*lines, *describe(stuck), _way_out(stuck)]))
-
-    def _renamed(self, record: Record) -> Record:
-        path = self._renames.path
-        level = record.level and path(record.level)
-        moved = record.moved(lambda old, source: (path(old), source))
-        if record.breakpoints and record.level is not None:
-            prefix = shown(record.level)
-            before, after = (
-                [self._renames.node(prefix, node) for node in side] for side in record.breakpoints
+        kinds = {change.kind for change in stuck}
+        if "question" in kinds:
+            advice = "Use saver.rerun, which asks what this graph would ask."
+        elif kinds & {"waiting", "join"}:
+            advice = (
+                'If a node or a tool was renamed, pass renames={"old": "new"}; '
+                "otherwise use saver.rerun."
             )
-            moved = replace(moved, breakpoints=(before, after))
-        return replace(moved, level=level)
-
-    def _set_record(self, batch: Batch, step: RecordedStep, ns: str) -> None:
-        source, record = self._target.current.source, step.record
-        if record and record.level is None:
-            record = record.marked(RunFlag.ADOPTS)
-        elif record or not ns:
-            record = record or Record(source)
-            kept = self._with_context_unseen(record)
-            record = self._renamed(record).adopted(source, kept)
-            record = record.marked(RunFlag.CONTEXT_UNSEEN if self._target.context is None else 0)
-            record = record.marked(RunFlag.MIGRATED) if step in self._migrations else record
-        if record:
-            batch.set_record(ns, step.stored.row.id, record.encode)
-
-    def _with_context_unseen(self, record: Record) -> set[str]:
-        """The nodes whose recorded context still counts, since this call cannot vouch for another.
-
-        Where nothing else is stale, though, the context is all that can be meant.
-        """
-        if self._target.context is not None or not self._report.stale:
-            return set()
-        vouched = {c.node for c in self._report.changes if c.kind in ("context", "configurable")}
-        paths = (path for path, _ in record.uses)
-        return {p for p in paths if shown(p) not in vouched and self._renames.path(p) == p}
+        else:
+            advice = "Pass migrate=, a function that returns the state in its new form."
+        heading = f"Thread {quoted(self._report.thread_id)} could not go on under this graph:"
+        raise RepairError("\n".join([heading, *describe(stuck), f"Nothing was changed. {advice}"]))
 
     def details(self) -> dict[str, Any]:
+        """What the thread's event says of it."""
+        changes = Changes(filter(self._decision.covers, self._report.changes))
         return {
-            "changes": [change.to_dict() for change in self._report.changes],
-            "diff": "\n".join(describe(self._report.changes)),
-            "renames": self._renames.given,
-            "migrated": bool(self._migrations),
+            "changes": [change.to_dict() for change in changes],
+            "diff": "\n".join(describe(changes)),
+            "renames": self._restructuring.renames.given,
+            "migrated": self._restructuring.converts_values,
             "from_version": self._report.thread_version,
             "to_version": self._report.version,
         }
 
 
-def _way_out(stuck: list[Change]) -> str:
-    if any(change.kind in ("waiting", "join") for change in stuck):
-        advice = 'If a node was renamed, pass renames={"old": "new"}; otherwise use saver.rerun.'
-    else:
-        advice = "Pass migrate=, a function that returns the state in its new form."
-    return f"Nothing was changed. {advice}"
+def _check_node_names(nodes: tuple[str, ...], known: set[str]) -> None:
+    for node in nodes:
+        if node not in known:
+            listed = sorted(path for path in known if "__" not in path)
+            raise UsageError(
+                f"nodes= names {node!r:.200}, which is no node of this graph or of the thread's. "
+                f"Nothing was changed. The nodes are: {printable(', '.join(listed[:50]))}."
+            )

@@ -10,10 +10,10 @@ from langgraph.constants import START
 
 from ..capture.model import NodePrint
 from ..errors import UsageError
-from ..validation.checker import Check
 from ..validation.record import UseFlag
 from ..validation.report import Change, printable
 from ..validation.snapshots import Snapshot, is_under, shown
+from ..validation.verdict import Check
 from .history import RecordedTask
 
 _NAMED_CHANGES = 3

@@ -15,9 +15,10 @@ from ..storage.blobs import Slot
 from ..storage.rows import WriteRow
 from ..storage.writing import Batch
 from ..validation.snapshots import Current
+from ..validation.tool_calls import rename_in_review
 from .history import RecordedStep, RecordedTask
-from .migration import Migrated
 from .renames import Renames
+from .state_conversion import Converted
 
 
 def live_steps(step: RecordedStep) -> Iterator[RecordedStep]:
@@ -32,24 +33,32 @@ def live_steps(step: RecordedStep) -> Iterator[RecordedStep]:
 
 
 def graph_of(step: RecordedStep, current: Current, renames: Renames) -> Any:
-    """None for a subgraph that is gone, or that is built inside a node."""
+    """The graph that would go on from a step. None if it is gone, or is built inside a node."""
     prefix = step.record.level if step.record else step.line.prefix
     level = None if prefix is None else current.prints.levels.get(renames.path(prefix))
     return level.graph if level else None
 
 
-class Address(NamedTuple):
+class TaskAddress(NamedTuple):
+    """What LangGraph will call a task under the new names."""
+
     id: str
     path: str
     ns: str
 
 
 class CheckpointRewrite:
-    def __init__(self, batch: Batch, current: Current, renames: Renames) -> None:
-        self._batch, self._current, self._renames = batch, current, renames
-        self._addresses: dict[RecordedTask, Address] = {}
+    """The rewrite of a thread's latest checkpoint, and of those of its running subgraphs."""
 
-    def apply(self, head: RecordedStep, migrations: Mapping[RecordedStep, Migrated]) -> None:
+    def __init__(self, batch: Batch, current: Current, renames: Renames) -> None:
+        self._batch = batch
+        self._current = current
+        self._renames = renames
+        self._tool_names = renames.of_tools(current.snapshot.tool_paths)
+        self._addresses: dict[RecordedTask, TaskAddress] = {}
+
+    def apply(self, head: RecordedStep, conversions: Mapping[RecordedStep, Converted]) -> None:
+        """Write the checkpoints, their tasks and all that is filed under those tasks anew."""
         batch, steps = self._batch, list(live_steps(head))
         for step in steps:
             graph = graph_of(step, self._current, self._renames)
@@ -60,9 +69,9 @@ class CheckpointRewrite:
             for task in step.tasks:
                 self._readdress(task, place)
         for step in steps:
-            if step in migrations:
+            if step in conversions:
                 self._keep_in_history(step)
-            self._rewrite(step, migrations.get(step))
+            self._rewrite(step, conversions.get(step))
         batch.flush()
         for ns in reading.namespaces(batch.tx, batch.thread.tk):
             if self.new_ns(ns) != ns:
@@ -90,11 +99,12 @@ class CheckpointRewrite:
             path = tasks.pull_path(node) if names.send_index(task.path) is None else task.path
             id_ = place.task_id(node, path)
         ns = names.task_namespace(outer.ns if caller else place.ns, node, id_)
-        self._addresses[task] = Address(id_, path, ns)
+        self._addresses[task] = TaskAddress(id_, path, ns)
         for call in task.calls:
             self._readdress(call, place, task)
 
     def new_ns(self, ns: str) -> str:
+        """A subgraph's namespace after `apply`. It holds the names and ids of tasks around it."""
         around = (task for task in self._addresses if names.is_within(ns, task.ns))
         if task := max(around, key=lambda task: len(task.ns), default=None):
             return self._addresses[task].ns + ns.removeprefix(task.ns)
@@ -114,19 +124,21 @@ class CheckpointRewrite:
         for write in stored.writes:
             rewriting.copy_write(batch, write, checkpoint_id=checkpoint["id"])
 
-    def _rewrite(self, step: RecordedStep, migrated: Migrated | None) -> None:
+    def _rewrite(self, step: RecordedStep, converted: Converted | None) -> None:
         stored, graph = step.stored, graph_of(step, self._current, self._renames)
         checkpoint, metadata = stored.blobs.value(stored.row.skeleton)
-        slots = self._rename_triggers(step, graph, checkpoint)
-        if migrated:
-            self._migrate(migrated, checkpoint, slots)
+        slots = self._rename_triggers(step, graph, checkpoint, converted)
+        if converted:
+            self._set_values(converted, checkpoint, slots)
         row = rewriting.with_skeleton(self._batch, stored.row, checkpoint, metadata)
         self._batch.add_rows([replace(row, slots=slots)], [])
         own = {task.id: task for task in self._addresses if task.step is step}
-        rows = [self._write(step, migrated, row, own.get(row.task_id)) for row in stored.writes]
+        rows = [self._write(step, converted, row, own.get(row.task_id)) for row in stored.writes]
         rewriting.replace_writes(self._batch, rows)
 
-    def _rename_triggers(self, step: RecordedStep, graph: Any, checkpoint: Any) -> dict[str, Slot]:
+    def _rename_triggers(
+        self, step: RecordedStep, graph: Any, checkpoint: Any, converted: Converted | None
+    ) -> dict[str, Slot]:
         renames, prefix, stored = self._renames, step.line.prefix, step.stored
 
         def renamed(by_channel: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,37 +154,44 @@ class CheckpointRewrite:
         slots = dict(stored.row.slots)
         for channel, slot in slots.items():
             if names.is_trigger(channel) or channel == names.SENDS:
-                value = renames.held(prefix, channel, stored.blobs.value(slot), graph)
+                value = stored.blobs.value(slot)
+                if converted and channel == names.SENDS:
+                    value = converted.sends.get(None, value)
+                value = renames.held(prefix, channel, value, graph)
                 slots[channel] = rewriting.slot_for(self._batch, channel, value, slot)
         return renamed(slots)
 
-    def _migrate(self, migrated: Migrated, checkpoint: Any, slots: dict[str, Slot]) -> None:
+    def _set_values(self, converted: Converted, checkpoint: Any, slots: dict[str, Slot]) -> None:
         versions = checkpoint["channel_versions"]
         version = names.next_version(max(versions.values()))
-        for key in migrated.dropped:
+        for key in converted.dropped:
             slots.pop(key, None)
             versions.pop(key, None)
-        for key, value in migrated.values.items():
+        for key, value in converted.values.items():
             slots[key] = rewriting.slot_for(self._batch, key, value, slots.get(key))
             versions[key] = version
 
     def _write(
         self,
         step: RecordedStep,
-        migrated: Migrated | None,
+        converted: Converted | None,
         row: WriteRow,
         task: RecordedTask | None,
     ) -> WriteRow:
         prefix, value = step.line.prefix, step.stored.blobs.value
         graph = graph_of(step, self._current, self._renames)
-        update = migrated.updates.get(row.seq) if migrated else None
+        update = converted.updates.get(row.seq) if converted else None
+        sends = iter(converted.sends.get(row.seq, ()) if converted else ())
         slots = [(key, rewriting.slot_for(self._batch, key, own)) for key, own in update or ()]
         for channel, slot in row.slots:
             if channel == names.INTERRUPT and task:
                 asked = self._questions(task, names.questions([(channel, value(slot))]))
                 slots.append((channel, rewriting.slot_for(self._batch, channel, asked, slot)))
             elif names.is_trigger(channel) or channel in (names.SENDS, names.ERROR_SOURCE):
-                own = self._renames.written(prefix, channel, value(slot))
+                own = value(slot)
+                if channel == names.SENDS:
+                    own = next(sends, own)
+                own = self._renames.written(prefix, channel, own)
                 new = self._renames.trigger(prefix, channel, graph)
                 slots.append((new, rewriting.slot_for(self._batch, new, own, slot)))
             elif update is None or not names.is_state_key(channel):
@@ -186,6 +205,8 @@ class CheckpointRewrite:
 
     def _questions(self, task: RecordedTask, asked: list[Any]) -> tuple[Any, ...]:
         """A question's id comes from the namespace of the task that asked, however deep that is."""
+        for question in asked:
+            rename_in_review(question.value, self._tool_names)
         askers = {
             names.question_id(inner.ns, answered): (self._addresses[inner].ns, answered)
             for inner in task.within()

@@ -7,20 +7,18 @@ from copy import copy
 from typing import Any
 
 from .._langgraph import names, schemas
-from ..errors import RepairError, UsageError
+from ..errors import RepairError
+from ..validation.migrations import check_renames
 from ..validation.report import printable
 from .changes import is_entry, node_listing
 
 
 class Renames:
-    """`{"old": "new"}`. In a subgraph both are paths, or the second is a bare name."""
+    """A `renames=` argument. In a subgraph both names are paths, or the second is a bare name."""
 
     def __init__(self, given: Mapping[str, str] | None) -> None:
-        given = {} if given is None else given
-        pairs = given.items() if isinstance(given, Mapping) else [(None, None)]
-        if not all(isinstance(name, str) and name for pair in pairs for name in pair):
-            raise UsageError('renames takes old and new node names, as in renames={"old": "new"}.')
-        self.given = dict(given)
+        check_renames(given)
+        self.given = dict(given or {})
 
     def __bool__(self) -> bool:
         return bool(self.given)
@@ -36,9 +34,16 @@ class Renames:
         return "/".join(new)
 
     def node(self, prefix: str, node: str) -> str:
+        """The new name of a node in the graph or subgraph that has this prefix."""
         return self.given.get(prefix + node, node).rpartition("/")[2]
 
+    def of_tools(self, tool_paths: Collection[str]) -> dict[str, str]:
+        """The new name of each renamed tool or subagent, given the paths that there now are."""
+        moved = {old: self.path(old) for old in self.given if self.path(old) in tool_paths}
+        return {old.rpartition("/")[2]: new.rpartition("/")[2] for old, new in moved.items()}
+
     def check(self, before: Collection[str], now: Collection[str]) -> None:
+        """Raise `RepairError` unless each old path was there before, and each new one is now."""
         for old, given in self.given.items():
             new = self.path(old)
             if old not in before or is_entry(old):
@@ -50,6 +55,7 @@ class Renames:
                 raise _wrong(said, "The new nodes are", {*now} - {*before})
 
     def trigger(self, prefix: str, channel: str, graph: Any) -> str:
+        """The new name of the channel that starts a node, or of a join."""
         if channel.startswith(names.BRANCH):
             return names.BRANCH + self.node(prefix, channel.removeprefix(names.BRANCH))
         if not channel.startswith(names.JOIN):
@@ -73,9 +79,12 @@ class Renames:
         return schemas.trigger_value(graph, new, value, {self.node(prefix, a) for a in arrivals})
 
     def written(self, prefix: str, channel: str, value: Any) -> Any:
+        """What a task has written to a trigger, with the nodes in it under their new names."""
         if channel.startswith(names.JOIN) or channel == names.ERROR_SOURCE:
             return self.node(prefix, value)
-        return self._send(prefix, value) if channel == names.SENDS else value
+        if channel == names.SENDS:
+            return self._send(prefix, value)
+        return value
 
     def _send(self, prefix: str, send: Any) -> Any:
         renamed = copy(send)

@@ -28,6 +28,7 @@ from ..validation.report import describe, quoted
 from .changes import listing
 from .forecast import Forecast, unaffected
 from .plan import Entry, Plan, tally
+from .release_migrations import migrate_thread
 from .replay.director import RepairDirector
 from .replay.live import RecordedStates
 from .side_effects import guard
@@ -105,6 +106,8 @@ class Rerun:
         return self._finish()
 
     def begin(self) -> None:
+        migrate_thread(self._target)
+
         def read(tx: Transaction) -> tuple[StaleRun, copying.Dump | None]:
             case = load_stale_run(tx, self._target, self._request.input, self._request.allow)
             self._refuse_early(case)

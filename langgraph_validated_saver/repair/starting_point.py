@@ -13,9 +13,10 @@ from ..storage.backend import Transaction
 from ..storage.keys import thread_key
 from ..storage.reading import Stored
 from ..storage.rows import Kind
-from ..validation.checker import Check
+from ..storage.store import Store
 from ..validation.record import RunFlag, record_in
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
+from ..validation.verdict import Check, load_check
 from .changes import NodeChanges, listing
 from .history import HistoryReader
 from .pruned_start import beyond_salvage, missing_start, salvage
@@ -34,7 +35,7 @@ def load_stale_run(
         head.writes = [row for row in head.writes if row.kind == Kind.EDIT]
     line = [head]
     if new_input is SAME_INPUT:
-        _go_back_to_first_change(check, verdict, line, history)
+        _go_back_to_first_change(tx, target.store, check, verdict, line, history)
         base_id: str | None = line[-1].row.id
     else:
         while not begins_run(line[-1]) and (earlier := next(history, None)):
@@ -58,7 +59,7 @@ def load_stale_run(
         case.salvage = salvage(line[-1], target.current.graph, new_input)
         case.base_id, case.input = case.salvage.checkpoint["id"], case.salvage.input
     if reader.persistent:
-        case.subgraph_starts = _subgraph_starts(check, reader.persistent, base_id)
+        case.subgraph_starts = _subgraph_starts(tx, target.store, check, reader.persistent, base_id)
     if new_input is SAME_INPUT:
         case.was_approved = _was_approved_before(line[-1], history)
         _check_input_is_kept(check, case)
@@ -91,10 +92,14 @@ def _check_input_is_kept(check: Check, case: StaleRun) -> None:
 
 
 def _subgraph_starts(
-    check: Check, persistent: Mapping[str, list[Stored]], base_id: str | None
+    tx: Transaction,
+    store: Store,
+    check: Check,
+    persistent: Mapping[str, list[Stored]],
+    base_id: str | None,
 ) -> dict[str, str]:
     """Each one's latest checkpoint from before the base that is not of an abandoned branch."""
-    tx, store, thread_id = check.tx, check.store, check.head.thread_id
+    thread_id = check.head.thread_id
     line = list(reading.line_of(tx, store, thread_id, "", base_id)) if base_id else []
     went_on = {s.row.parent for s in line if s.row.origin in ("step", "leap", "input")}
 
@@ -112,7 +117,12 @@ def _subgraph_starts(
 
 
 def _go_back_to_first_change(
-    check: Check, verdict: NodeChanges, line: list[Stored], history: Iterator[Stored]
+    tx: Transaction,
+    store: Store,
+    check: Check,
+    verdict: NodeChanges,
+    line: list[Stored],
+    history: Iterator[Stored],
 ) -> None:
     """Extend `line`, newest first, to the last checkpoint that nothing stale has gone into."""
     changes = verdict.report.changes
@@ -122,7 +132,7 @@ def _go_back_to_first_change(
     while True:
         stored = line[-1]
         is_early = stored.step < first or (only_recent and _was_answered(stored))
-        if is_early and not (misfits := _misfits(check, stored, kinds)):
+        if is_early and not (misfits := _misfits(tx, store, check, stored, kinds)):
             return
         if _starts_with_input(stored):
             if not is_early:
@@ -140,11 +150,13 @@ def _go_back_to_first_change(
         line.append(earlier)
 
 
-def _misfits(check: Check, stored: Stored, kinds: Collection[str]) -> list[Change]:
+def _misfits(
+    tx: Transaction, store: Store, check: Check, stored: Stored, kinds: Collection[str]
+) -> list[Change]:
     """What stands in the way of going on from an earlier checkpoint."""
-    reading.fetch_blobs(check.tx, [stored])
+    reading.fetch_blobs(tx, [stored])
     record = record_in(stored.row.record)
-    then = Check(check.checker, check.tx, check.store, check.current, stored, record, False)
+    then = load_check(tx, store, check.checker, check.current, stored, record, False)
     found = [*(record.findings if record else ()), *then.of_state()]
     # A new reducer that was accepted is no obstacle.
     return [c for c in found if c.kind in STRUCTURAL or c.kind in kinds]

@@ -20,10 +20,9 @@ from ..storage.integrity import reporting_damage
 from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from ..storage.writing import Batch, Change
-from ..validation.checker import Check
 from ..validation.report import quoted
 from ..validation.snapshots import Current
-from ..validation.survey import check_of
+from ..validation.verdict import Check, check_of
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,13 @@ class Target:
     config: Mapping[str, Any]
     context: Any
 
-    def check(self, tx: Transaction, store: Store | None = None) -> Check:
+    def check(
+        self, tx: Transaction, store: Store | None = None, tolerate_damage: bool = False
+    ) -> Check:
+        """Load the evidence on the thread, from its own database or from a copy in `store`."""
         address = self.at.thread_id, self.at.checkpoint_id
-        return check_of(tx, store or self.store, self.settings.checker, self.current, *address)
+        checker = self.settings.checker
+        return check_of(tx, store or self.store, checker, self.current, *address, tolerate_damage)
 
 
 def take(session: Session, work: Callable[[Transaction], T]) -> T:

@@ -25,9 +25,9 @@ from .. import telemetry
 from .._langgraph import names
 from .._langgraph.discovery import (
     Start,
+    editing_graph,
     find_edit,
     find_start,
-    is_editing,
     joins_text_versions,
     wants_only_the_id,
 )
@@ -54,7 +54,7 @@ from .address import Address, address_of
 from .contention import Contender, Purpose
 from .graph_run import calling_run
 from .opening import Opening, run_on
-from .resuming import NeedsRepair
+from .resuming import NeedsMigration, NeedsRepair
 from .session import settle
 from .settings import Settings
 
@@ -97,8 +97,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
         start = self._find_start(config)
         if start:
             return self._open(start, at)
-        if is_editing():
+        if (graph := editing_graph()) is not None:
             self._editor(at).wait_until_free()
+            if self._migrates:
+                self._migrate_for_edit(graph, config)
         try:
             return self._get(at)
         except CorruptCheckpointError:
@@ -112,8 +114,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
         start = self._find_start(config)
         if start:
             return await self._aopen(start, at)
-        if is_editing():
+        if (graph := editing_graph()) is not None:
             await self._editor(at).await_until_free()
+            if self._migrates:
+                await self._store.reading.call(self._migrate_for_edit, graph, config)
         try:
             return await self._store.reading.call(self._get, at)
         except CorruptCheckpointError:
@@ -278,7 +282,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 if edit:
                     change = direct.put_edit(store, self._settings.checker, edit, new, config)
                 else:
-                    change = direct.put_checkpoint(new)
+                    change = direct.put_copy(new)
                 with reporting_damage(store, at.thread_id, at.ns):
                     ThreadWriter(store, at.thread_id).commit([direct.as_latest(new, change, edit)])
             return reading.config_of(config["configurable"]["thread_id"], at.ns, checkpoint["id"])
@@ -328,31 +332,56 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     def _open(self, start: Start, at: Address) -> CheckpointTuple | None:
         opening = self._opening(start, at)
+        opened = None
         with _reporting_refusal(at.thread_id):
-            try:
-                found, beginning = opening.contender.run(opening.attempt)
-            except NeedsRepair:
-                found = beginning = None
-            if beginning is None:
-                self._repair(start)
-                opening.repaired()
-                found, beginning = opening.contender.run(opening.attempt)
+            while opened is None:  # Each need is raised at most once.
+                need: NeedsMigration | NeedsRepair | None = None
+                try:
+                    opened = opening.contender.run(opening.attempt)
+                except (NeedsMigration, NeedsRepair) as raised:
+                    need = raised  # Met outside this block, so that no error is chained to it.
+                if isinstance(need, NeedsMigration):
+                    self._migrate_for_run(start, need.resumes)
+                    opening.migrated()
+                elif need:
+                    self._repair(start)
+                    opening.repaired()
+        found, beginning = opened
         opening.begin(beginning)
         return found
 
     async def _aopen(self, start: Start, at: Address) -> CheckpointTuple | None:
         opening = self._opening(start, at)
+        opened = None
         with _reporting_refusal(at.thread_id):
-            try:
-                found, beginning = await opening.contender.arun(opening.attempt)
-            except NeedsRepair:
-                found = beginning = None
-            if beginning is None:
-                await self._arepair(start)
-                opening.repaired()
-                found, beginning = await opening.contender.arun(opening.attempt)
+            while opened is None:
+                need: NeedsMigration | NeedsRepair | None = None
+                try:
+                    opened = await opening.contender.arun(opening.attempt)
+                except (NeedsMigration, NeedsRepair) as raised:
+                    need = raised
+                if isinstance(need, NeedsMigration):
+                    await self._store.reading.call(self._migrate_for_run, start, need.resumes)
+                    opening.migrated()
+                elif need:
+                    await self._arepair(start)
+                    opening.repaired()
+        found, beginning = opened
         opening.begin(beginning)
         return found
+
+    @property
+    def _migrates(self) -> bool:
+        """A repair's scratch saver does not: the thread was migrated before the repair began."""
+        return bool(self._settings.checker.migrations) and self._settings.director is None
+
+    def _migrate_for_run(self, start: Start, resumes: bool) -> None:
+        """Apply the saver's migrations on behalf of a run. `ValidatedSaver` knows how."""
+        raise NotImplementedError
+
+    def _migrate_for_edit(self, graph: Any, config: RunnableConfig) -> None:
+        """Apply them before `update_state` reads the thread, since it writes in the new form."""
+        raise NotImplementedError
 
     def _repair(self, start: Start) -> object:
         """Repair the thread on behalf of a run. `ValidatedSaver` knows how."""

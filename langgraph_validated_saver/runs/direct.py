@@ -19,11 +19,14 @@ from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
 from ..storage.rows import Kind, Origin
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
-from ..validation.checker import Check, Checker
+from ..validation.baseline import baseline, record_of_original
+from ..validation.checker import Checker
 from ..validation.labels import label_thread
 from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import STRUCTURAL, quoted
 from ..validation.snapshots import Current, shown
+from ..validation.succession import continued_record
+from ..validation.verdict import Check, load_check
 from .address import address_of
 from .ledger import with_classes
 from .session import raise_if_held
@@ -80,6 +83,17 @@ def put_checkpoint(new: NewCheckpoint, record: Record | None = None) -> Change:
         if not new.ns and thread.head == new.id:
             thread.waiting = names.waiting_nodes(new.checkpoint["channel_values"])
             thread.status = "paused" if thread.waiting else "done"
+
+    return change
+
+
+def put_copy(new: NewCheckpoint) -> Change:
+    """Return the change for the app's own `put`. A copy of a checkpoint is guarded as that is."""
+
+    def change(batch: Batch) -> None:
+        batch.flush()
+        place = batch.thread, new.ns, new.checkpoint, new.parent
+        put_checkpoint(new, record_of_original(batch.tx, batch.store, *place))(batch)
 
     return change
 
@@ -141,10 +155,12 @@ def put_edit(
             if record and record.marks & RunFlag.HAS_PROGRESS:
                 progress.clear(tx, thread.tk)
             if edit.is_input or not edited:
+                if not edited:
+                    record = Record(current.source, migrations=checker.migration_names)
                 record = _for_input(current, record, is_first_run=not edited)
-            elif record:
-                check = Check(checker, tx, store, current, edited, record)
-                record = _inherited(check, current, edit)
+            else:
+                check = load_check(tx, store, checker, current, edited, record)
+                record = _inherited(check, record or baseline(tx, store, current, edited), edit)
             if thread.graph is None and not edited:
                 label_thread(tx, store, thread, edit.graph, checker.version, config.get("metadata"))
         if current and record:
@@ -167,7 +183,7 @@ def _for_input(current: Current, record: Record | None, is_first_run: bool) -> R
     return replace(record or Record(current.source), source=current.source).for_new_run(marks)
 
 
-def _inherited(check: Check, current: Current, edit: Edit) -> Record:
+def _inherited(check: Check, record: Record, edit: Edit) -> Record:
     """Return the record after an edit. It drops the tasks under way, but makes nothing fresh."""
     changes = check.report().changes
     stale = {change.node for change in changes}
@@ -179,7 +195,7 @@ def _inherited(check: Check, current: Current, edit: Edit) -> Record:
             flags |= UseFlag.SETTLED | UseFlag.RECENT
         return flags & ~under_way
 
-    record = check.rehomed().with_flags(carried).unmarked(RunFlag.HAS_PROGRESS)
+    record = continued_record(check, record).with_flags(carried).unmarked(RunFlag.HAS_PROGRESS)
     if not edit.is_copy:
         record = record.unmarked(RunFlag.BEGINS_RUN)
     if edit.updates:

@@ -23,6 +23,7 @@ from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from ..storage.writing import Tip
 from ..validation.labels import label_thread
+from ..validation.migrations import pending_for
 from ..validation.record import Record, record_in
 from ..validation.report import quoted
 from ..validation.snapshots import Current
@@ -39,7 +40,7 @@ from .graph_run import (
     run_named,
 )
 from .ledger import Ledger
-from .resuming import Repairs, Resumption, unpaused_after
+from .resuming import NeedsMigration, Repairs, Resumption, unpaused_after
 from .session import Session, cut_short
 from .settings import Settings
 
@@ -127,6 +128,7 @@ class Opening:
 
         Raises:
             Held: If another run has the thread. `contender` knows what to do.
+            NeedsMigration: Migrate the thread, call `migrated`, and try again.
             NeedsRepair: Under on_stale="rerun". Repair, call `repaired`, and try again.
         """
         at, parent = self._at, self._placement.parent
@@ -140,6 +142,10 @@ class Opening:
             tip = Tip(stored.row.id, dict(found.checkpoint["channel_versions"]), stored.row.slots)
             self._session.queue.writer.tips[at.ns] = tip
         return found, beginning
+
+    def migrated(self) -> None:
+        """Note that the thread has been migrated on this call's behalf."""
+        self._repairs.is_migrated = True
 
     def repaired(self) -> None:
         """Note that the thread has been repaired on this call's behalf."""
@@ -276,33 +282,28 @@ class Opening:
         approvals = parent.approvals if parent else Approvals()
         just_ran = None
         resumes = stored is not None and start.resumes(*stored.skeleton)
+        is_root = self._placement.owns_session and not self._at.ns
+        is_users_run = is_root and not self._director
+        if stored and is_users_run:
+            self._check_migrated(thread, stored, found, resumes)
         if stored and resumes:
-            resumption = Resumption(
-                tx=tx,
-                store=self._store,
-                settings=self._settings,
-                start=start,
-                current=current,
-                stored=stored,
-                thread=thread,
-                placement=self._placement,
-                is_directed=self._director is not None,
-                repairs=self._repairs,
-            )
+            resumption = self._resumption(tx, current, stored, thread)
             record, own_approvals, self._warning = resumption.check(found, is_trusted)
             approvals = own_approvals or approvals
             just_ran = unpaused_after(tx, self._store, stored, approvals, parent is not None)
+        elif stored and is_users_run:
+            resumption = self._resumption(tx, current, stored, thread)
+            record, _, self._warning = resumption.check_new_input(found)
         elif found:
             record = replace(found, source=current.source)
         else:
-            record = Record(current.source)
+            record = Record(current.source, migrations=self._settings.checker.migration_names)
         # What a resume has learned goes with its first write, even if it makes no checkpoint.
         has_learned = resumes and not start.time_travels and record != found
         if parent:
             record = replace(record, level=None)
         elif not self._director:
             record = _with_limits(record, start.config)
-        is_root = self._placement.owns_session and not self._at.ns
         beginning = Beginning(
             Ledger(current, record, unsaved=has_learned),
             approvals,
@@ -311,6 +312,31 @@ class Opening:
             unpaused_after=just_ran,
         )
         return stored, beginning
+
+    def _resumption(
+        self, tx: Transaction, current: Current, stored: Stored, thread: ThreadRow | None
+    ) -> Resumption:
+        return Resumption(
+            tx=tx,
+            store=self._store,
+            settings=self._settings,
+            start=self._start,
+            current=current,
+            stored=stored,
+            thread=thread,
+            placement=self._placement,
+            is_directed=self._director is not None,
+            repairs=self._repairs,
+        )
+
+    def _check_migrated(
+        self, thread: ThreadRow | None, stored: Stored, record: Record | None, resumes: bool
+    ) -> None:
+        """Only the latest checkpoint is migrated. An earlier one in an old form is refused."""
+        is_head = thread is not None and thread.head == stored.row.id
+        pending = pending_for(record, self._settings.checker.migrations)
+        if is_head and pending and not self._repairs.is_migrated:
+            raise NeedsMigration(resumes)
 
     def _nothing_to_answer(self, thread: ThreadRow | None) -> UsageError:
         if thread and thread.head and self._at.checkpoint_id:

@@ -13,16 +13,22 @@ from ..errors import StaleCheckpointError, StaleCheckpointWarning
 from ..storage import answers, reading
 from ..storage.answers import StoredAnswer
 from ..storage.backend import Transaction
-from ..storage.codec import class_shape
 from ..storage.keys import thread_key
 from ..storage.reading import Stored
 from ..storage.rows import Kind
 from ..storage.store import Store
 from ..storage.threads import ThreadRow
-from ..validation.checker import Check
+from ..validation.baseline import baseline
 from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import Changes, Report, quoted
 from ..validation.snapshots import Current, shown
+from ..validation.succession import (
+    continued_record,
+    is_up_to_date,
+    record_for_new_input,
+    with_present_classes,
+)
+from ..validation.verdict import load_check
 from . import questions
 from .approvals import Approvals, Delivery, Resume, is_by_id, match_answers
 from .graph_run import Placement
@@ -35,11 +41,19 @@ class NeedsRepair(Exception):
     """Under on_stale="rerun": repair the thread, then try again."""
 
 
+class NeedsMigration(Exception):
+    """Apply the saver's migrations to the thread, then try again."""
+
+    def __init__(self, resumes: bool) -> None:
+        self.resumes = resumes
+
+
 @dataclass
 class Repairs:
     """What one call remembers from before a repair that was made on its behalf."""
 
     is_done: bool = False
+    is_migrated: bool = False
     # Whether the call passed no breakpoint before. Then it passes none that the repair reaches.
     only_picks_up: bool = False
 
@@ -82,27 +96,54 @@ class Resumption:
         replays = self.start.time_travels and self.placement.parent is None
         if record and replays:
             record = self._for_time_travel(record)
-        check = Check(
-            self.settings.checker,
-            self.tx,
-            self.store,
-            self.current,
-            self.stored,
-            record,
-            with_pending=not replays,
+        checker = self.settings.checker
+        check = load_check(
+            self.tx, self.store, checker, self.current, self.stored, record, not replays
         )
         report = check.report()
         warning = None
         if not self.is_directed:
             warning = self._judge(check.in_full(report) if report.stale else report, record)
-        record = check.rehomed()
-        if not report.stale and record.classes:
-            shapes = frozenset((name, class_shape(name)) for name, _ in record.classes)
-            record = replace(record, classes=shapes)
+        if record is None:
+            record = baseline(self.tx, self.store, self.current, self.stored, not replays)
+        else:
+            record = continued_record(check, record)
+        if not report.stale:
+            record = with_present_classes(record)
         approvals = None
         if self.thread and not self.is_directed and not self.start.nested:
             approvals = self._approvals(self.thread, record, report)
         return Resumed(self._with_approval(record, approvals), approvals, warning)
+
+    def check_new_input(self, record: Record | None) -> Resumed:
+        """Judge the stored state, for a run that begins from it with new input.
+
+        Raises:
+            StaleCheckpointError: If the graph would misread it.
+        """
+        checker, current = self.settings.checker, self.current
+        if record and is_up_to_date(record, current, checker):
+            return Resumed(replace(record, source=current.source), None, None)
+        of_state = record and record.for_new_run(record.marks)
+        check = load_check(
+            self.tx,
+            self.store,
+            checker,
+            current,
+            self.stored,
+            of_state,
+            False,
+            tolerate_damage=True,
+        )
+        report = check.new_input_report()
+        action = checker.action(current, report)
+        if action in ("raise", "rerun"):  # No repair can mend what earlier runs have left.
+            raise StaleCheckpointError(report.refusal(), report)
+        warning = StaleCheckpointWarning(report.warning(), report) if action == "warn" else None
+        record = record_for_new_input(check, record or Record(current.source))
+        if not report.stale:
+            record = with_present_classes(record)
+        return Resumed(record, None, warning)
 
     def _for_time_travel(self, record: Record) -> Record:
         """The checkpoint's own tasks will run afresh, so what they stored does not count."""
@@ -137,8 +178,8 @@ class Resumption:
             return StaleCheckpointWarning(report.warning(), report)
         if not report.fingerprinted and checker.on_stale != "ignore" and not prefix:
             return StaleCheckpointWarning(
-                f"thread {quoted(report.thread_id)} has no fingerprints that this release can "
-                "compare, so only its structure was checked. Its results from here on will have.",
+                f"thread {quoted(report.thread_id)} has no fingerprints, so only its structure was "
+                "checked. This graph is its baseline from here on.",
                 report,
             )
         return None

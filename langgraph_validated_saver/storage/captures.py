@@ -109,14 +109,49 @@ def used_by(tx: Transaction, tk: bytes) -> list[bytes]:
     return [row[0] for row in tx.rows("SELECT digest FROM vs_print_uses WHERE tk = ?", (tk,))]
 
 
-def used_by_each(tx: Transaction, keys: Sequence[bytes]) -> dict[bytes, tuple[bytes, ...]]:
-    """`used_by` for many threads in one query, by thread key."""
-    found: dict[bytes, tuple[bytes, ...]] = dict.fromkeys(keys, ())
-    if keys:
-        sql = f"SELECT tk, digest FROM vs_print_uses WHERE tk IN {marks(keys)} ORDER BY tk, digest"
-        for tk, digest in tx.rows(sql, keys):
-            found[tk] += (digest,)
+def used_between(tx: Transaction, first: bytes, last: bytes) -> dict[bytes, tuple[bytes, ...]]:
+    """`used_by` for each thread whose key lies in this range, ends included."""
+    found: dict[bytes, tuple[bytes, ...]] = {}
+    sql = "SELECT tk, digest FROM vs_print_uses WHERE tk BETWEEN ? AND ? ORDER BY tk, digest"
+    for tk, digest in tx.rows(sql, (first, last)):
+        found[tk] = (*found.get(tk, ()), digest)
     return found
+
+
+def latest_first_seen(tx: Transaction, start: bytes) -> int | None:
+    """The latest time at which a capture whose digest begins with `start` was first stored."""
+    sql = "SELECT max(first_seen) FROM vs_prints WHERE digest BETWEEN ? AND ?"
+    latest: int | None = tx.rows(sql, (start, start + b"\xff" * 16))[0][0]
+    return latest
+
+
+def digests_before(tx: Transaction, end: bytes) -> list[bytes]:
+    """The digests of the stored captures that sort before `end`, the oldest capture first."""
+    sql = "SELECT digest FROM vs_prints WHERE digest < ? ORDER BY first_seen, digest"
+    return [digest for (digest,) in tx.rows(sql, (end,))]
+
+
+def build_sites(tx: Transaction, digest: bytes, sample: int) -> set[str | None]:
+    """The `built_at` of up to `sample` threads that use a capture."""
+    sql = (
+        "SELECT (SELECT built_at FROM vs_thread_rows t WHERE t.tk = u.tk) "
+        "FROM vs_print_uses u WHERE u.digest = ? LIMIT ?"
+    )
+    return {site for (site,) in tx.rows(sql, (digest, sample))}
+
+
+def share(tx: Transaction, tk: bytes, digests: Collection[bytes]) -> None:
+    """Note that the thread uses these captures too, which another thread has stored."""
+    if digests:
+        uses = [(tk, digest) for (digest,) in tx.rows(*_holding(tx, sorted(digests)))]
+        tx.insert(target("vs_print_uses"), uses, "ON CONFLICT DO NOTHING")
+
+
+def release(tx: Transaction, tk: bytes, digests: Sequence[bytes]) -> None:
+    """Note that the thread no longer uses these captures, and delete those that no other does."""
+    for digest in digests:
+        tx.run("DELETE FROM vs_print_uses WHERE tk = ? AND digest = ?", (tk, digest))
+    collect(tx, digests)
 
 
 def collect(tx: Transaction, digests: Collection[bytes]) -> None:

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from .backend import Query, Row, Transaction
 from .frames import Damaged
@@ -215,10 +215,21 @@ def count(tx: Transaction, statuses: Collection[Status]) -> int:
     return sum(number for status, number in tx.rows(sql) if status in statuses)
 
 
-def summaries(tx: Transaction, status: Status, after: Any, limit: int) -> list[Row]:
-    """(updated_at, key, id, summary) of the next threads of one stored status, oldest first."""
-    return tx.rows(
-        "SELECT updated_at, tk, thread_id, summary FROM vs_thread_rows "
-        "WHERE status = ? AND (updated_at, tk) > (?, ?) ORDER BY updated_at, tk LIMIT ?",
-        (status, *(after or (-1, b"")), limit),
-    )
+class ThreadSummary(NamedTuple):
+    """The columns of a thread's row that a check of all threads reads."""
+
+    tk: bytes
+    thread_id: str
+    status: Status
+    updated_at: int
+    summary: int | None
+    graph: str | None
+    built_at: str | None
+
+
+def summaries(tx: Transaction, after: bytes, limit: int) -> list[ThreadSummary]:
+    """The next threads in the order of their keys, which no write to them changes."""
+    columns = ", ".join(ThreadSummary._fields)
+    sql = f"SELECT {columns} FROM vs_thread_rows WHERE tk > ? ORDER BY tk LIMIT ?"
+    rows = tx.rows(sql, (after, limit))
+    return [ThreadSummary(tk, from_column(name), *rest) for tk, name, *rest in rows]

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import sys
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
@@ -87,6 +88,12 @@ def loaded_graph(variable: str) -> Any:
     module, _, name = variable.partition(":")
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     return found if issubclass(type(found), Pregel | StateGraph) else None
+
+
+def loaded_names(modules: Iterable[ModuleType]) -> set[str]:
+    """The names of the compiled graphs that these modules hold."""
+    values = (value for module in modules for value in list(vars(module).values()))
+    return {str(value.name) for value in values if issubclass(type(value), Pregel)}
 
 
 def is_same_build(value: Any, graph: Any) -> bool:

@@ -1,59 +1,173 @@
-"""Whether a stored thread belongs to the graph at hand, or to another in the same database."""
+"""Whether a stored thread belongs to the graph at hand, or to another in the same database.
+
+A name settles it. Without one it goes by where the two graphs were built, and by what they have
+in common. Where that leaves a doubt, the doubt is reported: it is never resolved by a guess.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
 
 from .._langgraph.names import is_state_key, waiting_nodes
-from .checker import Check
-from .snapshots import Snapshot
+from ..storage.reading import Stored
+from .build_site import BuildSite, build_site, is_same_build, loaded_graph, loaded_names
+from .labels import UNNAMED
+from .snapshots import Current, Snapshot
 
-_DEFAULT_NAME = "LangGraph"
+# Every prebuilt agent has one of these nodes and the same state, so its shape says little.
+_AGENT_NODES = ("model", "agent")
+_NODES_NAMED = 4
 
 
-def is_same_graph(check: Check) -> bool:
-    """Graphs carry no identity but an optional name, so this goes by what two have in common."""
-    now, old = check.current.snapshot, _made_by(check)
-    nodes, keys = _root_nodes(now), set(now.keys[""])
-    if old is None:
-        known, held = _nodes_seen(check), set(filter(is_state_key, check.head.row.slots))
-        return (
-            _share(len(known & nodes.keys()), len(known)) + _share(len(held & keys), len(held)) > 1
-        )
-    old_nodes, old_keys = _root_nodes(old), set(old.keys[""])
-    if _DEFAULT_NAME not in (old.name, now.name) and (old.name == now.name or old_nodes != nodes):
-        return old.name == now.name
-    bodies = set(nodes.values())
-    kept = sum(name in nodes or body in bodies for name, body in old_nodes.items())
-    same_nodes = _share(kept, len(old_nodes))
-    same_keys = _share(len(old_keys & keys), len(old_keys))
+class Relation(IntEnum):
+    """How a thread's graph relates to the one at hand. A greater one is a better match."""
+
+    OTHER = 0
+    IN_DOUBT = 1
+    ALIKE = 2  # Nothing identifies either, and they have most of their nodes in common.
+    SAME = 3
+
+
+@dataclass(frozen=True)
+class GraphIdentity:
+    """What is known of a graph for telling it from others.
+
+    Attributes:
+        name: Its name. None if it has none, or if that is not known.
+        site: Where it was built.
+        nodes: The root graph's nodes, each with a digest of its body if that is known.
+        keys: Its state keys.
+        capture: Its stored capture. A thread from another saver has none, and `nodes` and `keys`
+            are then only those that the thread has met.
+    """
+
+    name: str | None
+    site: BuildSite
+    nodes: Mapping[str, str]
+    keys: frozenset[str]
+    capture: Snapshot | None = None
+
+    @classmethod
+    def of_capture(cls, capture: Snapshot, site: BuildSite) -> GraphIdentity:
+        """That of a graph whose capture is known."""
+        root = (path for path in capture.bodies if "/" not in path and not path.startswith("__"))
+        nodes = {path: capture.bodies[path].digest for path in root}
+        name = None if capture.name == UNNAMED else capture.name
+        return cls(name, site, nodes, frozenset(capture.keys[""]), capture)
+
+    @classmethod
+    def of_checkpoint(cls, head: Stored, site: BuildSite) -> GraphIdentity:
+        """That of the graph that wrote a checkpoint with no fingerprints."""
+        met = [*head.skeleton[0]["versions_seen"], *waiting_nodes(dict.fromkeys(head.row.slots))]
+        nodes = {node: "" for node in sorted(met) if not node.startswith("__")}
+        return cls(None, site, nodes, frozenset(filter(is_state_key, head.row.slots)))
+
+    @property
+    def label(self) -> str:
+        """Its name, or else where it was built, or else its first nodes."""
+        nodes = list(self.nodes)
+        listed = ", ".join(nodes[:_NODES_NAMED]) + (", …" if nodes[_NODES_NAMED:] else "")
+        return self.name or str(self.site) or f"nodes {listed}"
+
+    @property
+    def is_agent(self) -> bool:
+        """Whether it has the shape that every prebuilt agent has."""
+        return any(node in self.nodes for node in _AGENT_NODES)
+
+    def tools(self) -> set[str]:
+        """The names of its tools, if it has a capture."""
+        paths = self.capture.tool_paths if self.capture else ()
+        return {path.rpartition("/")[2] for path in paths}
+
+
+def relation(theirs: GraphIdentity, current: Current, formerly: Collection[str] = ()) -> Relation:
+    """How a thread's graph relates to the one at hand.
+
+    Args:
+        theirs: The thread's graph.
+        current: The graph at hand.
+        formerly: Labels that the user says the graph at hand used to have.
+    """
+    ours = GraphIdentity.of_capture(current.snapshot, build_site(current.graph))
+    if theirs.label in formerly or (theirs.name and theirs.name == ours.name):
+        return Relation.SAME
+    is_alike = _is_alike(theirs, ours)
+    if theirs.capture is None:
+        return Relation.ALIKE if is_alike else Relation.OTHER
+    holder = loaded_graph(theirs.site.variable)
+    is_same_place = _is_same_place(theirs.site, ours.site)
+    if holder is not None:
+        if is_same_build(holder, current.graph):
+            is_same_place = True
+        elif theirs.name or ours.site.variable:  # Else this may be a second build of that graph.
+            return Relation.OTHER
+    if theirs.name or ours.name:
+        return _across_names(theirs, ours, is_alike, is_same_place)
+    if is_same_place:
+        return Relation.SAME
+    if not is_alike:
+        return Relation.OTHER
+    return Relation.IN_DOUBT if _look_alike_may_be_another(theirs, ours) else Relation.ALIKE
+
+
+def _across_names(
+    theirs: GraphIdentity, ours: GraphIdentity, is_alike: bool, is_same_place: bool
+) -> Relation:
+    """The names differ: it is another graph, or this one before it was renamed."""
+    modules = {caller.partition(":")[0] for caller in theirs.site.callers}
+    if theirs.name in loaded_names(filter(None, map(sys.modules.get, modules))):
+        return Relation.OTHER
+    if is_same_place or (is_alike and not _have_other_tools(theirs, ours)):
+        return Relation.IN_DOUBT
+    return Relation.OTHER
+
+
+def _is_same_place(theirs: BuildSite, ours: BuildSite) -> bool:
+    if theirs.variable and ours.variable:
+        return theirs.variable == ours.variable
+    # The command has called the very factory that the app called.
+    return ours.from_command and theirs.callers[: len(ours.callers)] == ours.callers
+
+
+def _look_alike_may_be_another(theirs: GraphIdentity, ours: GraphIdentity) -> bool:
+    """Whether anything speaks against taking two unnamed graphs of one shape for the same."""
+    old, new = theirs.site, ours.site
+    if old.variable and new.variable:
+        return True
+    if new.from_command:
+        # Another factory of the module that the command was pointed at built the thread's graph.
+        module = new.callers[-1].partition(":")[0]
+        others = set(old.callers) - set(new.callers) - {f"{module}:"}
+        if any(caller.startswith(f"{module}:") for caller in others):
+            return True
+    if not ours.is_agent:
+        return False
+    if old.callers and new.callers and old.callers[0] != new.callers[0]:
+        return True
+    return _have_other_tools(theirs, ours)
+
+
+def _have_other_tools(theirs: GraphIdentity, ours: GraphIdentity) -> bool:
+    old, new = theirs.tools(), ours.tools()
+    return bool(old and new and old.isdisjoint(new))
+
+
+def _is_alike(theirs: GraphIdentity, ours: GraphIdentity) -> bool:
+    """Whether most of the thread's nodes, by name or by body, and of its keys are still there."""
+    bodies = set(ours.nodes.values())
+    kept = sum(name in ours.nodes or body in bodies for name, body in theirs.nodes.items())
+    same_nodes = _share(kept, len(theirs.nodes))
+    same_keys = _share(len(theirs.keys & ours.keys), len(theirs.keys))
+    if theirs.capture is None:
+        return same_nodes + same_keys > 1
+    if same_nodes == 1:
+        return True
     # One review node that two small graphs share does not make them one.
-    is_akin = same_nodes > 0.5 or (same_nodes == 0.5 and 2 * kept >= len(nodes))
-    return same_nodes == 1 or (is_akin and same_nodes + same_keys > 1)
-
-
-def graph_name(check: Check) -> str:
-    """The name of the thread's own graph, or else its first nodes."""
-    old = _made_by(check)
-    if old and old.name != _DEFAULT_NAME:
-        return old.name
-    nodes = list(_root_nodes(old)) if old else sorted(_nodes_seen(check))
-    return f"nodes {', '.join(nodes[:4])}{', …' if nodes[4:] else ''}"
-
-
-def _made_by(check: Check) -> Snapshot | None:
-    return check.snapshot(check.record.source.graph) if check.record else None
-
-
-def _nodes_seen(check: Check) -> set[str]:
-    head = check.head
-    seen = (*head.skeleton[0]["versions_seen"], *waiting_nodes(dict.fromkeys(head.row.slots)))
-    return {node for node in seen if not node.startswith("__")}
-
-
-def _root_nodes(snapshot: Snapshot) -> Mapping[str, str]:
-    own = (path for path in snapshot.bodies if "/" not in path and not path.startswith("__"))
-    return {path: snapshot.bodies[path].digest for path in own}
+    has_most = same_nodes > 0.5 or (same_nodes == 0.5 and 2 * kept >= len(ours.nodes))
+    return has_most and same_nodes + same_keys > 1
 
 
 def _share(part: int, whole: int) -> float:

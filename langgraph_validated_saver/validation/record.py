@@ -244,6 +244,7 @@ class Record:
             followed = use._replace(
                 former_path=own.former_path,
                 renames=own.renames,
+                tools=use.tools and use.tools | {names.get(tool, tool) for tool in use.tools},
                 accepted=tuple(follow(path, basis) for basis in use.accepted),
                 proven=tuple(follow(path, basis) for basis in use.proven),
             )

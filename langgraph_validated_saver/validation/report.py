@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from .diffs import diff_lines, visible
+
+# The kinds of change that are found in the stored state, and that only a migration or a repair
+# can mend. Like the others in `_SENTENCES`, they are described by a sentence, in `after`.
+STRUCTURAL = ("waiting", "join", "key", "required", "type", "class")
+_SENTENCES = (*STRUCTURAL, "removed", "added", "invalidated", "unreadable", "migration", "question")
+# The kinds whose values often differ from one call or process to the next.
+_CIRCUMSTANTIAL = ("closure", "context", "configurable", "env")
 _DIFF_LINES = 24
-_LINE_WIDTH = 200
 _CHANGES_PER_NODE = 12
 _NODES = 20
-_CIRCUMSTANTIAL = ("closure", "context", "configurable", "env")
-# The kinds that are found in the stored state. They are described by a sentence, in `after`.
-STRUCTURAL = ("waiting", "join", "key", "required", "type", "class")
-_SENTENCES = (*STRUCTURAL, "removed", "added", "invalidated")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -24,9 +26,34 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def quoted(thread_id: str) -> str:
+    """A thread's id for a message."""
+    return f'"{printable(thread_id[:200])}{"…" if len(thread_id) > 200 else ""}"'
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 thread" and "1,200 threads"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(thread_ids: Sequence[str]) -> str:
+    """The first few of these ids, for a message."""
+    return ", ".join(map(quoted, thread_ids[:5])) + (", …" if thread_ids[5:] else "")
+
+
 @dataclass(frozen=True)
 class Change:
-    """`node` is "" for a key of the root graph's state. `step` is None unless the node ran."""
+    """One difference between what a thread was made with and the graph at hand.
+
+    Attributes:
+        node: The path of the node or tool. It is "" for a key of the root graph's state.
+        kind: What changed, such as "code", "file", "edge" or "waiting".
+        name: The function, value, file or key.
+        before: Its text then, or None if it is new.
+        after: Its text now, or None if it is gone. A finding about structure has a sentence here.
+        step: The step at which the node first ran, or None if it has not.
+        finished: Whether the node has a result, and not only a question or progress.
+    """
 
     node: str
     kind: str
@@ -36,67 +63,42 @@ class Change:
     step: int | None = None
     finished: bool = False
 
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """Equal for the same change, whatever a thread had done by then."""
+        return self.node, self.kind, self.name, self.before, self.after
+
     def to_dict(self) -> dict[str, Any]:
+        """The same as data for JSON."""
         return asdict(self)
 
     def lines(self, limit: int | None = _DIFF_LINES) -> list[str]:
-        """The change as text. A long diff is cut to `limit` lines."""
-        before, after = self.before, self.after
+        """The change as text.
+
+        Args:
+            limit: How many lines of a long diff to give. With None, no line is cut or left out.
+        """
         if self.kind in _SENTENCES:
-            return [printable(f"{self.name}: {after}")]
-        both = f"{before or ''}{after or ''}"
+            return [printable(f"{self.name}: {self.after}")]
+        both = f"{self.before or ''}{self.after or ''}"
         if "\n" not in both and len(both) <= 48 and both.count(" ") < 6:
-            old, new = ("(none)" if text is None else text for text in (before, after))
-            return [printable(f"{self.name}: {old} -> {new}")]
-        diff = list(_diff(before, after, whole=limit is None))
+            old, new = ("(none)" if t is None else visible(t) for t in (self.before, self.after))
+            return [f"{printable(self.name)}: {old} -> {new}"]
+        diff = list(diff_lines(self.before, self.after, whole=limit is None))
         if limit is not None and len(diff) > limit:
             diff[limit:] = [f"… {len(diff) - limit} more lines; the report has them all"]
-        return [printable(f"{self.name}:"), *(f"  {printable(line)}" for line in diff)]
-
-
-def _diff(before: str | None, after: str | None, whole: bool) -> Iterator[str]:
-    old, new = ([] if text is None else text.split("\n") for text in (before, after))
-    shared = 0
-    while shared < min(len(old), len(new)) - 1 and old[shared + 1 :][:1] == new[shared + 1 :][:1]:
-        if old[shared] != new[shared]:
-            break
-        shared += 1
-    # difflib is quadratic, so only so much is compared after the first difference.
-    old, new = old[shared : shared + 2000], new[shared : shared + 2000]
-    groups = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(1))
-    if not groups:
-        yield "(changed in a part that is not shown)"
-    for number, group in enumerate(groups):
-        if number:
-            yield "…"
-        for action, a, b, c, d in group:
-            start = _first_difference(old[a], new[c]) if action == "replace" else 0
-            rows = [("  ", line) for line in old[a:b]] if action == "equal" else []
-            rows = rows or [*(("- ", x) for x in old[a:b]), *(("+ ", x) for x in new[c:d])]
-            yield from (sign + (line if whole else _window(line, start)) for sign, line in rows)
-
-
-def _first_difference(old: str, new: str) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))
-
-
-def _window(line: str, around: int) -> str:
-    if len(line) <= _LINE_WIDTH:
-        return line
-    start = max(0, min(around - 60, len(line) - _LINE_WIDTH))
-    end = start + _LINE_WIDTH
-    return f"{'…' if start else ''}{line[start:end]}{'…' if end < len(line) else ''}"
+        return [f"{printable(self.name)}:", *(f"  {line}" for line in diff)]
 
 
 class Changes(tuple[Change, ...]):
-    """`in` takes a node's name as well as a change."""
+    """A tuple of changes. `in` takes a node's name as well as a change."""
 
     def __contains__(self, item: object) -> bool:
         return any(item in (change, change.node) for change in self)
 
     @property
     def nodes(self) -> tuple[str, ...]:
+        """The changed nodes, each once."""
         return tuple(dict.fromkeys(change.node for change in self if change.node))
 
     def __eq__(self, other: object) -> bool:
@@ -105,15 +107,26 @@ class Changes(tuple[Change, ...]):
     __hash__ = tuple.__hash__
 
 
+def distinct(changes: Iterable[Change]) -> Changes:
+    """The first of each change."""
+    first: dict[Any, Change] = {}
+    for change in changes:
+        first.setdefault(change.identity, change)
+    return Changes(first.values())
+
+
 def describe(changes: Iterable[Change], with_steps: bool = True) -> list[str]:
+    """Indented lines that list the changes by node, up to a length that can still be read."""
     by_node: dict[str, list[Change]] = {}
     for change in changes:
         by_node.setdefault(change.node, []).append(change)
     lines = []
     for node, own in list(by_node.items())[:_NODES]:
+        heading = f"  {printable(node) or 'state'}"
         ran = next((change for change in own if change.step is not None), None)
-        when = f" ({'ran' if ran.finished else 'unfinished'} at step {ran.step})" if ran else ""
-        lines.append(f"  {printable(node) or 'state'}{when if with_steps else ''}")
+        if ran and with_steps:
+            heading += f" ({'ran' if ran.finished else 'unfinished'} at step {ran.step})"
+        lines.append(heading)
         lines += [f"    {line}" for change in own[:_CHANGES_PER_NODE] for line in change.lines()]
         if len(own) > _CHANGES_PER_NODE:
             lines.append(f"    … {len(own) - _CHANGES_PER_NODE} more changes")
@@ -122,60 +135,101 @@ def describe(changes: Iterable[Change], with_steps: bool = True) -> list[str]:
     return lines
 
 
-def quoted(thread_id: str) -> str:
-    return f'"{printable(thread_id[:200])}{"…" if len(thread_id) > 200 else ""}"'
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
+    """The verdict on one thread. `str()` gives it as text.
+
+    Attributes:
+        thread_id: The thread.
+        changes: What makes it stale.
+        upcoming: Changes to nodes that have not run in this run. They do not make it stale.
+        unchecked: Notes on what no fingerprint can cover.
+        fingerprinted: False for a thread from another saver, whose structure alone was checked.
+        worker_out_of_date: The database saw this graph before the one that made the results.
+        thread_version: The `version=` under which the results were made.
+        version: This saver's `version=`.
+        undecided: Why a check ahead of the resume cannot tell all that the resume will find.
+        missing_context: The context fields and `configurable` keys that the results were made with,
+            and that the check was not given.
+        other_context: Those that the check was given with another value than the run had.
+        other_graph: What the thread's own graph is called, if that is or may be another one.
+        for_new_input: The verdict is on new input, and not on a resume.
+    """
+
     thread_id: str
     changes: Changes = field(default_factory=Changes)
-    # Changes to nodes that have not run in this run. They do not make the thread stale.
     upcoming: Changes = field(default_factory=Changes)
     unchecked: tuple[str, ...] = ()
-    # False where only the structure could be checked.
     fingerprinted: bool = True
-    # This graph was seen in the database before the one that made the thread's results.
     worker_out_of_date: bool = False
     thread_version: str | None = None
     version: str | None = None
+    undecided: tuple[str, ...] = ()
+    missing_context: tuple[str, ...] = ()
+    other_context: tuple[str, ...] = ()
+    other_graph: str | None = None
+    for_new_input: bool = False
 
     @property
     def stale(self) -> bool:
+        """Whether anything has changed that counts."""
         return bool(self.changes)
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {**vars(self), "stale": self.stale, "unchecked": list(self.unchecked)}
-        listed = {"changes": self.changes, "upcoming": self.upcoming}
-        return fields | {key: [c.to_dict() for c in value] for key, value in listed.items()}
+        """The same as data for JSON."""
+        data: dict[str, Any] = {"stale": self.stale}
+        for name, value in vars(self).items():
+            if isinstance(value, Changes):
+                data[name] = [change.to_dict() for change in value]
+            else:
+                data[name] = list(value) if isinstance(value, tuple) else value
+        return data
 
     def __str__(self) -> str:
         lines = self._verdict()
+        lines += [f"Cannot tell: {printable(reason)}" for reason in self.undecided]
+        if self.other_graph:
+            lines.append(f"It may belong to another graph: {printable(self.other_graph)}.")
         if self.upcoming:
             lines += ["Changed, but not yet run:", *describe(self.upcoming)]
         if not self.fingerprinted:
             lines.append("It has no fingerprints to compare, so only its structure was checked.")
+        if self.unchecked:
+            lines += ["Unchecked:", *(f"  {printable(note)}" for note in self.unchecked)]
         return "\n".join(lines)
 
+    __repr__ = __str__
+
     def warning(self) -> str:
+        """The text of the warning under `on_stale="warn"`."""
         return "\n".join([*self._verdict(), 'It goes on with them, because of on_stale="warn".'])
 
     def refusal(self, note: str = "") -> str:
+        """The text of the error: the verdict, a `note` if there is one, and the ways out."""
         lines = self._verdict()
         if self.worker_out_of_date:
             lines.append(
                 "This worker may be out of date: the thread's results come from a newer graph. "
                 "If this is a rollback, rerun needs force=True."
             )
-        lines += [note] if note else []
-        lines += [
+        if note:
+            lines.append(note)
+        return "\n".join([*lines, *self._ways_out()])
+
+    def _ways_out(self) -> list[str]:
+        if self.for_new_input:
+            return [
+                "Nothing was run or saved. Convert such threads with a Migration in the saver's",
+                'migrations=, or this one with saver.accept(graph, config, reason="…", migrate=…).',
+            ]
+        lines = [
             "Nothing was run or saved. Redo what changed with saver.rerun(graph, config),",
             'or keep the results with saver.accept(graph, config, reason="…").',
         ]
         kinds = {change.kind for change in self.changes}
         if kinds & {"waiting", "join"}:
             lines.append('If a node was renamed, give accept renames={"old": "new"}.')
-        if kinds & {"key", "required", "type", "class"}:
+        if kinds & {"key", "required", "type", "class", "migration"}:
             lines.append("To convert the state, give accept migrate=, a function of its values.")
         if "context" in kinds:
             lines.append("Give either of them the context= that you gave this call.")
@@ -185,19 +239,19 @@ class Report:
                 f"If such values do not shape results, add ignore=[{printable(names)}] "
                 "to the ValidatedSaver."
             )
-        return "\n".join(lines)
+        return lines
 
     def _verdict(self) -> list[str]:
         name = f"thread {quoted(self.thread_id)}"
         if not self.stale:
-            return [f"{name} is fresh."]
-        lines = [
-            f"{name} holds results that this graph would not produce.",
-            *describe(self.changes),
-        ]
+            return [f"{name} is fresh{' as far as can be told' if self.undecided else ''}."]
+        if self.for_new_input:
+            heading = f"{name} holds state that this graph would misread."
+        else:
+            heading = f"{name} holds results that this graph would not produce."
+        lines = [heading, *describe(self.changes)]
         if self.thread_version or self.version:
-            made, now = (
-                printable(label or "unlabelled") for label in (self.thread_version, self.version)
-            )
+            made = printable(self.thread_version or "unlabelled")
+            now = printable(self.version or "unlabelled")
             lines.append(f"They were made by version {made}; this is version {now}.")
         return lines

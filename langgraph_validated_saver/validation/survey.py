@@ -1,213 +1,247 @@
-"""Checking stored threads against a graph: one of them, or all before a deploy."""
+"""The verdict on many threads, and how it reads as text and as Markdown."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..errors import CorruptCheckpointError, ThreadNotFoundError, UsageError
-from ..storage import captures, reading, threads
-from ..storage.backend import Row, Transaction
-from ..storage.integrity import reporting_damage
-from ..storage.keys import from_column, thread_key
-from ..storage.store import Store
-from ..storage.threads import Status, ThreadRow
-from .checker import Check, Checker
-from .graph_identity import graph_name, is_same_graph
-from .record import UseFlag, record_in
-from .report import Report, describe, printable, quoted
-from .snapshots import Current
+from .report import STRUCTURAL, Report, counted, describe, printable, some
+from .snapshots import reducer_path
 
-_PAGE = 5000
 _CAUSES_SHOWN = 20
-
-
-def check_of(
-    tx: Transaction,
-    store: Store,
-    checker: Checker,
-    current: Current,
-    thread_id: str,
-    checkpoint_id: str | None = None,
-) -> Check:
-    """A checkpoint that is not the head is judged as time travel to it would be."""
-    head = reading.fetch(tx, store, thread_id)
-    if head is None:
-        raise ThreadNotFoundError(thread_id)
-    if checkpoint_id in (None, head.row.id):
-        return Check(checker, tx, store, current, head, record_in(head.row.record))
-    if not (stored := reading.fetch(tx, store, thread_id, "", checkpoint_id)):
-        raise UsageError(
-            f"The thread has no checkpoint {checkpoint_id!r}. Leave checkpoint_id out."
-        )
-    record = record_in(stored.row.record)
-    record = record and record.without(UseFlag.PENDING | UseFlag.HELD)
-    return Check(checker, tx, store, current, stored, record, with_pending=False)
+# GitHub refuses a comment of more than 65,536 characters.
+_MARKDOWN_LENGTH = 60_000
+# What `accept_change` cannot settle, since it is no difference between two forms of a node.
+_NOT_ACCEPTABLE = (*STRUCTURAL, "invalidated", "unreadable", "migration")
 
 
 @dataclass
 class Cause:
-    """Threads that are stale for the same reason. `report` is that of the first."""
+    """Threads that are stale for the same reason.
+
+    Attributes:
+        report: That of one of them.
+        thread_ids: All of them, the least recently updated first.
+        graph: Their graph's name, or for one without a name where it was built.
+        graph_index: Its place among the graphs that were checked.
+    """
 
     report: Report
     thread_ids: list[str] = field(default_factory=list)
+    graph: str = ""
+    graph_index: int = 0
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """What to give `saver.accept_change` for this cause. Empty if it can settle none of it."""
+        found = []
+        for change in self.report.changes:
+            if change.kind == "reducer":
+                prefix = f"{change.node}/" if change.node else ""
+                found.append(reducer_path(prefix, change.name.removeprefix("reducer of ")))
+            elif (
+                change.kind not in _NOT_ACCEPTABLE and change.name not in self.report.other_context
+            ):
+                found.append(change.node)
+        return tuple(dict.fromkeys(found))
+
+    @property
+    def needs_migration(self) -> bool:
+        """Whether the graph cannot go on from these threads' stored state as it is."""
+        return any(change.kind in STRUCTURAL for change in self.report.changes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as data for JSON."""
+        return {
+            "count": len(self.thread_ids),
+            "graph": self.graph,
+            "changes": [change.to_dict() for change in self.report.changes],
+            "nodes": list(self.nodes),
+            "for_new_input": self.report.for_new_input,
+            "thread_ids": self.thread_ids,
+        }
 
 
 @dataclass
+class Undecided:
+    """Threads of which the check cannot tell what a resume would be told.
+
+    Attributes:
+        reason: Why not.
+        thread_ids: The threads, the least recently updated first.
+        graph_in_doubt: If they may belong to another graph, what their graph was called.
+    """
+
+    reason: str
+    thread_ids: list[str] = field(default_factory=list)
+    graph_in_doubt: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as data for JSON."""
+        return {"count": len(self.thread_ids), **vars(self)}
+
+
+Advice = Callable[[Cause | Undecided], Sequence[str]]
+
+
+@dataclass(repr=False)
 class Survey:
-    """The verdict on many threads. The causes with the most threads come first."""
+    """The verdict on many threads. `str()` gives it as text.
+
+    Attributes:
+        causes: The stale threads by cause, the largest group first. A finished thread is among
+            them if new input would be refused.
+        fresh: How many threads a resume would take.
+        undecided: The threads that may or may not be stale, by reason.
+        other_graphs: How many threads each other graph in the database has. They are not judged.
+        other_threads: The ids of a few threads of each of those graphs.
+        unfingerprinted: How many of the fresh came from another saver, so that only their structure
+            could be checked.
+        damaged: The ids of the threads that could not be read.
+    """
 
     causes: list[Cause] = field(default_factory=list)
     fresh: int = 0
-    # Threads of other graphs in the same database, counted by graph. They are not judged.
+    undecided: list[Undecided] = field(default_factory=list)
     other_graphs: dict[str, int] = field(default_factory=dict)
-    # Those among the fresh whose structure alone could be checked.
+    other_threads: dict[str, list[str]] = field(default_factory=dict)
     unfingerprinted: int = 0
     damaged: list[str] = field(default_factory=list)
 
     @property
     def stale(self) -> int:
+        """How many threads would be refused."""
         return sum(len(cause.thread_ids) for cause in self.causes)
 
     @property
     def other(self) -> int:
+        """How many threads belong to other graphs."""
         return sum(self.other_graphs.values())
 
+    @property
+    def passed(self) -> bool:
+        """Whether it is certain that no thread would be refused."""
+        return not (self.causes or self.undecided or self.damaged)
+
     def to_dict(self) -> dict[str, Any]:
-        causes = [
-            {
-                "count": len(cause.thread_ids),
-                "changes": [change.to_dict() for change in cause.report.changes],
-                "thread_ids": cause.thread_ids,
-            }
-            for cause in self.causes
-        ]
-        return {"stale": self.stale, "other": self.other, **vars(self), "causes": causes}
+        """The same as data for JSON."""
+        return {
+            "stale": self.stale,
+            "passed": self.passed,
+            "other": self.other,
+            **vars(self),
+            "causes": [cause.to_dict() for cause in self.causes],
+            "undecided": [group.to_dict() for group in self.undecided],
+        }
+
+    def to_text(self, advice: Advice = lambda _: ()) -> str:
+        """The report for a terminal or a log. `advice` gives lines to add under each group."""
+        lines = []
+        for cause, body in self._described_causes():
+            lines += [f"{self._heading(cause)}: {some(cause.thread_ids)}", *body]
+            lines += [*(f"  {printable(line)}" for line in advice(cause)), ""]
+        if rest := self._causes_not_shown():
+            lines += [rest, ""]
+        for group in self.undecided[:_CAUSES_SHOWN]:
+            lines.append(f"{_cannot_tell(group)}: {some(group.thread_ids)}")
+            lines += [*(f"  {printable(line)}" for line in (group.reason, *advice(group))), ""]
+        return "\n".join([*lines, *self.notes(), f"{self._totals()}."])
 
     def __str__(self) -> str:
-        lines, told = [], set[tuple[Any, ...]]()
+        return self.to_text()
+
+    __repr__ = __str__
+
+    def to_markdown(self, advice: Advice = lambda _: ()) -> str:
+        """The report for a pull request's comment. `advice` gives lines to add under each group.
+
+        All that users wrote, such as ids, names and prompts, stands in fenced code blocks, so it
+        can make no link, image or mention.
+        """
+        sections = []
+        for cause, body in self._described_causes():
+            heading = _count_of(cause)
+            where = f"{printable(cause.graph)}: {some(cause.thread_ids)}"
+            diff = _fenced([where, *map(_as_diff_line, body)], "diff")
+            sections.append(f"#### {heading}\n\n{diff}{_fenced(advice(cause))}")
+        if rest := self._causes_not_shown():
+            sections.append(f"{rest}\n\n")
+        for group in self.undecided[:_CAUSES_SHOWN]:
+            block = _fenced([some(group.thread_ids), group.reason, *advice(group)])
+            sections.append(f"#### {_cannot_tell(group)}\n\n{block}")
+        sections.append(_fenced(self.notes()))
+        text = f"### Check {'passed' if self.passed else 'failed'}: {self._totals()}\n\n"
+        for section in sections:
+            if len(text) + len(section) > _MARKDOWN_LENGTH:
+                return f"{text}The rest is too long for a comment. Run the check to see it all.\n"
+            text += section
+        return text.rstrip("\n") + "\n"
+
+    def _described_causes(self) -> Iterator[tuple[Cause, list[str]]]:
+        """Each cause with its changes. A diff that an earlier cause has shown is not repeated."""
+        told: set[Any] = set()
         for cause in self.causes[:_CAUSES_SHOWN]:
-            lines.append(
-                f"{counted(len(cause.thread_ids), 'stale thread')}: {some(cause.thread_ids)}"
-            )
-            keys = {_identity(change): change for change in cause.report.changes}
-            lines += describe([c for key, c in keys.items() if key not in told], with_steps=False)
-            repeated = dict.fromkeys(change.node for key, change in keys.items() if key in told)
-            lines += [*(f"  {printable(node) or 'state'}, as above" for node in repeated), ""]
-            told.update(keys)
-        if rest := self.causes[_CAUSES_SHOWN:]:
-            threads = counted(sum(len(cause.thread_ids) for cause in rest), "stale thread")
-            lines += [f"… and {threads} with {counted(len(rest), 'other cause')}.", ""]
+            changes = cause.report.changes
+            new = [c for c in changes if (cause.graph_index, c.identity) not in told]
+            repeated = dict.fromkeys(change.node for change in changes if change not in new)
+            lines = describe(new, with_steps=False)
+            lines += [f"  {printable(node) or 'state'}, as above" for node in repeated]
+            told.update((cause.graph_index, change.identity) for change in changes)
+            yield cause, lines
+
+    def _heading(self, cause: Cause) -> str:
+        if any(other.graph_index for other in self.causes):
+            return f"{_count_of(cause)} of {printable(cause.graph)}"
+        return _count_of(cause)
+
+    def _causes_not_shown(self) -> str:
+        rest = self.causes[_CAUSES_SHOWN:]
+        threads = counted(sum(len(cause.thread_ids) for cause in rest), "stale thread")
+        return f"… and {threads} with {counted(len(rest), 'other cause')}." if rest else ""
+
+    def notes(self) -> list[str]:
+        """The lines on the threads that were not judged in full."""
+        lines = []
         if self.damaged:
             lines.append(f"{counted(len(self.damaged), 'damaged thread')}: {some(self.damaged)}")
         for name, count in list(self.other_graphs.items())[:_CAUSES_SHOWN]:
-            lines.append(
-                f"Left out: {counted(count, 'thread')} of another graph ({printable(name)})."
-            )
+            threads, ids = counted(count, "thread"), some(self.other_threads[name])
+            lines.append(f"Left out: {threads} of another graph ({printable(name)}): {ids}")
         if self.unfingerprinted:
             threads = counted(self.unfingerprinted, "thread")
             lines.append(f"Checked by structure alone: {threads} without fingerprints.")
-        return "\n".join([*lines, f"{self.stale:,} stale, {self.fresh:,} fresh."])
+        return lines
+
+    def _totals(self) -> str:
+        totals = f"{self.stale:,} stale, {self.fresh:,} fresh"
+        if unknown := sum(len(group.thread_ids) for group in self.undecided):
+            totals += f", {unknown:,} undecided"
+        return totals
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _count_of(cause: Cause) -> str:
+    if cause.report.for_new_input:
+        return f"{counted(len(cause.thread_ids), 'finished thread')} that would refuse new input"
+    return counted(len(cause.thread_ids), "stale thread")
 
 
-def some(thread_ids: list[str]) -> str:
-    return ", ".join(map(quoted, thread_ids[:5])) + (", …" if thread_ids[5:] else "")
+def _cannot_tell(group: Undecided) -> str:
+    return f"Cannot tell for {counted(len(group.thread_ids), 'thread')}"
 
 
-def _identity(change: Any) -> tuple[Any, ...]:
-    return change.node, change.kind, change.name, change.before, change.after
+def _as_diff_line(line: str) -> str:
+    """A diff block is coloured by each line's first character."""
+    if line.startswith(("      - ", "      + ")):
+        return f"{line[6]}{' ' * 7}{line[8:]}"
+    return line
 
 
-class _Verdict(NamedTuple):
-    # The report, or else what the thread's own graph is called.
-    report: Report | str
-    stands_for_others: bool
-
-
-def survey(
-    store: Store,
-    checker: Checker,
-    current: Current,
-    statuses: Collection[Status],
-    is_held: Callable[[ThreadRow, int], bool],
-    on_progress: Callable[[int], object] | None,
-) -> Survey:
-    """One thread of each kind is checked, and stands for the rest."""
-    result, causes = Survey(), dict[frozenset[Any], Cause]()
-    verdicts: dict[Any, tuple[Report | str, Cause | None]] = {}
-    # Context that is left out counts as unchanged, so threads differ by theirs only if it is given.
-    by_context = bool(current.source.ambient)
-
-    def judge(tx: Transaction, thread_id: str) -> _Verdict:
-        check = check_of(tx, store, checker, current, thread_id)
-        if not is_same_graph(check):
-            return _Verdict(graph_name(check), True)
-        report = check.report()
-        used = captures.used_by(tx, thread_key(thread_id)) if by_context else ()
-        contexts = sum(not (snapshot and snapshot.keys) for snapshot in map(check.snapshot, used))
-        return _Verdict(report, not check.read_values and contexts <= 1)
-
-    for page in _pages(store, statuses, is_held):
-        keys = [row[1] for row in page]
-        used = store.read(partial(captures.used_by_each, keys=keys)) if by_context else {}
-        for _, tk, name, summary in page:
-            thread_id, kind = from_column(name), (summary, used.get(tk))
-            if not (verdict := verdicts.get(kind)):
-                try:
-                    with reporting_damage(store, thread_id):
-                        report, stands_for_others = store.read(partial(judge, thread_id=thread_id))
-                except CorruptCheckpointError:
-                    result.damaged.append(thread_id)
-                    continue
-                except ThreadNotFoundError:  # It has no checkpoint yet, or was deleted meanwhile.
-                    continue
-                verdict = report, None
-                if isinstance(report, Report) and report.stale:
-                    changes = frozenset(map(_identity, report.changes))
-                    verdict = report, causes.setdefault(changes, Cause(report))
-                if stands_for_others and summary is not None:
-                    verdicts[kind] = verdict
-            _count(result, thread_id, *verdict)
-        if on_progress:
-            on_progress(len(page))
-    result.causes = sorted(causes.values(), key=lambda cause: -len(cause.thread_ids))
-    return result
-
-
-def _count(result: Survey, thread_id: str, report: Report | str, cause: Cause | None) -> None:
-    if cause:
-        cause.thread_ids.append(thread_id)
-    elif isinstance(report, str):
-        result.other_graphs[report] = result.other_graphs.get(report, 0) + 1
-    else:
-        result.fresh += 1
-        result.unfingerprinted += not report.fingerprinted
-
-
-def _pages(
-    store: Store, statuses: Collection[Status], is_held: Callable[[ThreadRow, int], bool]
-) -> Iterator[list[Row]]:
-    def is_wanted(tx: Transaction, tk: bytes) -> bool:
-        thread = threads.find(tx, tk)
-        return ("running" if thread and is_held(thread, tx.now()) else "abandoned") in statuses
-
-    seen: set[bytes] = set()  # A thread that a run updates meanwhile comes round again.
-    # A thread whose worker has died is still stored as running.
-    stored: list[Status] = [*statuses, "running"] if "abandoned" in statuses else [*statuses]
-    for status in dict.fromkeys(stored):
-        after = None
-        while rows := store.read(
-            partial(threads.summaries, status=status, after=after, limit=_PAGE)
-        ):
-            page = [row for row in rows if row[1] not in seen]
-            if status == "running":
-                page = [row for row in page if store.read(partial(is_wanted, tk=row[1]))]
-            seen.update(row[1] for row in page)
-            yield page
-            after = rows[-1][:2]
+def _fenced(lines: Sequence[str], language: str = "text") -> str:
+    """A code block whose fence is longer than any run of backticks in it."""
+    if not lines:
+        return ""
+    body = "\n".join(map(printable, lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}{language}\n{body}\n{fence}\n\n"

@@ -5,7 +5,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from langgraph_validated_saver import ValidatedSaver
-from langgraph_validated_saver.validation import survey
+from langgraph_validated_saver.validation import surveying
 from tests.faults import raw
 from tests.moving.flows import Log, in_a_row, says
 from tests.support.processes import start_python
@@ -46,13 +46,15 @@ def test_other_graphs_threads_are_left_out(project):
     data = project.json("check", "shop:graph")
 
     assert (data["stale"], data["fresh"], data["other"]) == (0, 1, 3)
-    assert "1 thread of another graph (nodes bill)" in project.run("check", "shop:graph").stdout
+    left_out = "1 thread of another graph (tests.cli.test_check:test_other_graphs_threads"
+    assert left_out in project.run("check", "shop:graph").stdout
 
 
 def test_a_name_tells_apart_graphs_that_look_alike(project):
     project.edit("builder.compile(", "builder.compile(name='sales', ")
     project.pause("sales")
     project.edit("'sales'", "'support'")
+    project.append("\nsales = builder.compile(name='sales')\n")
     project.edit("Be brief", "Be kind")
     project.pause("support")
     assert project.json("check", "shop:graph")["other_graphs"] == {"sales": 1}
@@ -133,8 +135,8 @@ def test_a_file_in_a_package_is_imported_under_its_full_name(project):
 @pytest.fixture
 def judged(monkeypatch):
     """The threads whose checkpoints a survey has read."""
-    found, check_of = [], survey.check_of
-    monkeypatch.setattr(survey, "check_of", lambda *a: found.append(a[-1]) or check_of(*a))
+    found, check_of = [], surveying.check_of
+    monkeypatch.setattr(surveying, "check_of", lambda *a: found.append(a[-1]) or check_of(*a))
     return found
 
 
@@ -144,11 +146,11 @@ def test_threads_that_differ_only_in_context_cost_one_check(project, judged):
     for name, tone in zip("abcd", ["dry", "dry", "warm", "odd"], strict=True):
         project.pause(name, context={"tone": tone})
 
-    assert project.json("check", "shop:graph")["fresh"] == 4
-    assert judged == ["a"]
+    assert project.json("check", "shop:graph", status=1)["undecided"][0]["count"] == 4
+    assert len(judged) == 1
     data = project.json("check", "shop:graph", "--context", '{"tone": "dry"}', status=1)
     assert [cause["thread_ids"] for cause in data["causes"]] == [["c"], ["d"]]
-    assert judged == ["a", "a", "c", "d"]
+    assert len(judged) == 4
 
 
 def test_a_new_type_is_judged_by_each_threads_own_value(project):
