@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -138,9 +139,25 @@ class ValidatedSaver(Checkpointer):
         options.pop("pipeline", None)
         return cls(conn_string, **options)
 
+    @property
+    def location(self) -> str:
+        """Names the database, with no password. Savers with the same location share threads."""
+        return self._store.backend.location
+
+    def with_database(self, database: Any, *, schema: str | None = None) -> Self:
+        """Return a saver with this one's options and serializer, on another database.
+
+        Args:
+            database: As for the constructor.
+            schema: The PostgreSQL schema of the tables there.
+        """
+        store = Store(open_backend(database, schema), self._store.codec, self._store.queryable)
+        other = copy.copy(self)
+        other._bound = self.serde, store
+        return other
+
     def __repr__(self) -> str:
-        location = self._store.backend.location
-        shown = ":memory:" if location.startswith(":memory:") else location
+        shown = ":memory:" if self.location.startswith(":memory:") else self.location
         return f"{type(self).__name__}({shown!r})"
 
     def setup(self) -> Awaitable[None]:

@@ -8,8 +8,7 @@ import langgraph_validated_saver
 
 PACKAGE = Path(langgraph_validated_saver.__file__).parent
 LAYERS = [
-    {"__init__", "__main__", "cli", "testing"},
-    {"web"},
+    {"__init__", "__main__", "cli", "web", "views", "testing"},
     {"saver", "arguments"},
     {"threads"},
     {"repair"},

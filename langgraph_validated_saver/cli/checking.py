@@ -17,11 +17,12 @@ from ..storage.threads import Status
 from ..validation.report import counted
 from ..validation.snapshots import is_under, shown
 from ..validation.survey import Survey
+from ..views.formatting import brief
 from . import options
 from .loading import users_code
 from .options import UNFINISHED, Configurable, Context, Db, Graph, Json, Schema, Statuses
 from .problems import ATTENTION
-from .terminal import brief, note, progress_bar, say, say_json, say_report
+from .terminal import note, progress_bar, say, say_json, say_report
 from .workspace import Workspace
 
 _CODE = ("code", "router", "reducer")

@@ -79,7 +79,7 @@ def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bo
     database = Database(place)
     holds = database.contents(may_be_new=writes)
     # Both kinds of table can live in one database, and threads can move between them there.
-    ours = holds.ours and database.backend.location != space.location
+    ours = holds.ours and database.location != (space.database or space.model).location
     if tables is None and ours and holds.stock:
         raise UsageError(
             f"{database.name} has the tables of a stock saver and of a ValidatedSaver. "

@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from ..errors import StorageError, UsageError
-from ..saver import ValidatedSaver
+from .. import StorageError, UsageError, ValidatedSaver
 from ..storage import stock
 from ..storage.connect import is_postgres, open_backend, sqlite_path
 from ..storage.stock import Contents
 
 
 class Database:
-    """A path or a URL. `name` is fit to print: it holds no password."""
+    """A database that is named on the command line.
+
+    Attributes:
+        path: The SQLite file, or None for PostgreSQL.
+        location: As `ValidatedSaver.location` gives it.
+        name: For messages. It holds no password.
+    """
 
     def __init__(self, address: str, schema: str | None = None) -> None:
+        self._address = address
         self._schema = schema
-        self.path = None if is_postgres(address) else sqlite_path(address)
-        if not self.path and not is_postgres(address):
-            raise UsageError(
-                "A database in memory lives only in its process. Name a file or a URL with --db."
-            )
-        self.backend: Any = open_backend(address, schema)
-        self.name: str = self.path or self.backend.location
+        self.path = None
+        if not is_postgres(address):
+            self.path = sqlite_path(address)
+            if self.path is None:
+                raise UsageError(
+                    "A database in memory lives only in its process. "
+                    "Name a file or a URL with --db."
+                )
+        self._backend: Any = open_backend(address, schema)
+        self.location: str = self._backend.location
+        self.name = self.path or self.location
 
     def contents(self, may_be_new: bool = False) -> Contents:
+        """Whose tables it holds. Unless it `may_be_new`, a missing file is an error."""
         if self.path is None:
             with self._postgres() as connection:
                 return stock.postgres_contents(connection, self._schema)
@@ -45,32 +54,33 @@ class Database:
             raise UsageError(
                 f"There is no database at {os.path.abspath(self.path)}. Check the path."
             )
-        if not os.path.isdir(folder := os.path.dirname(os.path.abspath(self.path))):
+        folder = os.path.dirname(os.path.abspath(self.path))
+        if not os.path.isdir(folder):
             raise UsageError(f"There is no folder {folder}. Check the path.")
         return Contents(False, False)
 
     def require_ours(self) -> None:
+        """Raise `UsageError` unless it holds the tables of a `ValidatedSaver`."""
         contents = self.contents()
-        if not contents.ours:
-            remedy = (
-                "It holds those of a stock saver, which `validated-saver import` copies in"
-                if contents.stock
-                else "Check the path"
-                if self.path
-                else "Check the URL and --schema"
-            )
-            raise UsageError(f"{self.name} has no tables of a ValidatedSaver. {remedy}.")
+        if contents.ours:
+            return
+        if contents.stock:
+            remedy = "It holds those of a stock saver, which `validated-saver import` copies in"
+        elif self.path:
+            remedy = "Check the path"
+        else:
+            remedy = "Check the URL and --schema"
+        raise UsageError(f"{self.name} has no tables of a ValidatedSaver. {remedy}.")
 
     def saver_like(self, model: ValidatedSaver) -> ValidatedSaver:
         """A saver with the options and the serializer of `model`, on this database."""
-        if model._store.backend.location == self.backend.location:
+        if model.location == self.location:
             return model
-        saver = copy.copy(model)
-        saver._bound = model.serde, replace(model._store, backend=self.backend, facts={})
-        return saver
+        return model.with_database(self._address, schema=self._schema)
 
     @contextmanager
     def stock_saver(self, serde: Any, writes: bool) -> Iterator[BaseCheckpointSaver[Any]]:
+        """LangGraph's own saver on this database. Only one that `writes` sets its tables up."""
         if self.path is None:
             kind = _stock_class("postgres", "PostgresSaver")
             with self._postgres() as connection:
@@ -81,14 +91,14 @@ class Database:
             return
         kind = _stock_class("sqlite", "SqliteSaver")
         try:
-            with closing(
-                sqlite3.connect(self.path) if writes else stock.read_only(self.path)
-            ) as file:
+            connect = sqlite3.connect if writes else stock.read_only
+            with closing(connect(self.path)) as file:
                 saver = kind(file, serde=serde)
                 if writes:
                     saver.setup()
                 else:  # Its own set-up would alter an older file.
-                    saver.is_setup, saver._has_task_path = True, stock.has_task_paths(file)
+                    saver.is_setup = True
+                    saver._has_task_path = stock.has_task_paths(file)
                 yield saver
         except sqlite3.Error as error:
             raise StorageError(f"{self.name} could not be used: {error}.") from error
@@ -100,14 +110,14 @@ class Database:
 
         try:
             with psycopg.connect(
-                self.backend.source.conninfo,
+                self._backend.source.conninfo,
                 autocommit=True,
                 prepare_threshold=None,
                 row_factory=dict_row,
             ) as connection:
                 yield connection
         except psycopg.Error as error:
-            raise self.backend.explain(error) from None
+            raise self._backend.explain(error) from None
 
 
 def _stock_class(module: str, name: str) -> Any:

@@ -7,7 +7,7 @@ import difflib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -25,24 +25,26 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
-from ..errors import UsageError, ValidatedSaverError
-from .problems import of_users_code
+from .. import UsageError, ValidatedSaverError
+from ..views.formatting import describe_error
+from .problems import UsersCodeError
 
 _SAVER_PARAMETERS = ("checkpointer", "saver")
 _NO_FACTORIES = Pregel, StateGraph, BaseCheckpointSaver
 
 
 class Loader:
-    """What a factory opens stays open until `stack` is closed, on one event loop."""
+    """Calls the user's factories. What one opens stays open until `stack` is closed."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
 
     @cached_property
     def runner(self) -> asyncio.Runner:
+        """The command's one event loop. Clients that a factory opens are tied to it."""
         return self._stack.enter_context(asyncio.Runner())
 
-    def made(self, spec: str, found: Any, saver: Callable[[], Any] | None = None) -> Any:
+    def made(self, spec: str, found: Any, saver: Any = None) -> Any:
         """What `found` gives, if it is a factory. `saver` is for one that takes a checkpointer."""
         if isinstance(found, _NO_FACTORIES) or not callable(found):
             return found
@@ -56,7 +58,8 @@ class Loader:
             if isinstance(made, AbstractContextManager):
                 return self._stack.enter_context(made)
             if isinstance(made, AbstractAsyncContextManager):
-                runner, opened = self.runner, AsyncExitStack()
+                runner = self.runner
+                opened = AsyncExitStack()
                 self._stack.callback(lambda: runner.run(opened.aclose()))
                 return runner.run(opened.enter_async_context(made))
             return made
@@ -64,19 +67,24 @@ class Loader:
 
 @contextmanager
 def users_code(doing: str) -> Iterator[None]:
-    """What it prints must not end up in our JSON, and its errors are not our tracebacks."""
+    """Run a block that calls the user's code.
+
+    What that prints goes to standard error, so that it cannot end up in our JSON. What it raises
+    becomes a `UsersCodeError`, whose message begins with `doing`.
+    """
     try:
         with redirect_stdout(sys.stderr):
             yield
     except ValidatedSaverError:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{doing} raised {of_users_code(error)}") from error
+        raise UsersCodeError(f"{doing} raised {describe_error(error)}") from error
 
 
 def find(spec: str, default_name: str = "") -> tuple[ModuleType, Any]:
+    """Import `module:name` or `file.py:name`, and return the module and the object."""
     place, colon, name = spec.rpartition(":")
-    if not colon or "/" in name or "\\" in name:
+    if not colon or _has_separator(name):  # The colon is that of a drive, as in C:\app.py.
         place, name = spec, default_name
     if not place or not name:
         raise UsageError(f"{spec!r} names no object. Write it as module:name or file.py:name.")
@@ -91,16 +99,22 @@ def find(spec: str, default_name: str = "") -> tuple[ModuleType, Any]:
     return module, found
 
 
+def _has_separator(text: str) -> bool:
+    return not {"/", "\\"}.isdisjoint(text)
+
+
 def _imported(place: str) -> ModuleType:
     # As under `python -m`: the current folder first, then the usual home of a package.
-    folders, name = [Path.cwd()], place
-    if place.endswith(".py") or "/" in place or "\\" in place:
+    folders = [Path.cwd()]
+    name = place
+    if place.endswith(".py") or _has_separator(place):
         root, name = _module_of(Path(place))
         folders.insert(0, root)
     elif not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
         raise UsageError(f"{place!r} is not a module. Write module:name or file.py:name.")
     sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path[:1]]
-    if (sources := Path.cwd() / "src").is_dir() and str(sources) not in sys.path:
+    sources = Path.cwd() / "src"
+    if sources.is_dir() and str(sources) not in sys.path:
         sys.path.append(str(sources))
     try:
         with users_code(f"Importing {place}"):
@@ -118,10 +132,12 @@ def _imported(place: str) -> ModuleType:
 def _module_of(path: Path) -> tuple[Path, str]:
     """The name under which the app itself imports the file: stored objects name their module."""
     file = path.resolve()
-    file = file if file.suffix == ".py" else file.with_name(f"{file.name}.py")
+    if file.suffix != ".py":
+        file = file.with_name(f"{file.name}.py")
     if not file.is_file():
         raise UsageError(f"There is no file {file}. Check the path.")
-    parts, root = [] if file.stem == "__init__" else [file.stem], file.parent
+    parts = [] if file.stem == "__init__" else [file.stem]
+    root = file.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         parts.insert(0, root.name)
         root = root.parent
@@ -132,10 +148,14 @@ def _suggestion(owner: Any, name: str) -> str:
     members = getattr(owner, "__dict__", {})
     graphs = [key for key, value in members.items() if isinstance(value, Pregel | StateGraph)]
     near = difflib.get_close_matches(name, [key for key in members if not key.startswith("_")], 1)
-    return f" Did you mean {' or '.join((near or graphs)[:5])}?" if near or graphs else ""
+    candidates = near or graphs
+    if not candidates:
+        return ""
+    return f" Did you mean {' or '.join(candidates[:5])}?"
 
 
-def _arguments(spec: str, factory: Any, saver: Callable[[], Any] | None) -> dict[str, Any]:
+def _arguments(spec: str, factory: Any, saver: Any) -> dict[str, Any]:
+    """A value for each required parameter of a factory."""
     try:
         parameters = inspect.signature(factory).parameters.values()
     except (TypeError, ValueError):
@@ -144,8 +164,8 @@ def _arguments(spec: str, factory: Any, saver: Callable[[], Any] | None) -> dict
     for one in parameters:
         if one.default is not one.empty or one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
             continue
-        if one.name in _SAVER_PARAMETERS and saver:
-            arguments[one.name] = saver()
+        if one.name in _SAVER_PARAMETERS and saver is not None:
+            arguments[one.name] = saver
         elif one.name == "config":  # The form that LangGraph's server calls.
             arguments[one.name] = {"configurable": {}}
         else:

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from ..errors import UsageError
 from ..storage.threads import STATUSES, Status
 from ..threads import upkeep
+from .loading import find, users_code
 
 UNFINISHED: tuple[Status, ...] = ("paused", "failed", "abandoned", "running")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -50,6 +51,10 @@ IdleFor = Annotated[
 Context = Annotated[
     str | None,
     Option("--context", metavar="JSON", help="The run's context, as an object or @file."),
+]
+ContextFrom = Annotated[
+    str | None,
+    Option("--context-from", metavar="MODULE:NAME", help="A function from thread id to context."),
 ]
 Configurable = Annotated[
     str | None,
@@ -89,3 +94,20 @@ def json_object(option: str, text: str | None) -> dict[str, Any] | None:
     if value is not None and not isinstance(value, dict):
         raise UsageError(f"""{option} takes a JSON object, such as '{{"key": "value"}}'.""")
     return value
+
+
+def context(text: str | None, spec: str | None) -> Any:
+    """What `--context` and `--context-from` give: an object, a function of a thread id, or None."""
+    if spec is None:
+        return json_object("--context", text)
+    if text is not None:
+        raise UsageError("Choose one of --context and --context-from.")
+    function = find(spec)[1]
+    if not callable(function):
+        raise UsageError(f"{spec} is a {type(function).__name__}. --context-from takes a function.")
+
+    def context_of(thread_id: str) -> Any:
+        with users_code(f"{spec}({thread_id[:80]!r})"):
+            return function(thread_id)
+
+    return context_of

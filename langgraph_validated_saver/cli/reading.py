@@ -9,12 +9,14 @@ import typer
 
 from ..storage.threads import STATUSES
 from ..threads.upkeep import ThreadInfo
+from ..views.formatting import ago, amount, plain
 from . import options
 from .options import Db, IdleFor, Json, SaverOf, Schema, Statuses, Thread, WaitingAt
-from .terminal import STATUS_STYLES, Cell, ago, amount, note, plain, say, say_json, table
+from .terminal import Cell, note, say, say_json, table
 from .workspace import Workspace
 
 _ROWS_SHOWN = 100
+STATUS_STYLES = {"paused": "yellow", "failed": "red", "abandoned": "red", "running": "cyan"}
 
 
 def threads(
@@ -41,7 +43,7 @@ def threads(
     """List threads, the most recently updated first."""
     wanted, idle = options.statuses(status, STATUSES), options.age("--idle-for", idle_for)
     most = (0 if json else _ROWS_SHOWN) if limit is None else limit
-    saver = Workspace(call, graph, db, schema).saver
+    saver = Workspace(call, graph, db, schema, only_reads=True).saver
     found = saver.threads(wanted, waiting_at, idle, most + 1 if most else None, after=after)
     page = found[: most or None]
     if json:
@@ -78,7 +80,7 @@ def output(
     json: Json = False,
 ) -> None:
     """Print a node's latest output."""
-    saver = Workspace(call, graph, db, schema).saver
+    saver = Workspace(call, graph, db, schema, only_reads=True).saver
     latest = saver.output(thread, node)
     if json:
         say_json(saver.outputs(thread, node) if every else latest)

@@ -23,10 +23,11 @@ from ..storage.keys import thread_key, thread_name
 from ..validation.record import record_in
 from ..validation.report import quoted
 from ..validation.snapshots import is_under
+from ..views.formatting import describe_error
 from . import options
 from .checking import require_node, surveyed
 from .options import UNFINISHED
-from .problems import ATTENTION, exit_code, in_command_words, of_users_code
+from .problems import ATTENTION, exit_code, in_command_words
 from .terminal import complain, note, progress_bar, say_json
 from .workspace import Workspace
 
@@ -134,4 +135,4 @@ def for_each(
 def _why(thread_id: str, error: Exception) -> str:
     if isinstance(error, ValidatedSaverError):
         return in_command_words(str(error))
-    return f"Thread {quoted(thread_id)} is as it was, because of {of_users_code(error)}"
+    return f"Thread {quoted(thread_id)} is as it was, because of {describe_error(error)}"

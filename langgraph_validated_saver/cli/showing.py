@@ -13,12 +13,13 @@ from ..errors import RepairError, UsageError
 from ..storage.keys import thread_name
 from ..threads.timeline import timeline
 from ..validation.report import quoted
+from ..views.formatting import ago
 from . import options
 from .loading import users_code
 from .options import Configurable, Context, Db, Json, Schema, Thread
 from .page import page
 from .story import Line, Story
-from .terminal import Cell, ago, note, say, say_json, say_report, table
+from .terminal import Cell, note, say, say_json, say_report, table
 from .workspace import Workspace
 
 _LINES_SHOWN = 200
@@ -60,7 +61,7 @@ def show(
         thread, file = file, thread
     given = options.json_object("--context", context)
     keys = options.json_object("--configurable", configurable) or {}
-    space = Workspace(call, graph, db, schema)
+    space = Workspace(call, graph, db, schema, only_reads=True)
     story = Story(timeline(space.saver._store, thread_name(thread)), None)
     if graph:
         with users_code(f"Checking {graph}"):

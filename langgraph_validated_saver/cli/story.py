@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..threads.timeline import Entry, Timeline
 from ..validation.report import Report
 from ..validation.snapshots import is_under
-from .terminal import amount, brief
+from ..views.formatting import amount, brief
 
 _VERBS = {"accept": "accepted", "invalidate": "invalidated", "rerun": "repaired", "edit": "edited"}
 

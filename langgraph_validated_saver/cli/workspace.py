@@ -7,88 +7,104 @@ import shlex
 from contextlib import ExitStack
 from functools import cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import typer
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
-from ..errors import UsageError
-from ..saver import ValidatedSaver
+from .. import UsageError, ValidatedSaver
+from ..storage.codec import PlainDataSerializer
 from ..storage.connect import is_postgres
+from ..views.app import App
+from . import options
 from .databases import Database
 from .loading import Loader, find, users_code
 
 
+class _Loaded(NamedTuple):
+    """A graph as the user's code made it, and the saver whose options apply to it."""
+
+    graph: Any
+    saver: ValidatedSaver
+
+
 class Workspace:
-    """The saver has the options of the graph's own. Its database is `db`, or else that saver's."""
+    """Loads the graph and opens the database that a command names, each when it is first needed.
+
+    The saver has the options of the graph's own saver.
+
+    Args:
+        call: The command's context. What is opened stays open until the command ends.
+        spec: The graph as `module:name`, if one was named.
+        db: The database. The default is that of the graph's own saver.
+        schema: The PostgreSQL schema of its tables.
+        only_reads: With no graph, give stored objects as plain data and import nothing for them.
+    """
 
     def __init__(
-        self, call: typer.Context, spec: str | None, db: str | None, schema: str | None
+        self,
+        call: typer.Context,
+        spec: str | None,
+        db: str | None,
+        schema: str | None,
+        *,
+        only_reads: bool = False,
     ) -> None:
         self.stack: ExitStack = call.obj
         self.loader = Loader(self.stack)
-        self.spec, self._db, self._schema = spec, db, schema
+        self.spec = spec
         self.database = None if db is None else Database(db, schema)
-
-    @cached_property
-    def _loaded(self) -> tuple[Any, ValidatedSaver]:
-        if self.spec is None:
-            return None, ValidatedSaver()
-        module, found = find(self.spec, "graph")
-        nearby = _only_saver_in(module) or ValidatedSaver()
-        nearby = self.database.saver_like(nearby) if self.database else nearby
-        graph = self.loader.made(self.spec, found, lambda: nearby)
-        if isinstance(graph, StateGraph):
-            graph = _compiled(self.spec, graph, module)
-        if not isinstance(graph, Pregel):
-            raise UsageError(
-                f"{self.spec} gives a {type(graph).__name__}. Name a compiled graph, a StateGraph, "
-                "or a function that returns one of them."
-            )
-        own = graph.checkpointer
-        if isinstance(own, BaseCheckpointSaver) and not isinstance(own, ValidatedSaver):
-            return graph, ValidatedSaver(serde=own.serde)
-        return graph, own if isinstance(own, ValidatedSaver) else nearby
+        self._db = db
+        self._schema = schema
+        self._only_reads = only_reads
 
     @property
     def model(self) -> ValidatedSaver:
         """The graph's own saver, or one with the default options. Its database is not opened."""
-        return self._loaded[1]
+        return self._loaded.saver
 
     @property
     def bare_graph(self) -> Any:
-        return self._loaded[0]
+        """The graph with whatever checkpointer it came with, or None if none was named."""
+        return self._loaded.graph
 
     @cached_property
     def graph(self) -> Any:
-        # The database first: a mistyped path is told before a slow import.
-        saver, graph = self.saver, self.bare_graph
-        return graph if graph.checkpointer is saver else graph.copy({"checkpointer": saver})
+        """The graph with `saver` as its checkpointer, or None if none was named."""
+        saver = self.saver  # The database first: a mistyped path is told before a slow import.
+        graph = self.bare_graph
+        if graph is None or graph.checkpointer is saver:
+            return graph
+        return graph.copy({"checkpointer": saver})
 
     @cached_property
     def saver(self) -> ValidatedSaver:
+        """The saver on the command's database, which must exist and hold our tables."""
         return self.open_saver()
 
-    @property
-    def location(self) -> str:
-        return str((self.database or self.model._store).backend.location)
-
     def open_saver(self, may_be_new: bool = False) -> ValidatedSaver:
+        """The saver on the command's database. With `may_be_new`, that need not exist yet."""
         database = self.database or self._own_database()
-        if database and may_be_new:
+        if database is not None and may_be_new:
             database.contents(may_be_new)
-        elif database:
+        elif database is not None:
             database.require_ours()
-        return self.stack.enter_context(database.saver_like(self.model) if database else self.model)
+        if self.database is None:
+            return self.stack.enter_context(self.model)
+        return self.stack.enter_context(self.database.saver_like(self.model))
 
-    def _own_database(self) -> Database | None:
-        """None for a server, whose password only the graph's saver knows."""
-        location = self.model._store.backend.location
-        if location.startswith(":memory:"):
-            raise UsageError("Name the database with --db, or in VALIDATED_SAVER_DB.")
-        return None if is_postgres(location) else Database(location)
+    def app(
+        self,
+        context: str | None = None,
+        context_from: str | None = None,
+        configurable: str | None = None,
+    ) -> App:
+        """The saver and the graph, with the text of the three options that describe a run."""
+        given = options.context(context, context_from)
+        keys = options.json_object("--configurable", configurable) or {}
+        return App(self.saver, self.graph, given, keys)
 
     def has_async_nodes(self) -> bool:
         """Whether some node has no sync form."""
@@ -98,26 +114,67 @@ class Workspace:
         return any(hasattr(step, "afunc") and not getattr(step, "func", None) for step in steps)
 
     def command(self, name: str, *arguments: str) -> str:
-        """A command line to suggest. A URL is left out, for its password."""
-        is_given = self._db and self._db != os.environ.get("VALIDATED_SAVER_DB")
-        db = ["--db", "URL" if is_postgres(self._db) else self._db or ""] if is_given else []
-        schema = ["--schema", self._schema] if self._schema else []
-        return shlex.join(["validated-saver", name, *arguments, *db, *schema])
+        """A command line to suggest, on the same database. A URL is left out, for its password."""
+        words = ["validated-saver", name, *arguments]
+        if self._db is not None and self._db != os.environ.get("VALIDATED_SAVER_DB"):
+            words += ["--db", "URL" if is_postgres(self._db) else self._db]
+        if self._schema:
+            words += ["--schema", self._schema]
+        return shlex.join(words)
+
+    @cached_property
+    def _loaded(self) -> _Loaded:
+        if self.spec is None:
+            serde = PlainDataSerializer() if self._only_reads else None
+            return _Loaded(None, ValidatedSaver(serde=serde))
+        module, found = find(self.spec, "graph")
+        nearby = _only_saver_in(module) or ValidatedSaver()
+        if self.database is not None:
+            nearby = self.database.saver_like(nearby)
+        graph = self.loader.made(self.spec, found, nearby)
+        if isinstance(graph, StateGraph):
+            graph = _compiled(self.spec, graph, module)
+        if not isinstance(graph, Pregel):
+            raise UsageError(
+                f"{self.spec} gives a {type(graph).__name__}. Name a compiled graph, a StateGraph, "
+                "or a function that returns one of them."
+            )
+        if isinstance(graph.checkpointer, ValidatedSaver):
+            return _Loaded(graph, graph.checkpointer)
+        if isinstance(graph.checkpointer, BaseCheckpointSaver):
+            return _Loaded(graph, ValidatedSaver(serde=graph.checkpointer.serde))
+        return _Loaded(graph, nearby)
+
+    def _own_database(self) -> Database | None:
+        """That of the graph's saver. None for a server, whose password only that saver knows."""
+        location = self.model.location
+        if location.startswith(":memory:"):
+            raise UsageError("Name the database with --db, or in VALIDATED_SAVER_DB.")
+        if is_postgres(location):
+            return None
+        return Database(location)
 
 
 def _only_saver_in(module: ModuleType) -> ValidatedSaver | None:
     """A builder or a factory has no saver, but its module often has the one that the app uses."""
     members = vars(module).values()
-    candidates = [*members, *(one.checkpointer for one in members if isinstance(one, Pregel))]
-    savers = {id(one._settings): one for one in candidates if isinstance(one, ValidatedSaver)}
-    return next(iter(savers.values())) if len(savers) == 1 else None
+    savers = {one for one in members if isinstance(one, ValidatedSaver)}
+    locations = {saver.location for saver in savers}
+    for graph in members:
+        saver = graph.checkpointer if isinstance(graph, Pregel) else None
+        # A compiled graph may hold a copy of the module's saver.
+        if isinstance(saver, ValidatedSaver) and saver.location not in locations:
+            savers.add(saver)
+    if len(savers) != 1:
+        return None
+    return savers.pop()
 
 
 def _compiled(spec: str, builder: Any, module: ModuleType) -> Any:
     """The module's own compilation of it, if there is one, which has its name and breakpoints."""
-    members = vars(module).values()
-    own = [
-        one for one in members if isinstance(one, Pregel) and vars(one).get("builder") is builder
-    ]
+    graphs = [one for one in vars(module).values() if isinstance(one, Pregel)]
+    own = [graph for graph in graphs if vars(graph).get("builder") is builder]
+    if len(own) == 1:
+        return own[0]
     with users_code(f"Compiling {spec}"):
-        return own[0] if len(own) == 1 else builder.compile()
+        return builder.compile()

@@ -19,6 +19,7 @@ METHODS = [
     name
     for name in dir(ValidatedSaver)
     if not name.startswith("_")
+    and callable(getattr(ValidatedSaver, name))
     and (name in vars(ValidatedSaver) or name not in dir(BaseCheckpointSaver))
 ]
 SYNC_METHODS = [name for name in METHODS if not (name.startswith("a") and name[1:] in METHODS)]
@@ -49,7 +50,7 @@ def test_signatures(name):
 def test_each_method_that_does_io_has_a_twin():
     lacking = [name for name in SYNC_METHODS if f"a{name}" not in METHODS]
 
-    assert lacking == ["fingerprint", "from_conn_string"]
+    assert lacking == ["fingerprint", "from_conn_string", "with_database"]
 
 
 @pytest.mark.parametrize("name", [name for name in CLASSES if name != "ValidatedSaver"])
