@@ -14,10 +14,13 @@ from .reads import reads
 from .report import machine, publish
 from .runs import async_runs, sync_runs
 from .scale import long_threads, many_threads, progress_saves
+from .serving import round_trips, serving
 
 PARTS = {
     "runs": sync_runs,
     "async": async_runs,
+    "serving": serving,
+    "trips": round_trips,
     "reads": reads,
     "long": long_threads,
     "many": many_threads,
