@@ -176,7 +176,7 @@ def serving(bench: Bench) -> Figures:
                     *(ratio(stock / ours, target), ratio(limit), f"{alone / ours:.0%}"),
                 ]
             )
-    header = ["Workload", "Database", "No saver", "Stock", "Ours", "Faster", "Limit", "Of the limit"]
+    header = ["Workload", "Database", "No saver", "Stock", "Ours", "Faster", "Limit", "Reached"]
     return Figures(table(header, rows))
 
 

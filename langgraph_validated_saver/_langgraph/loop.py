@@ -323,8 +323,12 @@ class Watcher:
 
     def _woke(self) -> None:
         """A stream that lost its thread while it was suspended must not start more work."""
-        if any(task.id not in self._reported for task in self.unfinished()):
+        try:
             self.listener.may_go_on()
+        except Exception:
+            # This goes through all the step's tasks, which is too slow to do for every chunk.
+            if any(task.id not in self._reported for task in self.unfinished()):
+                raise
 
     # The end
 

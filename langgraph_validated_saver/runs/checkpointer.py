@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,6 +44,7 @@ from ..storage import reading
 from ..storage.backend import T, Transaction
 from ..storage.codec import Codec
 from ..storage.delta_channels import delta_history
+from ..storage.frames import Damaged
 from ..storage.integrity import reporting_damage
 from ..storage.keys import checkpoint_name, thread_key
 from ..storage.store import Store
@@ -397,8 +398,20 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return store.read(work)
 
     def _get(self, at: Address) -> CheckpointTuple | None:
-        address = at.thread_id, at.ns, at.checkpoint_id
-        stored = self._read(at, lambda tx: reading.fetch(tx, self._store, *address))
+        def fetch(tx: Transaction) -> reading.Stored | None:
+            return reading.fetch(
+                tx, self._store, at.thread_id, at.ns, at.checkpoint_id, cached=True
+            )
+
+        def fetch_quickly(tx: Transaction) -> reading.Stored | None:
+            tx.end_snapshot_early()
+            return fetch(tx)
+
+        # The quick way may meet a deletion between its round trips, which looks like damage.
+        with suppress(Damaged):
+            stored = self._read(at, fetch_quickly)
+            return stored.to_tuple() if stored else None
+        stored = self._read(at, fetch)
         return self._decode(stored) if stored else None
 
     def _decode(self, stored: reading.Stored) -> CheckpointTuple:

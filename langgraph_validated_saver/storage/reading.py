@@ -267,11 +267,37 @@ def listed(store: Store, wanted: Listing, tx: Transaction | None = None) -> Iter
 
 def _matches(store: Store, row: CheckpointRow, wanted: Mapping[str, Any]) -> bool:
     metadata = store.codec.loads(*row.skeleton)[1]
-    return all(metadata.get(key) == value for key, value in wanted.items())
+    return all(_holds(_look_up(metadata, key), value) for key, value in wanted.items())
+
+
+def _look_up(metadata: Mapping[str, Any], key: str) -> Any:
+    """The value of a key, or None. As in the stock SQLite saver, "user.id" may be a path."""
+    if key in metadata or not isinstance(key, str):
+        return metadata.get(key)
+    value: Any = metadata
+    for part in key.split("."):
+        if not isinstance(value, Mapping):
+            return None
+        value = value.get(part)
+    return value
+
+
+def _holds(stored: Any, wanted: Any) -> bool:
+    """Whether a value is the wanted one or, as in the stock PostgreSQL saver, contains it."""
+    if isinstance(wanted, Mapping) and wanted:
+        if not isinstance(stored, Mapping):
+            return False
+        return all(key in stored and _holds(stored[key], part) for key, part in wanted.items())
+    if isinstance(wanted, list | tuple) and wanted:
+        if not isinstance(stored, list | tuple):
+            return False
+        return all(any(_holds(item, part) for item in stored) for part in wanted)
+    return bool(stored == wanted)
 
 
 def _list_query(wanted: Listing, after: Cursor | None, size: int) -> Query:
-    tags = metadata_tags(wanted.metadata)
+    # A key with a dot may be a path, and only top-level values have tags.
+    tags = metadata_tags({k: v for k, v in wanted.metadata.items() if "." not in str(k)})
     conditions: list[Query] = [("(tags & ?) = ?", (tags, tags))]
     if wanted.thread_id is not None:
         conditions.append(("tk = ?", (thread_key(wanted.thread_id),)))

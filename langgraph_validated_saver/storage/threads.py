@@ -32,18 +32,24 @@ _LOCK_UNCHANGED = (
 
 @dataclass
 class ThreadRow:
+    """A row of `vs_thread_rows`. Whoever writes to a thread locks it first, and saves it last."""
+
     tk: bytes
     thread_id: str
     # Changes whenever rows are deleted, so that a writer stops building on what it remembers.
     epoch: int
+    # The number of the last row that the thread gained, in any table.
     counter: int
     # The root graph's latest checkpoint.
     head: str | None
     status: Status
+    # The paths of the nodes that have yet to run or finish.
     waiting: tuple[str, ...]
+    # Times are in microseconds since 1970, by the database's clock.
     updated_at: int
     # Threads with the same summary get the same verdict from any graph.
     summary: int | None = None
+    # The lease. See `runs.lease`.
     token: int | None = None
     owner: str | None = None
     expires_at: int | None = None
@@ -56,6 +62,7 @@ class ThreadRow:
 
     @classmethod
     def read(cls, columns: Row) -> ThreadRow:
+        """Decode the columns of `find_query`."""
         row = cls(*columns)
         try:
             row.thread_id, row.waiting = from_column(columns[1]), tuple(json.loads(columns[6]))
@@ -64,6 +71,7 @@ class ThreadRow:
         return row
 
     def changing_columns(self) -> Row:
+        """The values of every column but the key and the id."""
         waiting = json.dumps(self.waiting)
         return (
             *(self.epoch, self.counter, self.head, self.status, waiting, self.updated_at),
@@ -72,26 +80,32 @@ class ThreadRow:
         )
 
     def next_seq(self) -> int:
+        """Take a number for a new row of this thread."""
         self.counter += 1
         return self.counter
 
 
 def new_token() -> int:
+    """A random number that fits a column, for a lease or an epoch."""
     return secrets.randbits(63)
 
 
 def find_query(tk: bytes) -> Query:
+    """The query for a thread's row."""
     return f"SELECT {_COLUMNS} FROM vs_thread_rows WHERE tk = ?", (tk,)
 
 
 def locking(tx: Transaction) -> str:
-    """SQLite's write transaction has the whole file locked already."""
+    """The clause that locks a query's rows. SQLite has the whole file locked already."""
     return " FOR UPDATE" if tx.postgres else ""
 
 
 def find(tx: Transaction, tk: bytes, lock: bool = False) -> ThreadRow | None:
+    """A thread's row, if it exists. With `lock`, it is locked until the transaction ends."""
     sql, parameters = find_query(tk)
-    rows = tx.rows(sql + (locking(tx) if lock else ""), parameters)
+    if lock:
+        sql += locking(tx)
+    rows = tx.rows(sql, parameters)
     return ThreadRow.read(rows[0]) if rows else None
 
 
@@ -117,7 +131,7 @@ def lock_unchanged(tx: Transaction, row: ThreadRow) -> bool:
 
 
 def add(tx: Transaction, rows: Sequence[ThreadRow]) -> None:
-    """A thread that exists already is left as it is."""
+    """Insert threads' rows. A thread that exists already is left as it is."""
     new = [(row.tk, to_column(row.thread_id), *row.changing_columns()) for row in rows]
     tx.insert(
         f"vs_thread_rows (tk, thread_id, {', '.join(_CHANGING)})", new, "ON CONFLICT DO NOTHING"
@@ -125,6 +139,7 @@ def add(tx: Transaction, rows: Sequence[ThreadRow]) -> None:
 
 
 def save(tx: Transaction, row: ThreadRow) -> None:
+    """Store a locked row."""
     tx.run(_UPDATE, (*row.changing_columns(), row.tk))
 
 
@@ -148,6 +163,8 @@ def renew(tx: Transaction, leases: Sequence[tuple[bytes, int, int]]) -> set[int]
 
 
 class Selection(NamedTuple):
+    """Which threads `page` returns."""
+
     statuses: Collection[Status] = STATUSES
     waiting_at: str | None = None
     idle_microseconds: int | None = None
@@ -164,9 +181,11 @@ def page(
     if wanted.waiting_at is not None:
         keys = _waiting_keys(tx, wanted.waiting_at)
         ranges = [(f"waiting_key = ? AND {sql}", (key, *p)) for key in keys for sql, p in ranges]
+    start = wanted.after
     if wanted.idle_microseconds is not None:
-        cutoff = tx.now() - wanted.idle_microseconds
-        ranges = [(f"{sql} AND updated_at <= ?", (*p, cutoff)) for sql, p in ranges]
+        # Given two upper bounds, SQLite may scan from the wrong one. So it gets only the lower.
+        too_recent = tx.now() - wanted.idle_microseconds + 1, b""
+        start = too_recent if start is None else min(start, too_recent)
 
     def query(condition: Query, after: tuple[int, bytes] | None) -> Query:
         sql, parameters = condition
@@ -185,7 +204,7 @@ def page(
             more = len(rows) == limit
             rows = tx.rows(*query(condition, (row.updated_at, row.tk))) if more else []
 
-    firsts = tx.together([query(condition, wanted.after) for condition in ranges])
+    firsts = tx.together([query(condition, start) for condition in ranges])
     scans = map(scan, ranges, firsts)
     return list(islice(heapq.merge(*scans, key=_position, reverse=True), limit))
 
@@ -211,6 +230,7 @@ def _waiting_keys(tx: Transaction, node: str) -> list[int]:
 
 
 def count(tx: Transaction, statuses: Collection[Status]) -> int:
+    """How many threads are stored with one of these statuses."""
     sql = "SELECT status, count(*) FROM vs_thread_rows GROUP BY status"
     return sum(number for status, number in tx.rows(sql) if status in statuses)
 

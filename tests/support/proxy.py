@@ -15,7 +15,7 @@ class CuttingProxy:
     """Use it in a `with` block, and connect to `port`. `cuts` counts the connections it cut.
 
     New connections go to `target_port`, or are dropped while that is None. `round_trips` counts the
-    requests that followed a reply. Each direction takes `latency` seconds.
+    requests that a client began. Each direction takes `latency` seconds.
     """
 
     def __init__(self, target_port: int, latency: float = 0) -> None:
@@ -25,7 +25,7 @@ class CuttingProxy:
         self.target_port: int | None = target_port
         self.round_trips = 0
         self._late_replies: dict[socket.socket, threading.Event] = {}
-        self._was_answered = True
+        self._unanswered: set[socket.socket] = set()
         self._commits_left = 0
         self._on_lost_commit: Callable[[], object] = lambda: None
         self._listener = socket.create_server((HOST, 0))
@@ -118,8 +118,11 @@ class CuttingProxy:
                     if data.endswith((b"Z\0\0\0\5I", b"Z\0\0\0\5E")):  # The server is ready again.
                         self._late_replies.pop(source).set()
                     continue
-                self.round_trips += direction == "request" and self._was_answered
-                self._was_answered = direction == "reply"
+                if direction == "reply":
+                    self._unanswered.discard(sink)
+                elif source not in self._unanswered:
+                    self._unanswered.add(source)
+                    self.round_trips += 1
                 # Replies name the commands that they complete.
                 is_write |= direction == "reply" and b"INSERT 0 " in data
                 if is_write and b"ROLLBACK\0" in data:
