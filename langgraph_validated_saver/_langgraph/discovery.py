@@ -176,8 +176,8 @@ class Start:
 
     @property
     def checks_ids_itself(self) -> bool:
-        """Whether the caller asked LangGraph for its own error on an unknown question id."""
-        return bool(self.loop.config[keys.CONF].get("__pregel_strict_resume"))
+        """Whether the caller has told LangGraph what to do about an id that is not open."""
+        return "__pregel_strict_resume" in self.loop.config[keys.CONF]
 
     @property
     def plain_retry(self) -> bool:

@@ -56,6 +56,7 @@ def hooked(base: Any) -> type:
             task = watcher.task(task_id)
             is_kept = True
             if task and writes:
+                writes = watcher.listener.to_store(task, writes)
                 is_kept = watcher.listener.task_wrote(task, writes, options.get("cached", False))
             if is_kept:
                 super().put_writes(task_id, writes, **options)

@@ -11,12 +11,11 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from .._langgraph import interrupts, names
 from .._langgraph.discovery import Start
-from .._langgraph.interrupts import InterruptCall
+from .._langgraph.interrupts import NO_ANSWER, InterruptCall
 from .._langgraph.loop import Task
 from ..errors import StaleAnswerError
 from ..storage import answers
@@ -135,9 +134,9 @@ def _match_by_id(resume: Resume, sent: Mapping[str, Any]) -> dict[str, Any]:
         question = asked.get(question_id)
         if question and question.is_open:
             new[question_id] = value
+        elif resume.start.checks_ids_itself:
+            continue
         elif question is None or question.is_finished:
-            if resume.start.checks_ids_itself and not resume.is_past:
-                return {}
             raise resume.refusal(f"question {printable(question_id)} is not open")
         elif not _is_retry(resume, question, value):
             raise resume.refusal(f"question {printable(question_id)} has another answer already")
@@ -155,6 +154,8 @@ def _match_bare(resume: Resume, value: Any) -> dict[str, Any]:
     if not waiting:
         if resume.is_unasked:
             raise resume.refusal("a repair has withdrawn the question")
+        if resume.is_past:
+            return _match_in_the_past(resume, value)
         return _pass_breakpoints(resume, value)
     # A question that no run has returned cannot be the one that the sender means.
     shown = [one for one in waiting if one.has_risen and not one.follows_a_lost_reply]
@@ -162,6 +163,14 @@ def _match_bare(resume: Resume, value: Any) -> dict[str, Any]:
         return {}  # LangGraph refuses a bare answer to several questions.
     _refuse_if_unseen(resume, shown)
     return {shown[0].id: value}
+
+
+def _match_in_the_past(resume: Resume, value: Any) -> dict[str, Any]:
+    """Match a bare answer to an earlier checkpoint, whose questions are all closed."""
+    closed = [one for one in resume.asked if not one.is_breakpoint]
+    if any(one.answer for one in closed):  # A second click from a page that kept the config.
+        raise resume.refusal("the question at that checkpoint has been answered")
+    return {closed[0].id: value} if len(closed) == 1 else {}
 
 
 def _pass_breakpoints(resume: Resume, value: Any) -> dict[str, Any]:
@@ -191,9 +200,11 @@ class Delivery:
     answer: StoredAnswer
     # Whether this run's caller sent it. Otherwise it is left from a run that did not end.
     is_new: bool
+    # Whether the task that asked is gone, and another of the same node is to take its place.
+    has_moved: bool = False
     # The `interrupt()` that it was handed to.
     call: InterruptCall | None = None
-    # For a breakpoint, or an answer of None, which are not handed to a call.
+    # For a breakpoint, which is no call.
     was_applied: bool = False
     # Whether its task, run again, asked something else or nothing.
     has_lost_its_question: bool = False
@@ -234,6 +245,7 @@ class Approvals:
 
     def __post_init__(self) -> None:
         self._asked_by = {one.task_id: one for one in self.asked if one.task_id}
+        self._was_answered = bool(self.deliveries)
         self._due = {one.question.task_id: one for one in self.deliveries.values()}
 
     @property
@@ -241,38 +253,75 @@ class Approvals:
         """Whether the caller's answer goes to a question, and not to a breakpoint or nowhere."""
         return any(not one.question.is_breakpoint for one in self.deliveries.values())
 
+    def still_waits(self) -> bool:
+        """Whether the thread was paused, and every answer to it has been withdrawn again."""
+        return self._was_answered and not self.deliveries and not self.is_recovery
+
     # Answers
 
-    def offer(self, task: Task, is_same: IsSameQuestion | None) -> None:
-        """Give a task that is about to run the answer to its question, if there is one.
+    def follow_moved_tasks(self, ns: str, tasks: Mapping[str, str]) -> None:
+        """Look for each answer's task under another id, as in a checkpoint of an old format.
 
-        `is_same` decides whether the task asks that question again. With None, any will do.
+        `tasks` are the paths of the tasks that are due in namespace `ns`, by id.
         """
-        delivery = self._due.get(task.id)
-        if delivery is None or delivery.was_taken:
-            return
-        if delivery.answer.answer is None:  # To `interrupt()`, None is "no answer yet".
-            interrupts.answers_of(task).append(None)
-            delivery.was_applied = True
-        else:
-            interrupts.answer_calls(task, partial(self._hand_over, delivery, is_same))
+        unasked = [path for task_id, path in tasks.items() if task_id not in self._asked_by]
+        for delivery in self._due.values():
+            question = delivery.question
+            if question.checkpoint.row.ns != ns or question.task_id in (None, *tasks):
+                continue
+            if question.node == names.namespace_prefix(ns) and len(unasked) == 1:
+                delivery.question = replace(question, node=unasked[0])  # It was stored unnamed.
+            delivery.has_moved |= unasked.count(delivery.question.node) == 1
 
-    def _hand_over(
-        self, delivery: Delivery, is_same: IsSameQuestion | None, call: InterruptCall
-    ) -> Any:
+    def take_over_question(self, task_id: str, path: str) -> None:
+        """Give a new task the place of the one at `path` whose question has been answered."""
+        if task_id in self._asked_by:
+            return
+        with self._lock:
+            moved = (one for one in self._due.values() if one.has_moved)
+            delivery = next((one for one in moved if one.question.node == path), None)
+            if delivery:
+                del self._due[delivery.question.task_id]
+                delivery.question = replace(delivery.question, task_id=task_id)
+                delivery.has_moved = False
+                self._asked_by[task_id] = delivery.question
+                self._due[task_id] = delivery
+
+    def offer(self, task: Task, is_same: IsSameQuestion | None) -> None:
+        """Give a task that is about to run its stored answers, and the new one if there is one.
+
+        `is_same` decides whether the task asks a question again. With None, any will do.
+        """
+        asked = self._asked_by.get(task.id)
+        if asked is None:
+            return
+        delivery = self._due.get(task.id)
+        earlier = list(asked.answers_to_its_task)
+        if delivery and not delivery.is_new:
+            earlier = [one for one in earlier if one.seq != delivery.answer.seq]
+        # Answers that a repair or an older release stored have no record of their questions.
+        unrecorded = len(interrupts.answers_of(task)) - len(earlier)
+        answered = {}
+        if unrecorded >= 0:
+            for index, one in enumerate(earlier, start=unrecorded):
+                answered[index] = replace(asked, value=one.question, asked_at=one.asked_at)
+        interrupts.answer_calls(task, _TaskAnswerer(self, delivery, answered, is_same))
+
+    def hand_over(self, delivery: Delivery, call: InterruptCall, is_its_question: bool) -> Any:
+        """Return the answer of `delivery` if this call is to have it, and else `NO_ANSWER`."""
         # A subgraph that stored no question may have taken an earlier run's answer, and gone on.
         if not delivery.is_new and call.task_id != delivery.question.task_id:
-            return None
-        if is_same and not any(is_same(one, call) for one in self._forms_of(delivery.question)):
+            return NO_ANSWER
+        if not is_its_question:
             delivery.has_lost_its_question = True
-            return None
+            return NO_ANSWER
         with self._lock:
             if delivery.was_taken or (delivery.call and delivery.call.task_id != call.task_id):
-                return None
+                return NO_ANSWER
             delivery.call = call
         return delivery.answer.answer
 
-    def _forms_of(self, question: Asked) -> Iterator[Asked]:
+    def forms_of(self, question: Asked) -> Iterator[Asked]:
         """Yield a question as it was shown, and as the caller has corrected it."""
         yield question
         if self.corrections:
@@ -286,7 +335,7 @@ class Approvals:
         delivery = self._due.get(task.id)
         if delivery is None or delivery.was_taken:
             return None
-        if must_have_asked or delivery.has_lost_its_question:
+        if delivery.has_lost_its_question or (must_have_asked and delivery.question.is_open):
             self.unapplied.append(delivery.question)
         elif not delivery.is_new and delivery.call is None:
             return None  # An earlier run may have acted on it, so it stands.
@@ -351,8 +400,9 @@ class Approvals:
             if is_same(earlier, InterruptCall(question.value, task.id, count, given)):
                 return earlier.id
             return derived_id("changed", earlier.id)
-        if count and question.id == names.question_id(task.ns, 0):
-            # Before LangGraph 1.2.20, all the questions of one task have the same id.
+        if any(question.id == names.question_id(task.ns, before) for before in range(count)):
+            # A parallel call may ask before its sibling is answered. Before LangGraph 1.2.20, all
+            # the questions of one task have the same id.
             return derived_id("later", question.id, count)
         return str(question.id)
 
@@ -366,3 +416,28 @@ class Approvals:
             answers.mark_seen(batch.tx, batch.thread.tk, ids)
 
         return change
+
+
+@dataclass(frozen=True)
+class _TaskAnswerer:
+    """Pairs the calls of `interrupt()` in one task with the answers that were meant for them."""
+
+    approvals: Approvals
+    delivery: Delivery | None
+    # The questions that the task's stored answers were given to, by the answer's position.
+    answered: Mapping[int, Asked]
+    is_same: IsSameQuestion | None
+
+    def was_given_to(self, index: int, call: InterruptCall) -> bool:
+        return index not in self.answered or self._asks(self.answered[index], call)
+
+    def new_answer(self, call: InterruptCall) -> Any:
+        if self.delivery is None:
+            return NO_ANSWER
+        is_its_question = self._asks(self.delivery.question, call)
+        return self.approvals.hand_over(self.delivery, call, is_its_question)
+
+    def _asks(self, question: Asked, call: InterruptCall) -> bool:
+        if self.is_same is None:
+            return True
+        return any(self.is_same(form, call) for form in self.approvals.forms_of(question))

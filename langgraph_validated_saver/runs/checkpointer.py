@@ -56,7 +56,7 @@ from .contention import Contender, Purpose
 from .graph_run import calling_run
 from .opening import Opening, run_on
 from .resuming import NeedsMigration, NeedsRepair
-from .session import settle
+from .session import sessions_on, settle
 from .settings import Settings
 
 # Stands in for a damaged latest checkpoint, so that a thread can go on from an earlier one.
@@ -99,7 +99,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         if start:
             return self._open(start, at)
         if (graph := editing_graph()) is not None:
-            self._editor(at).wait_until_free()
+            if self._edit_may_wait(at):
+                self._editor(at).wait_until_free()
             if self._migrates:
                 self._migrate_for_edit(graph, config)
         try:
@@ -116,7 +117,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         if start:
             return await self._aopen(start, at)
         if (graph := editing_graph()) is not None:
-            await self._editor(at).await_until_free()
+            if self._edit_may_wait(at):
+                await self._editor(at).await_until_free()
             if self._migrates:
                 await self._store.reading.call(self._migrate_for_edit, graph, config)
         try:
@@ -286,6 +288,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
                     change = direct.put_copy(new)
                 with reporting_damage(store, at.thread_id, at.ns):
                     ThreadWriter(store, at.thread_id).commit([direct.as_latest(new, change, edit)])
+                if edit and edit.edited_id and not at.ns:
+                    self._settings.own_edits.add(edit.edited_id, new.id)
             return reading.config_of(config["configurable"]["thread_id"], at.ns, checkpoint["id"])
 
         return put
@@ -306,6 +310,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
         elif writes:
             change = direct.put_writes(self._store, config, writes, task_id, task_path)
             ThreadWriter(self._store, at.thread_id).commit([change])
+
+    def _edit_may_wait(self, at: Address) -> bool:
+        """Whether `update_state` could wait for a run, and so must do that before it reads."""
+        return self._settings.on_busy == "wait" or bool(sessions_on(self._store, at.thread_id))
 
     def _editor(self, at: Address) -> Contender:
         """Return the contender for a write that belongs to no run."""

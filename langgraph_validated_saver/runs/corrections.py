@@ -1,16 +1,39 @@
-"""What `Command(resume=..., update=...)` does to the question that it answers.
+"""What a reviewer's correction of the state does to the question that they then answer.
 
-A reviewer may correct a draft and approve it in one call. The node then asks about the corrected
-draft. That is the question that was shown, with the reviewer's own words in it, so it takes the
-answer. Any difference that the update does not account for makes it another question.
+An app may correct a draft and approve it, with `Command(resume=..., update=...)` or with
+`update_state` and then a resume. The node then asks about the corrected draft. That is the question
+that was shown, with the reviewer's own words in it, so it takes the answer. Any difference that
+the correction does not account for makes it another question.
 """
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from cachetools import LRUCache
 from pydantic import BaseModel
+
+_REMEMBERED_EDITS = 100_000
+
+
+class OwnEdits:
+    """The edits that were made through one saver object, and so are known to its app."""
+
+    def __init__(self) -> None:
+        self._origins: LRUCache[str, str] = LRUCache(_REMEMBERED_EDITS)
+        self._lock = threading.Lock()
+
+    def add(self, edited_id: str, new_id: str) -> None:
+        """Note that `update_state` has made one checkpoint from another."""
+        with self._lock:
+            self._origins[new_id] = self._origins.get(edited_id, edited_id)
+
+    def origin_of(self, checkpoint_id: str) -> str | None:
+        """Return the checkpoint from which these edits alone have led to this one, if any."""
+        with self._lock:
+            return self._origins.get(checkpoint_id)
 
 
 class Correction(NamedTuple):

@@ -267,12 +267,16 @@ class GraphRun:
         if self.approvals.asked or self._beginning.unpaused_after is not None:
             if not self.has_checkpointed:
                 self._guard_breakpoint(more)
+                paths = {task.id: self.shown_prefix + task.name for task in self.watcher.tasks()}
+                self.approvals.follow_moved_tasks(self.ns, paths)
             for task in self.watcher.tasks():
                 self._offer_answer(task)
         return self.director.scheduled(self, more) if self.director else more
 
     def _offer_answer(self, task: Task) -> None:
-        if self.approvals.deliveries:
+        if self.approvals.is_in_charge:
+            if not self.top.has_checkpointed:
+                self.approvals.take_over_question(task.id, self.shown_prefix + task.name)
             self.approvals.offer(task, self._is_same_question if self._must_ask(task) else None)
 
     def _must_ask(self, task: Task) -> bool:
@@ -315,13 +319,19 @@ class GraphRun:
         if self.director:
             self.director.step_ran(self)
 
+    def to_store(self, task: Task, writes: Sequence[names.Write]) -> Sequence[names.Write]:
+        """A task has ended with these writes. Returns those that are to be stored."""
+        if task.id in self.unstorable and any(key == names.ERROR for key, _ in writes):
+            writes = [write for write in writes if write[0] in names.CONTROL]
+        if self.approvals.asked:
+            writes = interrupts.with_all_answers(task, writes)
+        return writes
+
     def task_wrote(self, task: Task, writes: Sequence[names.Write], cached: bool) -> bool:
         """A task has finished, failed or asked. Returns whether to keep what it wrote."""
         if task.id in self.refused or self.session.was_cut_short:
             return False
         channels = {channel for channel, _ in writes}
-        if task.id in self.unstorable and names.ERROR in channels:
-            channels &= names.CONTROL
         if names.INTERRUPT in channels:
             self.approvals.give_ids(task, names.questions(writes), self._is_same_question)
         has_result = names.has_finished(channels) and names.ERROR not in channels
@@ -514,6 +524,8 @@ class GraphRun:
             return None
         summary = self.ledger.record.summary(outlines)
         checkpoint_id = watcher.checkpoint_id
+        if ending == "failed" and self.approvals.still_waits() and not self.has_checkpointed:
+            ending = "paused"
 
         def outcome(batch: Batch) -> None:
             thread = batch.thread

@@ -107,6 +107,8 @@ class Asked:
     task_id: str | None
     stage: Stage
     answer: StoredAnswer | None
+    # All that its task has been answered in this step, oldest first.
+    answers_to_its_task: Sequence[StoredAnswer]
     # Whether a task of the root graph holds it. Otherwise no run has returned it.
     has_risen: bool
     # Whether that task, or the whole step, is done, so that an answer has nothing to retry.
@@ -341,8 +343,11 @@ class _Step:
         self._tasks = [task for checkpoint in checkpoints for task in _tasks_of(checkpoint)]
         self._finished = {task.id for task in self._tasks if task.is_finished}
         self._last_answer = stored_answers[-1] if stored_answers else None
-        here = (one for one in stored_answers if one.seq > self._root.row.seq)
+        here = [one for one in stored_answers if one.seq > self._root.row.seq]
         self._answers = {answer.question_id: answer for answer in here}
+        self._answers_by_task: dict[str | None, list[StoredAnswer]] = defaultdict(list)
+        for answer in here:
+            self._answers_by_task[answer.task_id].append(answer)
         self._kept_ids = {one.id: one.kept_id for one in repaired if one.kept_id}
         self._new_ids = {one.id for one in repaired if not one.kept_id}
 
@@ -370,6 +375,9 @@ class _Step:
         last_row, question = askings[-1]
         answer = self._answers.get(question_id)
         outermost = min(holders, key=lambda task: task.depth)
+        # An older LangGraph asks a task's next question under the id of the one it has answered.
+        if asker.has_answer_since(first_row) and answer and answer.seq < last_row.seq:
+            answer = None
 
         if self._is_under_finished(asker) or asker.has_answer_since(last_row):
             stage = Stage.CLOSED
@@ -390,6 +398,7 @@ class _Step:
             task_id=asker.id,
             stage=stage,
             answer=answer,
+            answers_to_its_task=self._answers_by_task[asker.id],
             has_risen=outermost.checkpoint is self._root,
             is_finished=self._is_under_finished(outermost) or (self._is_past and bool(answer)),
             is_new_from_repair=question_id in self._new_ids,
@@ -456,6 +465,7 @@ class _Step:
             task_id=None,
             stage=Stage.ANSWER_GIVEN if answer else Stage.OPEN,
             answer=answer,
+            answers_to_its_task=(),
             has_risen=True,
             is_finished=self._is_past and bool(answer),
             is_new_from_repair=shown_id in self._new_ids,

@@ -31,6 +31,7 @@ from ..validation.succession import (
 from ..validation.verdict import load_check
 from . import questions
 from .approvals import Approvals, Delivery, Resume, is_by_id, match_answers
+from .corrections import Correction, corrections_between
 from .graph_run import Placement
 from .questions import Asked, Stage
 from .settings import Settings
@@ -188,6 +189,9 @@ class Resumption:
         """Pair the caller's answers with the thread's questions, and store them."""
         start = self.start
         asked = questions.load(self.tx, self.store, thread, self.stored)
+        unedited = self._before_own_edits() if start.answers and not asked else None
+        if unedited:
+            asked = self._still_to_be_asked(thread, unedited)
         resume = Resume(
             tx=self.tx,
             store=self.store,
@@ -204,6 +208,7 @@ class Resumption:
         for one in asked:
             if one.id in sent:
                 deliveries[one.id] = Delivery(one, self._store(thread, one, sent[one.id]), True)
+                deliveries[one.id].has_moved = unedited is not None
             elif one.answer and one.stage is Stage.ANSWER_GIVEN and not start.time_travels:
                 deliveries[one.id] = Delivery(one, one.answer, is_new=False)
             if one.id in sent and start.time_travels:  # The fork is past it from the start.
@@ -215,7 +220,29 @@ class Resumption:
             guards_breakpoints=not start.time_travels,
             compares_questions=self.settings.checker.on_stale != "ignore",
             is_recovery=thread.status != "paused",
+            corrections=self._corrections_since(unedited) if unedited else [],
         )
+
+    def _before_own_edits(self) -> Stored | None:
+        """Return the checkpoint that the app has edited, if only its edits have come since."""
+        origin = self.settings.own_edits.origin_of(self.stored.row.id)
+        if origin is None or any(write.kind <= Kind.OUTPUT for write in self.stored.writes):
+            return None
+        return reading.fetch(self.tx, self.store, self.stored.thread_id, "", origin)
+
+    def _still_to_be_asked(self, thread: ThreadRow, unedited: Stored) -> list[Asked]:
+        """Return the questions that an edit has dropped, and whose nodes are due again."""
+        due = {node.partition("/")[0] for node in thread.waiting}
+        return [
+            one
+            for one in questions.load(self.tx, self.store, thread, unedited)
+            if one.is_open and not one.is_breakpoint and one.node.partition("/")[0] in due
+        ]
+
+    def _corrections_since(self, unedited: Stored) -> list[Correction]:
+        old, new = (one.to_tuple().checkpoint["channel_values"] for one in (unedited, self.stored))
+        keys = filter(names.is_state_key, new)
+        return [one for key in keys for one in corrections_between(old.get(key), new[key])]
 
     def _store(self, thread: ThreadRow, question: Asked, value: Any) -> StoredAnswer:
         answer = StoredAnswer(
@@ -225,6 +252,7 @@ class Resumption:
             question=question.value,
             answer=value,
             is_by_id=is_by_id(self.start.resume_value),
+            asked_at=question.asked_at,
             at=self.tx.now(),
             version=self.settings.checker.version,
             metadata=stored_metadata(self.start.config, CheckpointMetadata()),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from ..validation.checker import Checker
+from .corrections import OwnEdits
 from .questions import GivenQuestions
 
 if TYPE_CHECKING:
@@ -24,3 +25,4 @@ class Settings:
     # Only the scratch saver of a repair has one.
     director: Director | None = None
     given_questions: GivenQuestions = field(default_factory=GivenQuestions)
+    own_edits: OwnEdits = field(default_factory=OwnEdits)

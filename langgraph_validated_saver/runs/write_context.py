@@ -177,8 +177,6 @@ class WriteContext:
     ) -> Change:
         """Return the change that stores the arguments of `put_writes`."""
         run, result, configurable = self.run, self.result, config["configurable"]
-        if task_id in run.unstorable and any(channel == names.ERROR for channel, _ in writes):
-            writes = [write for write in writes if write[0] in names.CONTROL]
         try:
             values = pack_writes(run.store.codec, writes)
         except Exception:

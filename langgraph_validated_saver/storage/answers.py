@@ -31,6 +31,7 @@ class StoredAnswer:
     answer: Any
     # Whether its sender named the question.
     is_by_id: bool
+    asked_at: int
     at: int
     version: str | None
     metadata: Mapping[str, Any]
@@ -51,6 +52,7 @@ def add(
         to_column(answer.node),
         answer.task_id,
         answer.is_by_id,
+        answer.asked_at,
         answer.at,
         answer.version,
         [(value.tag, value.data) for value in values],
@@ -83,7 +85,7 @@ def read(codec: Codec, row: Row) -> StoredAnswer:
     seq, body = row
     fields = unpack(unframe(codec, body, b""))
     try:
-        question_id, node, task_id, is_by_id, at, version, values = fields
+        question_id, node, task_id, is_by_id, asked_at, at, version, values = fields
     except (TypeError, ValueError) as error:
         raise Damaged("an answer has the wrong shape") from error
     question, answer, metadata = (codec.loads(tag, data) for tag, data in values)
@@ -94,6 +96,7 @@ def read(codec: Codec, row: Row) -> StoredAnswer:
         question=question,
         answer=answer,
         is_by_id=is_by_id,
+        asked_at=asked_at,
         at=at,
         version=version,
         metadata=metadata,

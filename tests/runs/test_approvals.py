@@ -1,11 +1,13 @@
 """An answer goes only to the question that was shown."""
 
+import itertools
 import os
 import signal
 import threading
 import time
 
 import pytest
+from langchain_core.runnables.config import get_executor_for_config
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -324,6 +326,15 @@ class TestBare:
 
         assert saver.threads() == []
 
+    def test_a_second_click_on_a_kept_config_is_refused(self, saver):
+        graph = bills(saver, 10)
+        graph.invoke({}, T)
+        kept = graph.get_state(T).config
+        graph.invoke(YES, kept)
+
+        with pytest.raises(StaleAnswerError, match="has been answered"):
+            graph.invoke(YES, kept)
+
     def test_to_several_questions_it_is_refused_and_not_kept(self, saver):
         graph = parallel(saver, a=asks("a"), b=asks("b"))
         graph.invoke({}, T)
@@ -584,6 +595,32 @@ class TestAnUpdateWithTheAnswer:
 
         assert result["log"] == ["yes", new]
 
+    @pytest.mark.parametrize("is_bare", [True, False])
+    @pytest.mark.parametrize("is_nested", [False, True])
+    def test_the_app_may_edit_and_then_answer(self, saver, is_bare, is_nested):
+        def review(state):
+            return {"log": [interrupt(f"Pay {state['value']}?"), state["value"]]}
+
+        node = chain(None, first=lambda state: {}, review=review) if is_nested else review
+        graph = chain(saver, quote=lambda state: {"value": 10}, review=node)
+        (shown,) = graph.invoke({}, T)["__interrupt__"]
+        graph.update_state(T, {"value": 11})
+        graph.update_state(T, {"value": 12}, as_node="quote")
+
+        assert graph.invoke(YES if is_bare else by_id(shown), T)["log"] == ["yes", 12]
+
+    def test_an_edit_by_another_app_closes_the_question(self, saver, database):
+        graph = bills(saver, 10)
+        (shown,) = graph.invoke({}, T)["__interrupt__"]
+        with ValidatedSaver(database) as job:
+            bills(job, 10).update_state(T, {"value": 9000})
+
+        with pytest.raises(StaleAnswerError):
+            graph.invoke(by_id(shown), T)
+        graph.invoke(YES, T)
+
+        assert asked(saver) == [("review", "Pay 9000?")]
+
     def test_it_hides_no_other_difference(self, saver, tmp_path):
         def review(state):
             question = f"Pay {len(list(tmp_path.glob('*.bill')))} bills to {state['value']}?"
@@ -655,3 +692,63 @@ class TestAfterARepair:
         assert {one.id for one in (*shown, *saver.questions("t"))} == {old.id}
         bare = None if stops else YES
         assert graph.invoke(bare if is_bare else by_id(old), T)["log"][-1] == "paid 10"
+
+
+class TestSeveralQuestionsInOneTask:
+    def test_parallel_calls_get_their_own_answers_in_any_order(self, saver, via):
+        orders = itertools.cycle(["abc", "cab", "bca", "cba"])
+
+        def ask_all(state, config):
+            calls = {}
+            with get_executor_for_config(config) as pool:
+                for name in next(orders):
+                    calls[name] = pool.submit(interrupt, name)
+                    calls[name].exception()
+            return {"log": [calls[name].result() for name in "abc"]}
+
+        declare(ignore=["orders"])(ask_all)
+        graph = via(chain(saver, ask_all=ask_all))
+        graph.invoke({}, T)
+        for _ in "abc":
+            (question,) = saver.questions("t")
+            graph.invoke(by_id(question, f"to {question.value}"), T)
+
+        assert log(graph) == ["to a", "to b", "to c"]
+
+    def test_an_earlier_answer_does_not_go_to_a_question_that_has_changed(self, saver, tmp_path):
+        def ask_both(state):
+            amount = 10 ** len(list(tmp_path.glob("*.bill")))
+            return {"log": [amount, interrupt(f"Pay {amount}?"), interrupt("Now?")]}
+
+        graph = chain(saver, ask_both=ask_both)
+        graph.invoke({}, T)
+        graph.invoke(YES, T)
+        (tmp_path / "new.bill").touch()
+
+        with pytest.raises(StaleAnswerError) as refusal:
+            graph.invoke(Command(resume="now"), T)
+
+        assert [one.value for one in refusal.value.questions] == ["Pay 10?"]
+        graph.invoke(Command(resume="no"), T)
+        assert graph.invoke(Command(resume="now"), T)["log"] == [10, "no", "now"]
+
+    def test_the_same_question_twice_takes_two_answers(self, saver):
+        graph = chain(saver, twice=lambda state: {"log": [interrupt("?"), interrupt("?")]})
+        graph.invoke({}, T)
+        graph.invoke(Command(resume=1), T)
+
+        assert graph.invoke(Command(resume=2), T)["log"] == [1, 2]
+
+    def test_a_failure_before_the_question_leaves_the_thread_waiting(self, saver, outage):
+        def ask_both(state):
+            first = interrupt("first")
+            service()
+            return {"log": [first, interrupt("second")]}
+
+        graph = chain(saver, ask_both=ask_both)
+        graph.invoke({}, T)
+        graph.invoke(Command(resume=1), T)
+        outage(graph.invoke, Command(resume=2), T)
+
+        assert statuses(saver) == {"t": "paused"}
+        assert graph.invoke(Command(resume=2), T)["log"] == [1, 2]
