@@ -305,7 +305,8 @@ class Approvals:
         if unrecorded >= 0:
             for index, one in enumerate(earlier, start=unrecorded):
                 answered[index] = replace(asked, value=one.question, asked_at=one.asked_at)
-        interrupts.answer_calls(task, _TaskAnswerer(self, delivery, answered, is_same))
+        if delivery or answered:
+            interrupts.answer_calls(task, _TaskAnswerer(self, delivery, answered, is_same))
 
     def hand_over(self, delivery: Delivery, call: InterruptCall, is_its_question: bool) -> Any:
         """Return the answer of `delivery` if this call is to have it, and else `NO_ANSWER`."""
