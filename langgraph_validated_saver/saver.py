@@ -42,6 +42,7 @@ from .runs.lease import is_held
 from .runs.outputs import REQUIRED, Output, OutputReader
 from .runs.questions import Question
 from .runs.settings import OnBusy, Settings
+from .runs.trace import hooks
 from .storage.codec import Codec
 from .storage.connect import open_backend
 from .storage.events import Event
@@ -108,10 +109,13 @@ class ValidatedSaver(Checkpointer):
         schema: str | None = None,
         lease_seconds: float = 30,
         migrations: Iterable[Migration] = (),
+        record: bool = False,
     ) -> None:
         choice("on_stale", on_stale, get_args(OnStale))
         choice("scope", scope, get_args(Scope))
         choice("on_busy", on_busy, get_args(OnBusy))
+        if not isinstance(record, bool):
+            raise UsageError(f"record cannot be {record!r}. Use True or False.")
         lease_seconds = lease_term(lease_seconds)
         serde = maybe_add_typed_methods(serde or self.serde)
         codec = Codec(serde)
@@ -131,7 +135,8 @@ class ValidatedSaver(Checkpointer):
         label = None if version is None else str(version)
         checker = Checker(fingerprinter, scope, on_stale, label, checked_migrations(migrations))
         store = Store(open_backend(database, schema), codec, shown)
-        super().__init__(store, Settings(checker, on_busy, lease_seconds), serde)
+        super().__init__(store, Settings(checker, on_busy, lease_seconds, record), serde)
+        hooks.install()
 
     @classmethod
     def from_conn_string(cls, conn_string: str | os.PathLike[str], **options: Any) -> Self:

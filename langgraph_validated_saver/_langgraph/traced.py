@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 from langgraph._internal import _constants as keys
+from langgraph.errors import GraphInterrupt
 
 from .loop import Task, configurable_of
 
 
 class Observer(Protocol):
     """A context manager that is entered once for each attempt, in the task's own context."""
+
+    # Blocks until the task may start. None if it may start at once.
+    gate: Callable[[], None] | None
 
     def __enter__(self) -> None: ...
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None: ...
@@ -32,39 +37,75 @@ class _Observed:
         return getattr(self._runnable, name)
 
     def invoke(self, value: Any, config: Any) -> Any:
+        if self._observer.gate:
+            self._observer.gate()
         self._watch_questions(config)
         with self._observer:
             return self._runnable.invoke(value, config)
 
     async def ainvoke(self, value: Any, config: Any) -> Any:
+        await self._pass_gate()
         self._watch_questions(config)
         with self._observer:
             return await self._runnable.ainvoke(value, config)
 
     async def astream(self, value: Any, config: Any) -> AsyncIterator[Any]:
         """LangGraph only drains this, so nothing is yielded while the observer is entered."""
+        await self._pass_gate()
         self._watch_questions(config)
         with self._observer:
             async for _ in self._runnable.astream(value, config):
                 pass
         yield None
 
+    async def _pass_gate(self) -> None:
+        if self._observer.gate:
+            await asyncio.to_thread(self._observer.gate)
+
     def _watch_questions(self, config: Any) -> None:
         """`interrupt()` first of all counts itself. Each retry is given a new counter."""
         scratchpad = config[keys.CONF][keys.CONFIG_KEY_SCRATCHPAD]
         count, observer = scratchpad.interrupt_counter, self._observer
+        count = getattr(count, "original", count)
 
         def counted() -> int:
             index: int = count()
             observer.asking(index, sys._getframe(1).f_locals["value"])
             return index
 
+        counted.original = count  # type: ignore[attr-defined]
         object.__setattr__(scratchpad, "interrupt_counter", counted)
 
 
 def observe(task: Task, observer: Observer) -> None:
     """Have `observer` told of the task's attempts and questions."""
     object.__setattr__(task.live, "proc", _Observed(task.live.proc, observer))
+
+
+def is_question(error: BaseException | None) -> bool:
+    """Whether a task that raised this is waiting for an answer."""
+    return isinstance(error, GraphInterrupt)
+
+
+def is_stand_in(task: Task) -> bool:
+    """Whether `steering` has replaced the task's code, so that it only repeats stored writes."""
+    first = getattr(task.live.proc, "steps", [task.live.proc])[0]
+    return getattr(getattr(first, "func", None), "__module__", "") == f"{__package__}.steering"
+
+
+def is_tool_node(task: Task) -> bool:
+    """Whether the task is a `ToolNode`, with no code of its own around it."""
+    prebuilt = sys.modules.get("langgraph.prebuilt.tool_node")
+    first = getattr(task.live.proc, "steps", [None])[0]
+    return prebuilt is not None and type(first) is prebuilt.ToolNode
+
+
+def withdraw_answers(task: Task, first: int) -> None:
+    """Take away the task's answers from this one on, so that its questions are asked again."""
+    configurable = configurable_of(task)
+    answers = configurable[keys.CONFIG_KEY_SCRATCHPAD].resume
+    del answers[first:]
+    configurable[keys.CONFIG_KEY_SEND]([(keys.RESUME, list(answers))])
 
 
 def runtime_of(task: Task) -> Any:

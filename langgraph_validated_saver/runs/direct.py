@@ -200,5 +200,8 @@ def _inherited(check: Check, record: Record, edit: Edit) -> Record:
         record = record.unmarked(RunFlag.BEGINS_RUN)
     if edit.updates:
         record = record.marked(RunFlag.EDITED)
+    for node, _ in edit.updates:
+        routed = UseFlag.ROUTED | UseFlag.RECENT
+        record = record.using(node, check.head.step + 1, routed, tools=frozenset())
     findings = tuple(c for c in changes if c.step is None and c.kind in (*STRUCTURAL, "reducer"))
     return replace(record, findings=findings)

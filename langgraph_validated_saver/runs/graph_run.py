@@ -16,9 +16,11 @@ from typing import Any, Protocol
 from langgraph.constants import START
 
 from .. import telemetry
-from .._langgraph import interrupts, names
+from .._langgraph import interrupts, names, traced
 from .._langgraph.discovery import calling_task, task_of
 from .._langgraph.loop import Breakpoints, Ending, Task, Watcher, is_send, is_subgraph_node
+from .._langgraph.node_cache import JudgedCache, judge_cache
+from ..storage.reading import Stored
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
@@ -29,6 +31,9 @@ from .corrections import corrections_between
 from .ledger import Cell, Ledger
 from .questions import Asked
 from .session import Session, cut_short
+from .trace.stored import erase_last_run
+from .trace.tracer import Traced
+from .trace.traces import Traces
 from .value_digest import value_digest
 from .write_context import Result, WriteContext
 
@@ -121,6 +126,8 @@ class Beginning:
     # The nodes whose results led to the checkpoint, if the run stopped there before it could
     # pause at a breakpoint. None if there is no such doubt.
     unpaused_after: frozenset[str] | None = None
+    # The checkpoint itself, if there is one.
+    stored: Stored | None = None
 
 
 class GraphRun:
@@ -135,6 +142,7 @@ class GraphRun:
         placement: Placement,
         beginning: Beginning,
         director: Director | None,
+        keeps_all_replies: bool,
     ) -> None:
         self.name = name
         self.store = store
@@ -152,7 +160,9 @@ class GraphRun:
         self.owns_ledger = beginning.prefix is None
         self.prefix = beginning.prefix or ""
         self.has_checkpointed = False
-        self._beginning = beginning
+        self._beginning = replace(beginning, stored=None)
+        self.traces: Traces = Traces(self, beginning.stored, keeps_all_replies)
+        self._cache: JudgedCache | None = None
         self._clears_progress = beginning.clears_progress
         # How the latest checkpoint came about.
         self._origin: Origin = "step"
@@ -165,6 +175,7 @@ class GraphRun:
         watcher.report_to(self)
 
     def _begin_step(self) -> None:
+        self.traces.step_began()
         # By task id: what was written, and which tasks were answered or refused.
         self.results: dict[str, Result] = {}
         self.answered: set[str] = set()
@@ -224,7 +235,8 @@ class GraphRun:
         """Record that the task and its callers have stored something short of a result."""
         for run, waiting in self.callers(task):
             if including_itself or waiting is not task:
-                run.ledger.hold(run.prefix + waiting.name, waiting.id, run.keeper.watcher.step)
+                step, tools = run.keeper.watcher.step, run.traces.tools_so_far(waiting)
+                run.ledger.hold(run.prefix + waiting.name, waiting.id, step, tools)
 
     def with_records(self, change: Change) -> Change:
         """Return `change`, followed by storing each record that has been updated."""
@@ -247,6 +259,12 @@ class GraphRun:
         if change:
             self.session.queue.add(change, in_background=False)
 
+    def commit(self) -> None:
+        """Block until all that the run has written so far is durable."""
+        for run in self.lineage():
+            run.watcher.wait_for_writes()
+        self.session.queue.finish()
+
     # What the loop reports
 
     def began(self) -> None:
@@ -257,6 +275,7 @@ class GraphRun:
                 self.approvals.corrections.extend(corrections_between(old, new))
         if self.director:
             self.director.began(self)
+        self._cache = judge_cache(self.watcher, self.traces)
 
     def may_go_on(self) -> None:
         """The loop is about to start work. Raises if it must not."""
@@ -271,22 +290,29 @@ class GraphRun:
                 self.approvals.follow_moved_tasks(self.ns, paths)
             for task in self.watcher.tasks():
                 self._offer_answer(task)
-        return self.director.scheduled(self, more) if self.director else more
+        if self.director:
+            more = self.director.scheduled(self, more)
+        if more:
+            for task in self.watcher.tasks():
+                self.traces.observe(task)
+        return more
 
     def _offer_answer(self, task: Task) -> None:
         if self.approvals.is_in_charge:
             if not self.top.has_checkpointed:
                 self.approvals.take_over_question(task.id, self.shown_prefix + task.name)
-            self.approvals.offer(task, self._is_same_question if self._must_ask(task) else None)
+            self.approvals.offer(task, self._is_same_question if self.must_ask(task) else None)
 
-    def _must_ask(self, task: Task) -> bool:
+    def must_ask(self, task: Task) -> bool:
         """Whether a task gets its answer only by asking the question that was shown."""
         if not self.approvals.compares_questions:
             return False
         return bool(self.ledger.current.declared(self.prefix + task.name, "on_stale") != "ignore")
 
     def _is_same_question(self, shown_question: Asked, call: interrupts.InterruptCall) -> bool:
-        return is_same_value(self.store.codec, shown_question.value, call.value)
+        if is_same_value(self.store.codec, shown_question.value, call.value):
+            return True
+        return self.traces.is_same_question(shown_question, call)
 
     def _guard_breakpoint(self, more: bool) -> None:
         """LangGraph passes every breakpoint on any resume. Stop at those that nobody passed."""
@@ -307,6 +333,7 @@ class GraphRun:
         self.arguments[task.id] = value_digest(self.store.codec, task.live.input).digest
         if self.director:
             self.director.called(self, task)
+        self.traces.observe(self.watcher.task(task.id) or task)
 
     def step_ran(self) -> None:
         """Each of the step's tasks has a result, which the loop is about to apply."""
@@ -336,15 +363,28 @@ class GraphRun:
             self.approvals.give_ids(task, names.questions(writes), self._is_same_question)
         has_result = names.has_finished(channels) and names.ERROR not in channels
         if self.approvals.deliveries:
-            self._queue(self.approvals.task_stopped(task, has_result and self._must_ask(task)))
+            self._queue(self.approvals.task_stopped(task, has_result and self.must_ask(task)))
         if names.RESUME in channels:
             for run, waiting in self.callers(task):
                 run.answered.add(waiting.id)
+        did = self.traces.ended(task, writes)
         if has_result:
             self._finished(task, len(writes), cached)
         else:
             self._stopped(task, channels)
+        self._keep_trace(task, did)
         return True
+
+    def _keep_trace(self, task: Task, did: Traced) -> None:
+        """Have a task's trace stored with its writes, and put its files on record."""
+        if did.trace:
+            result = self.results[task.id]
+            result.note = result.note._replace(trace=did.trace.encode())
+            if did.trace.holds_data:
+                self.top.ledger.update(lambda record: record.marked(RunFlag.TRACES_HOLD_DATA))
+        if did.files:
+            self.session.will_use_files(did.files)
+            self.ledger.read(self.prefix + task.name, [file.version for file in did.files])
 
     def _stopped(self, task: Task, channels: set[str]) -> None:
         """Record a task that failed or asked."""
@@ -353,6 +393,8 @@ class GraphRun:
         # A node that failed after it was answered still has that answer on record.
         if channels - {names.ERROR, names.ERROR_SOURCE}:
             self.hold(task)
+        if names.ERROR_SOURCE in channels:  # Its error handler's result stands for its own.
+            self._count_as_finished(task)
         if names.INTERRUPT in channels:
             if task.id in self.watcher.routing.under_way:
                 self.ledger.hold_routers(self.prefix + task.name, self.keeper.watcher.step)
@@ -366,6 +408,9 @@ class GraphRun:
             for inner in ledger.current.prints.nodes:
                 if shown(inner).startswith(shown(path + "/")):
                     ledger.finished(inner, self.keeper.watcher.step, False)
+        elif self._cache:
+            self._cache.will_store(task)
+        self._queue(self.traces.superseded_replies(task))
         if task.caller_id or self.parent:
             self.hold(task, including_itself=False)
         self._note_handed_out(task)
@@ -387,16 +432,26 @@ class GraphRun:
     def _count_as_finished(self, task: Task) -> bool:
         """Put the task's node on record. Returns whether it is taken to have had side effects."""
         ledger, path = self.ledger, self.prefix + task.name
-        # The node that took the answer asks again before it could repeat anything.
-        may_act = task.id not in self.answered and task.name != START and not is_subgraph_node(task)
-        assumed = ledger.has_side_effects(path, may_act and self.follows_approval)
-        side_effects = self.known_side_effects.get(task.id, assumed)
+        side_effects = self.known_side_effects.get(task.id, self._has_acted(task))
         # Without its steps, a subgraph that is built inside a node leaves no other trace.
         keeper = self.keeper
         if side_effects and not self.watcher.saves_each_step and keeper.parent and keeper.caller:
             keeper.parent.known_side_effects[keeper.caller.id] = True
-        ledger.finished(path, keeper.watcher.step, side_effects, task.id)
+        tools = self.traces.tools_so_far(task)
+        ledger.finished(path, keeper.watcher.step, side_effects, task.id, tools)
+        if side_effects:
+            self.traces.acted()
         return side_effects
+
+    def _has_acted(self, task: Task) -> bool:
+        """Go by what is declared, then by the trace, then by the task's place after an approval."""
+        path, seen = self.prefix + task.name, self.traces.has_side_effects(task)
+        is_told_by_trace = seen or (seen is not None and traced.is_tool_node(task))
+        if is_told_by_trace and self.ledger.current.declared(path, "side_effects") is None:
+            return bool(seen)
+        # The node that took the answer asks again before it could repeat anything.
+        may_act = task.id not in self.answered and task.name != START and not is_subgraph_node(task)
+        return self.ledger.has_side_effects(path, may_act and self.follows_approval)
 
     def _note_handed_out(self, task: Task) -> None:
         """A node may change a value in place and not return it. That gives it no new version."""
@@ -422,12 +477,18 @@ class GraphRun:
         if self.owns_ledger:
             if self.is_root and ledger.record.marks & RunFlag.HAS_PROGRESS:
                 self._clears_progress = True
+            if source == "input" and ledger.record.marks & RunFlag.TRACES_HOLD_DATA:
+                self._erase_last_traces()
             ledger.turn(self._next_record(source))
         else:
             for task in watcher.tasks():
                 ledger.release(self.prefix + task.name, task.id)
         self.has_checkpointed = True
         self._begin_step()
+
+    def _erase_last_traces(self) -> None:
+        if self.is_root and not self.director:
+            self._queue(partial(erase_last_run, head_id=self.watcher.checkpoint_id))
 
     def _next_record(self, source: str) -> Record:
         record = self.ledger.record
@@ -511,6 +572,7 @@ class GraphRun:
         if watcher.handed_over:  # The task's result is stored as that of the node around it.
             for task in watcher.unfinished():
                 self._count_as_finished(task)
+                self.traces.handed_over(task)
         if ending == "done" and self.parent:
             return None
         waiting = self._waiting_nodes()

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .._langgraph.loop import Breakpoints
 from ..storage.codec import Packed, class_shape
-from ..validation.record import Record, RunFlag, UseFlag
+from ..validation.record import FileVersion, Record, RunFlag, UseFlag
 from ..validation.snapshots import Current
 
 
@@ -62,15 +62,22 @@ class Ledger:
         self.cell = Cell(record)
         self._holders.clear()
 
-    def finished(self, path: str, step: int, side_effects: bool, task_id: str = "") -> None:
-        """Record that a node has a result in this step."""
+    def finished(
+        self,
+        path: str,
+        step: int,
+        side_effects: bool,
+        task_id: str = "",
+        tools: frozenset[str] | None = None,
+    ) -> None:
+        """Record that a node has a result in this step. `tools` are those that it called."""
         if path not in self.current.prints.nodes:
             return
         flags = UseFlag.PENDING | UseFlag.RECENT
         if side_effects:
             flags |= UseFlag.SIDE_EFFECTS
         self.cell.finished.setdefault(path, set()).add(task_id)
-        self.update(lambda record: record.using(path, step, flags))
+        self.update(lambda record: record.using(path, step, flags, tools))
 
     def unfinished(self, path: str, task_id: str, cell: Cell) -> None:
         """Take back `finished` for a task whose result could not be stored."""
@@ -79,11 +86,15 @@ class Ledger:
         if not tasks:
             self.update(lambda record: _cleared(record, path, UseFlag.PENDING), cell)
 
-    def hold(self, path: str, task_id: str, step: int) -> None:
+    def hold(self, path: str, task_id: str, step: int, tools: frozenset[str] | None) -> None:
         """Record that a node has a question, an answer, finished calls or saved progress."""
         if path in self.current.prints.nodes:
             self._holders.setdefault(path, set()).add(task_id)
-            self.update(lambda record: record.using(path, step, UseFlag.HELD))
+            self.update(lambda record: record.using(path, step, UseFlag.HELD, tools))
+
+    def read(self, path: str, files: Iterable[FileVersion]) -> None:
+        """Record the prompt and settings files that a node's result or question rests on."""
+        self.update(lambda record: record.reading(path, files))
 
     def hold_routers(self, path: str, step: int) -> None:
         """Record that one of a node's routers has asked a question."""

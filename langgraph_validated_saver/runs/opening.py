@@ -141,7 +141,7 @@ class Opening:
         if self._placement.owns_session:
             tip = Tip(stored.row.id, dict(found.checkpoint["channel_versions"]), stored.row.slots)
             self._session.queue.writer.tips[at.ns] = tip
-        return found, beginning
+        return found, replace(beginning, stored=stored)
 
     def migrated(self) -> None:
         """Note that the thread has been migrated on this call's behalf."""
@@ -161,6 +161,7 @@ class Opening:
             self._placement,
             beginning,
             self._director,
+            self._settings.record,
         )
         if self._warning:
             warnings.warn(self._warning, stacklevel=2)

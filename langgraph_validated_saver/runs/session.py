@@ -21,6 +21,7 @@ from ..storage.packing import NewWrites
 from ..storage.store import Store
 from ..storage.threads import Status, ThreadRow
 from ..storage.writing import Batch, Change, ThreadWriter, lost_lease
+from ..validation.files import FileText
 from ..validation.report import quoted
 from ..validation.snapshots import Current, Snapshot
 from .lease import Lease, is_held
@@ -112,7 +113,7 @@ class Session:
         # Each node's latest output in this run. None where durability="exit" does not store it.
         self.outputs: dict[str, NewWrites | None] = {}
         self._stored_captures: set[bytes] = set()
-        self._new_captures: dict[bytes, Snapshot] = {}
+        self._new_captures: dict[bytes, Snapshot | FileText] = {}
         self._lock = threading.RLock()
 
     @property
@@ -187,6 +188,12 @@ class Session:
         for digest, snapshot in current.by_digest().items():
             if digest not in self._stored_captures:
                 self._new_captures[digest] = snapshot
+
+    def will_use_files(self, files: Iterable[FileText]) -> None:
+        """Have these versions of prompt files stored with the next write."""
+        for file in files:
+            if file.version.digest not in self._stored_captures:
+                self._new_captures[file.version.digest] = file
 
     def with_prints(self, change: Change) -> Change:
         """Return `change`, preceded by storing the captures that are not stored yet."""

@@ -22,6 +22,8 @@ class Settings:
     checker: Checker
     on_busy: OnBusy
     lease_seconds: float
+    # Whether traces keep every reply.
+    record: bool = False
     # Only the scratch saver of a repair has one.
     director: Director | None = None
     given_questions: GivenQuestions = field(default_factory=GivenQuestions)

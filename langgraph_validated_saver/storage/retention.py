@@ -117,7 +117,8 @@ def _retain(
         orphaned = write.root_id is not None and (0, write.root_id) not in kept
         is_latest = write.node in latest and latest[write.node].seq == write.seq
         if is_latest and write.kind != Kind.UNSAVED and (orphaned or not stays):
-            remaining.append(replace(write, kind=Kind.KEPT, seq=thread.next_seq()))
+            note = write.note._replace(trace=b"")
+            remaining.append(replace(write, kind=Kind.KEPT, seq=thread.next_seq(), note=note))
             tx.run(
                 "UPDATE vs_json SET seq = ? WHERE tk = ? AND seq = ?",
                 (thread.counter, tk, write.seq),

@@ -44,6 +44,8 @@ class TaskNote(NamedTuple):
     arguments: bytes | None = None
     # The nodes whose outputs it read.
     consulted: tuple[str, ...] = ()
+    # What it did, as `runs.trace` encodes that. Empty if it was not traced.
+    trace: bytes = b""
 
 
 @dataclass

@@ -25,11 +25,13 @@ class Comparison:
         ignore: The saver's and the node's `ignore=`.
         tools: The tools that the node called. None if all count.
         with_routes: Whether its edges and routers count, as they do once it has finished.
+        with_body: Whether its own code counts. It does not where only `update_state` wrote for it.
     """
 
     ignore: tuple[str, ...] = ()
     tools: frozenset[str] | None = None
     with_routes: bool = True
+    with_body: bool = True
 
     def of_captures(self, before: Capture, after: Capture) -> list[Difference]:
         """The differences that matter between two captures."""
@@ -39,7 +41,9 @@ class Comparison:
 
     def of_forms(self, before: NodeForm, after: NodeForm) -> list[Difference]:
         """The differences that matter between two forms."""
-        found = self.of_captures(before.body, after.body)
+        found = []
+        if self.with_body:
+            found += self.of_captures(before.body, after.body)
         if self.with_routes:
             found += self.of_captures(before.routes, after.routes)
         return found

@@ -37,6 +37,7 @@ class UseFlag(IntFlag):
     SIDE_EFFECTS = 32
     ROUTING = 64  # It is held by a question that one of its routers asked.
     INVALID_IN_PART = 128  # Beside INVALID: only some of its `Send`s were invalidated.
+    ROUTED = 256  # `update_state` stood in for it, and ran its edges and routers.
     FINISHED = SETTLED | PENDING
     UNDER_WAY = PENDING | HELD | ROUTING
 
@@ -55,6 +56,7 @@ class RunFlag(IntFlag):
     CONTEXT_UNSEEN = 128  # Accepted or repaired by a call that was not given the run's context.
     UNASKED = 256  # A repair has withdrawn the open question, and no other has been asked.
     EDITED = 512  # Someone has changed the run's state with `update_state`.
+    TRACES_HOLD_DATA = 1024  # Some task's trace has a reply, a key or a path, to erase later.
 
 
 class FileVersion(NamedTuple):
@@ -189,7 +191,7 @@ class Record:
             flags = change(key[0], use.flags)
             if flags == use.flags:
                 uses[key] = use
-            elif flags & (UseFlag.FINISHED | UseFlag.HELD):
+            elif flags & (UseFlag.FINISHED | UseFlag.HELD | UseFlag.ROUTED):
                 uses[key] = use._replace(flags=UseFlag(flags))
         return replace(self, uses=uses)
 

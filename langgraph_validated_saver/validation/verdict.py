@@ -151,14 +151,14 @@ class Check:
         """The results that the graph would not produce, in the order in which they were made."""
         stale = []
         for (path, source), use in sorted(self._counted(), key=lambda item: item[1].step):
-            with_routes = bool(use.flags & (UseFlag.FINISHED | UseFlag.ROUTING))
+            with_routes = bool(use.flags & (UseFlag.FINISHED | UseFlag.ROUTING | UseFlag.ROUTED))
             found = self.differences(path, source, with_routes)
             if use.flags & UseFlag.INVALID:
                 found.insert(
                     0, Change(shown(path), "invalidated", "result", None, "was invalidated")
                 )
             if found:
-                finished = bool(use.flags & UseFlag.FINISHED)
+                finished = bool(use.flags & (UseFlag.FINISHED | UseFlag.ROUTED))
                 changes = Changes(replace(c, step=use.step, finished=finished) for c in found)
                 provable = all(change.kind not in _UNPROVABLE for change in changes)
                 stale.append(StaleUse((path, source), changes, provable))
@@ -169,6 +169,8 @@ class Check:
         use = self.record.uses.get((path, source)) if self.record else None
         use = use or Use(0, UseFlag.NONE)
         how = self._comparison(path, use.tools, with_routes)
+        if use.flags & UseFlag.ROUTED and not use.flags & (UseFlag.FINISHED | UseFlag.HELD):
+            how = replace(how, with_body=False)
         found = self._unaccepted(path, use.basis(source), how)
         if not found or any(not self._unaccepted(path, basis, how) for basis in use.accepted):
             return []
@@ -231,6 +233,8 @@ class Check:
         found = without_renames(how.of_forms(then, now), dict(basis.renames))
         settled = set(filter(is_accepted, {difference.tool for difference in found}))
         found = [difference for difference in found if difference.tool not in settled]
+        if not how.with_body:  # `update_state` is given no context.
+            return [as_change(path, difference) for difference in found]
         # A value that the results never read is no change if nobody knows it, or if the code that
         # now reads it was accepted.
         skips_new = bool(settled or (self.record and self.record.marks & RunFlag.CONTEXT_UNSEEN))

@@ -263,9 +263,7 @@ class PromptFiles:
             return False
         if read.is_template:
             return True
-        if (
-            read.content == file_names.ABSENT
-        ):  # It counts because it may be there in the next release.
+        if read.content == file_names.ABSENT:  # It may be there in the next release.
             return self._code_names(path) and not os.path.lexists(path) and _is_text(path)
         if _is_prompt(path):
             return True

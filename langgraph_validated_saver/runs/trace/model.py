@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -94,10 +95,18 @@ class StoreKey(NamedTuple):
 class Question(NamedTuple):
     """One `interrupt()` that the task reached."""
 
-    # The value that was shown, as `digests.canonical` gives it.
-    value: bytes
+    # A digest of the value that was shown. The value itself is in the task's writes.
+    digest: bytes
     # The run of the task in which it was first asked.
     span: Span
+
+
+class PromptFile(NamedTuple):
+    """A prompt or settings file that counts for the task's node."""
+
+    name: str
+    # Whether a diff may show its text.
+    is_shown: bool
 
 
 @dataclass(frozen=True)
@@ -115,7 +124,11 @@ class Trace:
         other_reads: The databases and servers that were read from, such as "psycopg".
         questions: The task's own questions, in order.
         calls_before_wait: How many of the calls an unfinished task made before it last waited.
-        complete: False if the task made more calls or used more keys than a trace lists.
+        prompt_files: Those of the files that count as the node's code does.
+        is_partial: Whether calls, keys or files are left out: the task had more than a trace lists,
+            or its run has been superseded.
+        uuids: The first six digits of the random UUIDs that it made, up to a limit.
+        is_async: Whether it ran under `ainvoke` or `astream`.
     """
 
     span: Span
@@ -128,12 +141,15 @@ class Trace:
     other_reads: tuple[str, ...] = ()
     questions: tuple[Question, ...] = ()
     calls_before_wait: int = 0
-    complete: bool = True
+    prompt_files: tuple[PromptFile, ...] = ()
+    is_partial: bool = False
+    uuids: tuple[str, ...] = ()
+    is_async: bool = False
 
     @property
     def is_empty(self) -> bool:
         """Whether the task only computed."""
-        return self == Trace(self.span)
+        return self == Trace(self.span, is_async=self.is_async)
 
     @property
     def tools(self) -> list[str]:
@@ -161,36 +177,40 @@ class Trace:
         """
         return [act for act in self.acts if False not in map(declared, act.tools)]
 
+    @property
+    def holds_data(self) -> bool:
+        """Whether it holds more than digests and descriptions: a reply, a key or a path."""
+        if any(call.kept for call in self.calls):
+            return True
+        return any((self.store_reads, self.store_writes, self.files_read, self.files_written))
+
     def encode(self) -> bytes:
         """The bytes to store. The storage layer compresses and encrypts them."""
-        fields = [getattr(self, name) for name in self.__dataclass_fields__]
+        start = math.floor(self.span.start * 1000)
+        fields: list[Any] = [start, math.ceil(self.span.end * 1000) - start]
+        fields += [getattr(self, name) for name in _STORED_FIELDS]
+        while len(fields) > 2 and not fields[-1]:  # Most tasks have only a span.
+            fields.pop()
         return ormsgpack.packb(fields, default=tuple, option=ormsgpack.OPT_REPLACE_SURROGATES)
 
     @classmethod
     def decode(cls, data: bytes) -> Trace:
-        """The trace that `encode` was given.
+        """The trace that `encode` was given, with its span widened to whole milliseconds.
 
         Raises:
             Damaged: The bytes are no trace.
         """
         try:
-            span, calls, acts, reads, writes, read, written, other, *rest = unpack(data)
-            questions, calls_before_wait, complete = rest
-            return cls(
-                span=Span(*span),
-                calls=tuple(_call(*fields) for fields in calls),
-                acts=tuple(_act(*fields) for fields in acts),
-                store_reads=tuple(StoreKey(tuple(namespace), key) for namespace, key in reads),
-                store_writes=tuple(StoreKey(tuple(namespace), key) for namespace, key in writes),
-                files_read=tuple(read),
-                files_written=tuple(written),
-                other_reads=tuple(other),
-                questions=tuple(Question(value, Span(*at)) for value, at in questions),
-                calls_before_wait=calls_before_wait,
-                complete=complete,
-            )
+            start, length, *rest = unpack(data)
+            readers = _STORED_FIELDS.items()
+            fields = {name: read(value) for (name, read), value in zip(readers, rest, strict=False)}
+            return cls(Span(start / 1000, (start + length) / 1000), **fields)
         except (TypeError, ValueError) as error:
             raise Damaged("a trace has the wrong shape") from error
+
+
+def _each(read: Callable[..., Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda rows: tuple(read(*row) for row in rows)
 
 
 def _call(kind: int, name: str, request: bytes, reply: Any, kept: Any, *rest: Any) -> Call:
@@ -201,6 +221,32 @@ def _call(kind: int, name: str, request: bytes, reply: Any, kept: Any, *rest: An
 
 def _act(kind: int, description: str, tools: list[str], answers: int, call: int | None) -> Act:
     return Act(ActKind(kind), description, tuple(tools), answers, call)
+
+
+def _store_key(namespace: list[str], key: str | None) -> StoreKey:
+    return StoreKey(tuple(namespace), key)
+
+
+def _question(digest: bytes, span: list[float]) -> Question:
+    return Question(digest, Span(*span))
+
+
+# The fields after the span, in their stored order, each with the function that reads it back.
+_STORED_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "is_async": bool,
+    "calls": _each(_call),
+    "acts": _each(_act),
+    "questions": _each(_question),
+    "calls_before_wait": int,
+    "uuids": tuple,
+    "other_reads": tuple,
+    "store_reads": _each(_store_key),
+    "store_writes": _each(_store_key),
+    "files_read": tuple,
+    "files_written": tuple,
+    "prompt_files": _each(PromptFile),
+    "is_partial": bool,
+}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -40,6 +40,7 @@ from .replies import Replies, pieces, reply_digest
 # The most calls, acts, keys or files of one task that a trace lists, and its kept replies' size.
 MAX_ENTRIES = 10_000
 MAX_KEPT_BYTES = 64 * 2**20
+_LISTED_UUIDS = 64
 # The fields of a reply's metadata that say nothing of the conversation.
 _IMPERSONAL = frozenset(
     """finish_reason id model model_name model_provider service_tier stop_reason
@@ -64,7 +65,9 @@ def at(position: Position | None) -> Iterator[None]:
     try:
         yield
     finally:
-        _position.reset(token)
+        # The collector closes an abandoned coroutine in some other context, which has no token.
+        with suppress(ValueError):
+            _position.reset(token)
 
 
 @dataclass(frozen=True)
@@ -167,9 +170,11 @@ class Recorder:
     Args:
         codec: The saver's serializer.
         keeps_all: The saver's `record=`.
+        is_async: Whether the task's loop is.
     """
 
-    def __init__(self, codec: Codec, keeps_all: bool) -> None:
+    def __init__(self, codec: Codec, keeps_all: bool, is_async: bool = False) -> None:
+        self.is_async = is_async
         self.codec = codec
         self.keeps_all = keeps_all
         self.interceptors: list[Interceptor] = []
@@ -193,6 +198,7 @@ class Recorder:
         self.last_checks: dict[Any, Callable[[], None]] = {}
         self._earlier: Trace | None = None
         self._replies: Replies | None = None
+        self._tools: set[str] = set()
         self._kept_bytes = 0
         self._is_complete = True
         self._lock = threading.Lock()
@@ -204,10 +210,18 @@ class Recorder:
             return Span(self.started, time.time())
         return Span(self.started, self.ended)
 
+    @property
+    def tools(self) -> frozenset[str] | None:
+        """The tools that the task has called so far, in any attempt. None if some are unlisted."""
+        if not self._is_complete:
+            return None
+        return frozenset(self._tools)
+
     def continue_from(self, earlier: Trace) -> None:
         """Take over the trace of the task's last run, which waited or failed."""
         self._earlier = earlier
         self.acts = list(earlier.acts)
+        self._tools.update(earlier.tools)
         self.store_writes = dict.fromkeys(earlier.store_writes)
         self.files.written.update(dict.fromkeys(earlier.files_written))
 
@@ -249,6 +263,7 @@ class Recorder:
         is_lookup = position.is_lookup or not outgoing.may_act_inside
         inside = replace(position, call=index, kind=request.kind, is_lookup=is_lookup)
         if request.kind == CallKind.TOOL:
+            self._tools.add(request.name)
             inside = replace(inside, tools=(*position.tools, request.name), arguments=form.data)
         opened.position = inside
         opened.reply = self._reply_to(request)
@@ -398,7 +413,9 @@ class Recorder:
             files_written=tuple(self.files.written),
             other_reads=tuple(self.other_reads),
             questions=tuple(self.questions),
-            complete=self._is_complete and self.files.is_complete,
+            uuids=tuple(made[:6] for made in self.uuids[:_LISTED_UUIDS]),
+            is_async=self.is_async,
+            is_partial=not (self._is_complete and self.files.is_complete),
         )
 
 

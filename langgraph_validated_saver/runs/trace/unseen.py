@@ -23,72 +23,15 @@ _PLAIN_MODULES = frozenset(["builtins", "datetime", "decimal", "json", "logging"
 # Each name stands for all that lies under it.
 _UNSEEN = tuple(
     f"{name}."
-    for name in [
-        "MySQLdb",
-        "aio_pika",
-        "aiokafka",
-        "aiomysql",
-        "aiosmtplib",
-        "aiosqlite",
-        "apsw",
-        "asyncpg",
-        "asyncssh",
-        "cassandra",
-        "celery",
-        "clickhouse_driver",
-        "confluent_kafka",
-        "curl_cffi",
-        "cx_Oracle",
-        "dramatiq",
-        "duckdb",
-        "ftplib",
-        "google.cloud",
-        "grpc",
-        "imaplib",
-        "kafka",
-        "kombu",
-        "ldap3",
-        "lmdb",
-        "mariadb",
-        "mcp",
-        "motor",
-        "multiprocessing",
-        "mysql",
-        "nats",
-        "neo4j",
-        "oracledb",
-        "paho",
-        "paramiko",
-        "pg8000",
-        "pika",
-        "playwright",
-        "psycopg2",
-        "pycurl",
-        "pymemcache",
-        "pymongo",
-        "pymssql",
-        "pymysql",
-        "pyodbc",
-        "redis",
-        "rq",
-        "serial",
-        "shelve",
-        "socket.socket",
-        "socket.create_connection",
-        "sqlite3.connect",
-        "sqlite3.Connection",
-        "sqlite3.Cursor",
-        "temporalio",
-        "valkey",
-        "websocket",
-        "websockets",
-        "zmq",
-        "queue.Queue",
-        "queue.SimpleQueue",
-        "asyncio.queues",
-        "_io.TextIOWrapper",
-        "_io.BufferedWriter",
-    ]
+    for name in """
+    MySQLdb aio_pika aiokafka aiomysql aiosmtplib aiosqlite apsw asyncpg asyncssh cassandra
+    celery clickhouse_driver confluent_kafka curl_cffi cx_Oracle dramatiq duckdb ftplib
+    google.cloud grpc imaplib kafka kombu ldap3 lmdb mariadb mcp motor multiprocessing mysql
+    nats neo4j oracledb paho paramiko pg8000 pika playwright psycopg2 pycurl pymemcache pymongo
+    pymssql pymysql pyodbc redis rq serial shelve socket.socket socket.create_connection
+    sqlite3.connect sqlite3.Connection sqlite3.Cursor temporalio valkey websocket websockets zmq
+    queue.Queue queue.SimpleQueue asyncio.queues _io.TextIOWrapper _io.BufferedWriter
+    """.split()  # noqa: SIM905
 )
 _HEARD = ("aiohttp.", "httpx.", "httpx2.", "psycopg.", "requests.", "smtplib.", "sqlalchemy.")
 _BACKGROUND = ("create_task", "ensure_future")
@@ -104,6 +47,11 @@ def _clients(body: Capture, tools: frozenset[str]) -> tuple[str, ...]:
     if in_background and any(f"{name}.".startswith(_HEARD) for name in names):
         found.append("asyncio.create_task")
     return tuple(dict.fromkeys(found))
+
+
+def reaches_unseen_client(body: Capture, tools: tuple[str, ...]) -> bool:
+    """Whether the node, with these of its tools, can reach a client that is not heard."""
+    return bool(_clients(body, frozenset(tools)))
 
 
 def unseen_acts(body: Capture, recorder: Recorder, quiet_tools: set[str | None]) -> list[Act]:

@@ -89,8 +89,9 @@ def _note(made: uuid.UUID) -> None:
     if position is None or len(position.recorder.uuids) >= MAX_ENTRIES:
         return
     # LangChain makes a UUID for every run of a runnable, and none of those reaches a request.
-    maker = module_of(sys._getframe(2))
-    if maker == "uuid" and made.hex[12] in _RANDOM_VERSIONS:
+    if module_of(sys._getframe(2)) != "uuid" or made.hex[12] not in _RANDOM_VERSIONS:
+        return
+    if not module_of(sys._getframe(3)).startswith(_FRAMEWORKS):
         position.recorder.uuids.append(made.hex)
 
 

@@ -1,0 +1,190 @@
+"""Following one task through its attempts and questions, up to its trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..._langgraph import interrupts, names, traced
+from ..._langgraph.loop import Task
+from ...capture import NodeCapture
+from ...storage.codec import Codec
+from ...validation import file_names
+from ...validation.files import FileText
+from .digests import canonical, digest_of, plain_data
+from .files import PromptFiles
+from .hooks import store
+from .model import PromptFile, Question, Span, Trace
+from .moments import Rerun
+from .recorder import Recorder, at, current
+from .stored import StoredTask
+from .unseen import has_only_computed, reaches_unseen_client, unseen_acts
+
+
+class Traced(NamedTuple):
+    """What a task leaves for its run's record."""
+
+    trace: Trace | None = None
+    # The tools that it called. None if that is not known.
+    tools: frozenset[str] | None = None
+    files: tuple[FileText, ...] = ()
+
+
+class TaskTracer:
+    """Observes one task. It is entered once for each attempt, in the task's own context.
+
+    Attributes:
+        gate: Blocks until the task may start, if it has anything to wait for.
+        reports_to_caller: Whether its acts also count for the task that started its graph.
+        compares_questions: Whether an answer that it has is withdrawn if its question has changed.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        node: NodeCapture | None,
+        recorder: Recorder,
+        earlier: StoredTask | None = None,
+    ) -> None:
+        self.task = task
+        self.recorder = recorder
+        self.earlier = earlier
+        self.gate: Callable[[], None] | None = None
+        self.reports_to_caller = False
+        self.compares_questions = True
+        self._node = node
+        self._earlier_questions: Sequence[Question] = ()
+        # The tools, and None for the node, that had only computed when the last question came.
+        self._quiet: set[str | None] = set()
+        self._inside: AbstractContextManager[None] = nullcontext()
+        if earlier and earlier.trace:
+            recorder.continue_from(earlier.trace)
+            self._earlier_questions = earlier.trace.questions
+
+    def __enter__(self) -> None:
+        if self.reports_to_caller:
+            self.recorder.outer = current()
+        task_store = traced.runtime_of(self.task).store
+        if task_store is not None:
+            store.watch(task_store)
+        self._inside = at(self.recorder.begin())
+        self._inside.__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._inside.__exit__(None, None, None)
+        recorder = self.recorder
+        with at(None):
+            recorder.end()
+        if self._node:
+            quiet = self._quiet if traced.is_question(error) else set()
+            for act in unseen_acts(self._node.body, recorder, quiet):
+                recorder.add_act(act)
+        if recorder.refusal is not None and recorder.refusal is not error:
+            raise recorder.refusal
+
+    # Questions
+
+    def asking(self, index: int, value: Any) -> None:
+        """Note a call of `interrupt()`, and withdraw an answer that was given to another value."""
+        recorder = self.recorder
+        question = Question(digest_of(value), recorder.span)
+        if index < len(self._earlier_questions):
+            earlier = self._earlier_questions[index]
+            if self._is_asked_again(earlier, question, value):
+                question = earlier
+            elif self.compares_questions and index < len(interrupts.answers_of(self.task)):
+                traced.withdraw_answers(self.task, index)
+        recorder.questions.append(question)
+        recorder.answers = index + 1
+        self._note_quiet()
+
+    def _is_asked_again(self, earlier: Question, question: Question, value: Any) -> bool:
+        if earlier.digest == question.digest:
+            return True
+        if self.earlier is None or earlier.digest not in self.earlier.shown:
+            return False
+        return self.is_same_but_for_the_moment(
+            self.earlier.shown[earlier.digest], earlier.span, value
+        )
+
+    def asked_during(self, index: int) -> Span | None:
+        """When the task first asked its `index`th question, if its trace says."""
+        if index < len(self._earlier_questions):
+            return self._earlier_questions[index].span
+        return None
+
+    def is_same_but_for_the_moment(self, shown: Any, then: Span, value: Any) -> bool:
+        """Whether a question differs from the one shown only in times and fresh UUIDs."""
+        recorder = self.recorder
+        with at(None):
+            forms = [as_stored(recorder.codec, one) for one in (shown, value)]
+        if None in forms:
+            return False
+        return Rerun(then, recorder.span, recorder.uuids).difference(*forms) is None
+
+    def _note_quiet(self) -> None:
+        position = current()
+        self._quiet = set()
+        if position is None or self._node is None:
+            return
+        if reaches_unseen_client(self._node.body, position.tools) and has_only_computed():
+            self._quiet = {None, *position.tools}
+
+    # The end
+
+    def finish(self, writes: Sequence[names.Write], folders: Sequence[str]) -> Traced:
+        """The trace of a task that has ended with these writes.
+
+        Args:
+            folders: The app's code folders, by which its files are named.
+        """
+        recorder, channels = self.recorder, {channel for channel, _ in writes}
+        is_waiting = names.INTERRUPT in channels
+        with at(None):
+            if is_waiting:
+                trace = recorder.waiting()
+            elif names.ERROR in channels:
+                trace = recorder.failed()
+            else:
+                trace = recorder.finished(writes)
+            files = self._prompt_files(folders, is_waiting)
+        if files:
+            listed = tuple(PromptFile(file.name, file.text is not None) for file in files)
+            trace = replace(trace, prompt_files=listed)
+        return Traced(trace, recorder.tools, files)
+
+    def _prompt_files(self, folders: Sequence[str], is_waiting: bool) -> tuple[FileText, ...]:
+        log, task = self.recorder.files, self.task
+        if self._node is None or not PromptFiles.may_have_any(log):
+            return ()
+        picker = PromptFiles(self._node, folders, task.live.input, lambda: traced.settings_of(task))
+        return tuple(FileText.of(*found) for found in picker.of(log, is_waiting).items())
+
+
+def as_stored(codec: Codec, value: Any) -> Any:
+    """A value as it would come back from the database, as plain data in a list.
+
+    Returns None for one that cannot be stored, or that cannot be told from others of its class.
+    """
+    try:
+        packed = codec.dumps(value)
+        form = canonical([codec.loads(packed.tag, packed.data)])
+    except Exception:  # A serializer may raise anything.
+        return None
+    if not form.exact:
+        return [packed.tag, packed.data]
+    return plain_data(form.data)
+
+
+def present_files(files: Sequence[PromptFile], folders: Sequence[str]) -> tuple[FileText, ...]:
+    """These files as they are now."""
+    found = []
+    with at(None):
+        for name, is_shown in files:
+            content = file_names.read(file_names.path_of(name, folders))
+            if not is_shown:
+                content = content._replace(text=None)
+            found.append(FileText.of(name, content))
+    return tuple(found)
