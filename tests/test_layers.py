@@ -11,6 +11,7 @@ LAYERS = [
     {"__init__", "__main__", "cli", "web", "views", "testing"},
     {"saver", "arguments"},
     {"threads"},
+    {"proof"},
     {"repair"},
     {"runs"},
     {"validation"},
