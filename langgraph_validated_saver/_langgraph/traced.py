@@ -22,8 +22,8 @@ class Observer(Protocol):
     def __enter__(self) -> None: ...
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None: ...
 
-    def asking(self, index: int, value: Any) -> None:
-        """The task has called `interrupt(value)` for the `index`th time in this attempt."""
+    def asking(self, value: Any) -> None:
+        """The task has called `interrupt(value)`."""
 
 
 class _Observed:
@@ -69,8 +69,10 @@ class _Observed:
         count = getattr(count, "original", count)
 
         def counted() -> int:
+            # `interrupts` looks for the question in its caller's frame too, under this name.
+            value = sys._getframe(1).f_locals["value"]
+            observer.asking(value)
             index: int = count()
-            observer.asking(index, sys._getframe(1).f_locals["value"])
             return index
 
         counted.original = count  # type: ignore[attr-defined]
@@ -98,14 +100,6 @@ def is_tool_node(task: Task) -> bool:
     prebuilt = sys.modules.get("langgraph.prebuilt.tool_node")
     first = getattr(task.live.proc, "steps", [None])[0]
     return prebuilt is not None and type(first) is prebuilt.ToolNode
-
-
-def withdraw_answers(task: Task, first: int) -> None:
-    """Take away the task's answers from this one on, so that its questions are asked again."""
-    configurable = configurable_of(task)
-    answers = configurable[keys.CONFIG_KEY_SCRATCHPAD].resume
-    del answers[first:]
-    configurable[keys.CONFIG_KEY_SEND]([(keys.RESUME, list(answers))])
 
 
 def runtime_of(task: Task) -> Any:

@@ -301,9 +301,9 @@ class GraphRun:
         if self.approvals.is_in_charge:
             if not self.top.has_checkpointed:
                 self.approvals.take_over_question(task.id, self.shown_prefix + task.name)
-            self.approvals.offer(task, self._is_same_question if self.must_ask(task) else None)
+            self.approvals.offer(task, self._is_same_question if self._must_ask(task) else None)
 
-    def must_ask(self, task: Task) -> bool:
+    def _must_ask(self, task: Task) -> bool:
         """Whether a task gets its answer only by asking the question that was shown."""
         if not self.approvals.compares_questions:
             return False
@@ -363,7 +363,7 @@ class GraphRun:
             self.approvals.give_ids(task, names.questions(writes), self._is_same_question)
         has_result = names.has_finished(channels) and names.ERROR not in channels
         if self.approvals.deliveries:
-            self._queue(self.approvals.task_stopped(task, has_result and self.must_ask(task)))
+            self._queue(self.approvals.task_stopped(task, has_result and self._must_ask(task)))
         if names.RESUME in channels:
             for run, waiting in self.callers(task):
                 run.answered.add(waiting.id)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..._langgraph import interrupts, names, traced
+from ..._langgraph import names, traced
 from ..._langgraph.loop import Task
 from ...capture import NodeCapture
 from ...storage.codec import Codec
@@ -21,6 +21,9 @@ from .moments import Rerun
 from .recorder import Recorder, at, current
 from .stored import StoredTask
 from .unseen import has_only_computed, reaches_unseen_client, unseen_acts
+
+# For a question with no trace: how long before it was stored its task may have begun.
+_UNTRACED_TASK_SECONDS = 600
 
 
 class Traced(NamedTuple):
@@ -38,7 +41,6 @@ class TaskTracer:
     Attributes:
         gate: Blocks until the task may start, if it has anything to wait for.
         reports_to_caller: Whether its acts also count for the task that started its graph.
-        compares_questions: Whether an answer that it has is withdrawn if its question has changed.
     """
 
     def __init__(
@@ -53,7 +55,6 @@ class TaskTracer:
         self.earlier = earlier
         self.gate: Callable[[], None] | None = None
         self.reports_to_caller = False
-        self.compares_questions = True
         self._node = node
         self._earlier_questions: Sequence[Question] = ()
         # The tools, and None for the node, that had only computed when the last question came.
@@ -86,37 +87,30 @@ class TaskTracer:
 
     # Questions
 
-    def asking(self, index: int, value: Any) -> None:
-        """Note a call of `interrupt()`, and withdraw an answer that was given to another value."""
+    def asking(self, value: Any) -> None:
+        """Note a call of `interrupt()`. A question that is asked again keeps its first form."""
         recorder = self.recorder
         question = Question(digest_of(value), recorder.span)
-        if index < len(self._earlier_questions):
-            earlier = self._earlier_questions[index]
-            if self._is_asked_again(earlier, question, value):
-                question = earlier
-            elif self.compares_questions and index < len(interrupts.answers_of(self.task)):
-                traced.withdraw_answers(self.task, index)
-        recorder.questions.append(question)
-        recorder.answers = index + 1
+        again = (one for one in self._earlier_questions if self._is_again(one, question, value))
+        recorder.questions.append(next(again, question))
+        recorder.answers = len(recorder.questions)
         self._note_quiet()
 
-    def _is_asked_again(self, earlier: Question, question: Question, value: Any) -> bool:
+    def _is_again(self, earlier: Question, question: Question, value: Any) -> bool:
         if earlier.digest == question.digest:
             return True
         if self.earlier is None or earlier.digest not in self.earlier.shown:
             return False
-        return self.is_same_but_for_the_moment(
-            self.earlier.shown[earlier.digest], earlier.span, value
-        )
+        return self._is_same(self.earlier.shown[earlier.digest], earlier.span, value)
 
-    def asked_during(self, index: int) -> Span | None:
-        """When the task first asked its `index`th question, if its trace says."""
-        if index < len(self._earlier_questions):
-            return self._earlier_questions[index].span
-        return None
+    def asks_the_same(self, shown: Any, stored_at: float, value: Any) -> bool:
+        """Whether a question differs from one that was shown only in times and fresh UUIDs."""
+        spans = {question.span for question in self._earlier_questions}
+        if not spans:
+            spans = {Span(stored_at - _UNTRACED_TASK_SECONDS, stored_at)}
+        return any(self._is_same(shown, then, value) for then in spans)
 
-    def is_same_but_for_the_moment(self, shown: Any, then: Span, value: Any) -> bool:
-        """Whether a question differs from the one shown only in times and fresh UUIDs."""
+    def _is_same(self, shown: Any, then: Span, value: Any) -> bool:
         recorder = self.recorder
         with at(None):
             forms = [as_stored(recorder.codec, one) for one in (shown, value)]

@@ -19,16 +19,13 @@ from ...storage.writing import Change
 from ...validation.snapshots import is_under
 from ..questions import Asked
 from .digests import digest_of
-from .model import Interceptor, PromptFile, Span, Trace
+from .model import Interceptor, PromptFile, Trace
 from .recorder import Recorder
 from .stored import StoredTask, erase_data, stored_tasks
 from .tracer import TaskTracer, Traced, present_files
 
 if TYPE_CHECKING:
     from ..graph_run import GraphRun
-
-# For a question with no trace: how long before it was stored its task may have begun, in seconds.
-_UNTRACED_TASK_SECONDS = 600
 
 
 class Traces:
@@ -96,7 +93,6 @@ class Traces:
         tracer = TaskTracer(task, node, recorder, self._earlier.get(task.id))
         # Where the task's own trace is not stored with the caller's, the caller answers for it.
         tracer.reports_to_caller = run.parent is None or not run.watcher.saves_each_step
-        tracer.compares_questions = tracer.earlier is not None and run.must_ask(task)
         if self._must_commit or self._has_acted:
             tracer.gate = run.commit
         self._tracers[task.id] = tracer
@@ -165,11 +161,7 @@ class Traces:
         tracer = self._tracers.get(call.task_id) or self._tracers.get(shown.task_id or "")
         if tracer is None:
             return False
-        stored_at = shown.asked_at / 1e6
-        then = tracer.asked_during(call.index)
-        if then is None:
-            then = Span(stored_at - _UNTRACED_TASK_SECONDS, stored_at)
-        return tracer.is_same_but_for_the_moment(shown.value, then, call.value)
+        return tracer.asks_the_same(shown.value, shown.asked_at / 1e6, call.value)
 
     # LangGraph's node cache
 
