@@ -11,6 +11,7 @@ from tests.support.postgres import PostgresServer, postgres_binaries
 
 from .bench import Bench
 from .reads import reads
+from .releases import releases
 from .report import machine, publish
 from .runs import async_runs, sync_runs
 from .scale import long_threads, many_threads, progress_saves
@@ -24,6 +25,7 @@ PARTS = {
     "reads": reads,
     "long": long_threads,
     "many": many_threads,
+    "releases": releases,
     "progress": progress_saves,
 }
 

@@ -73,7 +73,7 @@ def long_threads(bench: Bench) -> Figures:
     return Figures("\n\n".join(tables))
 
 
-def _multiply(saver: Any, name: str, copies: int) -> None:
+def multiply(saver: Any, name: str, copies: int) -> None:
     """As copy_thread would, but in one transaction: 100,000 commits would take minutes."""
 
     def copy(tx: Any) -> None:
@@ -96,7 +96,7 @@ def _many_threads(bench: Bench, backend: str, total: int) -> list[list[str]]:
         graph, edited = build(count), build(lambda state: {"n": state["n"] + 2})
         for number in range(total // COPIES):
             graph.invoke({"n": number}, thread(number))
-            _multiply(saver, str(number), COPIES - 1)
+            multiply(saver, str(number), COPIES - 1)
         page = partial(saver.threads, status="paused", waiting_at="approve_1", limit=PAGE)
         require(len(page()) == PAGE, "a page of paused threads is short")
         fresh, unchanged = timed(partial(saver.check_all, graph))

@@ -16,7 +16,7 @@ import typer
 from ..errors import ValidatedSaverError
 from ..storage.frames import Damaged
 from ..threads.moving.foreign import OTHER_SERIALIZER
-from . import checking, copying, reading, repairing, showing, upkeep
+from . import checking, copying, reading, releasing, repairing, showing, upkeep
 from .problems import ATTENTION, WRONG_CALL, exit_code, in_command_words
 from .terminal import complain, say
 
@@ -32,12 +32,19 @@ app = typer.Typer(
 )
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
-    "Before a deploy": {"check": checking.check, "fingerprint": checking.fingerprint},
+    "Before a deploy": {
+        "check": releasing.check,
+        "accept-change": releasing.accept_change,
+        "accepted-changes": releasing.accepted_changes,
+        "revoke-change": releasing.revoke_change,
+        "releases": releasing.releases,
+        "fingerprint": checking.fingerprint,
+    },
     "Reading": {"threads": reading.threads, "show": showing.show, "output": reading.output},
     "Repair": {
         "plan": repairing.plan,
         "rerun": repairing.rerun,
-        "accept": repairing.accept,
+        "accept": releasing.accept,
         "invalidate": repairing.invalidate,
     },
     "Upkeep": {

@@ -1,73 +1,28 @@
-"""`check` and `fingerprint`: what a release would do to the threads that are waiting."""
+"""`fingerprint`: what counts for each node of a graph."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
+from .. import ValidatedSaver
 from ..capture.model import NodePrint, Part
 from ..capture.parts import REPEAT, SKIPPED, USE
 from ..errors import UsageError
 from ..repair.changes import is_entry
-from ..storage import threads
-from ..storage.threads import Status
 from ..validation.report import counted
 from ..validation.snapshots import is_under, shown
-from ..validation.survey import Survey
 from ..views.formatting import brief
 from . import options
 from .loading import users_code
-from .options import UNFINISHED, Configurable, Context, Db, Graph, Json, Schema, Statuses
-from .problems import ATTENTION
-from .terminal import note, progress_bar, say, say_json, say_report
+from .options import Context, Graph, Json
+from .terminal import say, say_json
 from .workspace import Workspace
 
 _CODE = ("code", "router", "reducer")
 _PARTS_SHOWN = 40
-
-
-def check(
-    call: typer.Context,
-    graph: Graph,
-    db: Db = None,
-    schema: Schema = None,
-    status: Statuses = None,
-    context: Context = None,
-    configurable: Configurable = None,
-    json: Json = False,
-) -> None:
-    """Say which unfinished threads this graph would refuse, and why. Changes nothing."""
-    space = Workspace(call, graph, db, schema)
-    survey = surveyed(
-        space,
-        options.statuses(status, UNFINISHED),
-        options.json_object("--context", context),
-        options.json_object("--configurable", configurable),
-    )
-    if json:
-        say_json(survey.to_dict())
-    else:
-        say_report(str(survey))
-        if survey.stale:
-            accept = space.command("accept", graph, "--all", "--reason", "WHY")
-            note(f"\nSee what redoing them takes:  {space.command('plan', graph, '--all')}")
-            note(f"Or keep their results:        {accept}")
-    if not survey.passed:
-        raise typer.Exit(ATTENTION)
-
-
-def surveyed(
-    space: Workspace, statuses: tuple[Status, ...], context: Any, configurable: Any
-) -> Survey:
-    saver, graph = space.saver, space.graph
-    total = saver._store.read(partial(threads.count, statuses=statuses))
-    with progress_bar("Checking", total) as (advance, _), users_code(f"Checking {space.spec}"):
-        return saver.check_all(
-            graph, context=context, configurable=configurable, status=statuses, on_progress=advance
-        )
 
 
 def fingerprint(
@@ -85,7 +40,7 @@ def fingerprint(
     with users_code(f"Fingerprinting {graph}"):
         found = space.model.fingerprint(space.bare_graph, context=given).nodes
     for name in nodes or ():
-        require_node(space, name)
+        require_node(space.model, space.bare_graph, name)
     chosen = {
         path: node
         for path, node in found.items()
@@ -108,12 +63,13 @@ def fingerprint(
     say(f"\n{total}, {counted(unchecked, 'thing') if unchecked else 'nothing'} unchecked.")
 
 
-def require_node(space: Workspace, name: str, former: Iterable[str] = ()) -> None:
-    paths = [path for path in space.model.fingerprint(space.bare_graph).nodes if not is_entry(path)]
-    if not any(is_under(path, name) for path in (*paths, *former)):
-        raise UsageError(
-            f"{space.spec} has no node {name!r}. It has: {', '.join(map(shown, paths))}."
-        )
+def require_node(saver: ValidatedSaver, graph: Any, name: str) -> None:
+    """Raise `UsageError` unless the graph has a node or a tool of this path."""
+    nodes = saver.fingerprint(graph).nodes
+    paths = [path for path in nodes if not is_entry(path)]
+    tools = [f"{path}/{tool}" for path in paths for tool in nodes[path].tools]
+    if not any(is_under(path, name) for path in (*paths, *tools)):
+        raise UsageError(f"The graph has no node {name!r}. It has: {', '.join(map(shown, paths))}.")
 
 
 def _parts(node: NodePrint) -> list[Part]:

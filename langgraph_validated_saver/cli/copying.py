@@ -68,7 +68,7 @@ def export(
 ) -> None:
     """Copy threads to a stock saver's database, or to another of ours. It may be new."""
     space = Workspace(call, graph, db, schema)
-    require_threads(space, threads or ())  # Before the target is created.
+    require_threads(space.saver, threads or ())  # Before the target is created.
     _copy(space.saver, _other_saver(space, target, tables, writes=True), threads, json)
 
 

@@ -28,6 +28,7 @@ _WORDS = {
     ),
     r"the last row of the previous page, or its \.cursor": "the cursor of a row",
     r"the last question of the previous page, or its \.cursor": "the cursor of a question",
+    r"saver\.accepted_changes\(\)": "`validated-saver accepted-changes`",
     r"force=True": "--force",
     r'renames=(\{"old": "new"\})?': "--rename OLD=NEW",
     r"\b(input|migrate|allow|context|reason|after|by)=": r"--\1",

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
+from .. import Survey, ValidatedSaver
 from ..errors import (
+    CorruptCheckpointError,
     StaleCheckpointWarning,
     StorageError,
     ThreadNotFoundError,
@@ -20,15 +24,20 @@ from ..errors import (
 from ..storage import reading, threads
 from ..storage.integrity import reporting_damage
 from ..storage.keys import thread_key, thread_name
+from ..storage.threads import Status
+from ..validation.differences import is_of_field
 from ..validation.record import record_in
-from ..validation.report import quoted
+from ..validation.report import counted, printable, quoted, some
 from ..validation.snapshots import is_under
+from ..validation.survey import Cause
+from ..views.app import App
 from ..views.formatting import describe_error
 from . import options
-from .checking import require_node, surveyed
+from .checking import require_node
+from .loading import users_code
 from .options import UNFINISHED
 from .problems import ATTENTION, exit_code, in_command_words
-from .terminal import complain, note, progress_bar, say_json
+from .terminal import complain, note, progress_bar, say, say_json
 from .workspace import Workspace
 
 All = Annotated[bool, typer.Option("--all", help="Every unfinished thread that matches.")]
@@ -36,6 +45,35 @@ Changed = Annotated[
     str | None,
     typer.Option("--changed", metavar="NODE", help="Only threads that are stale at this node."),
 ]
+Formerly = Annotated[
+    list[str] | None,
+    typer.Option("--formerly", metavar="LABEL", help="What the graph was called. Repeatable."),
+]
+
+
+@dataclass
+class Chosen:
+    """The threads that a command is to work on, and why it must leave each of some others alone."""
+
+    thread_ids: list[str] = field(default_factory=list)
+    left_alone: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.thread_ids) + len(self.left_alone)
+
+    def leave_for_graph(self, thread_id: str, label: str) -> None:
+        """Leave out a thread that is, or may be, another graph's."""
+        self.left_alone[thread_id] = (
+            f"Thread {quoted(thread_id)} may belong to another graph, so it was left alone. If "
+            f"this is that graph, renamed or moved, add: --formerly {shlex.quote(printable(label))}"
+        )
+
+    def leave_for_context(self, thread_id: str, names: Sequence[str]) -> None:
+        """Leave out a thread that was run with other values than those on the command line."""
+        self.left_alone[thread_id] = (
+            f"Thread {quoted(thread_id)} was run with another {printable(', '.join(names))}, so it "
+            "was left alone. Give each thread its own with --context-from, or name the thread."
+        )
 
 
 @dataclass(frozen=True)
@@ -52,49 +90,110 @@ class Choice:
     def __post_init__(self) -> None:
         filters = self.status, self.waiting_at, self.idle_for, self.changed
         by_filter = self.every or any(one is not None for one in filters)
-        if by_filter == bool(self.ids):
+        if by_filter and self.ids:
             raise UsageError(
                 "Name threads, or choose them with --all and the filters, but not both."
-                if by_filter
-                else "Name one or more threads, or pass --all."
             )
+        if not by_filter and not self.ids:
+            raise UsageError("Name one or more threads, or pass --all.")
 
-    def matching(self, space: Workspace) -> list[str]:
+    def matching(self, saver: ValidatedSaver) -> list[str]:
+        """The named threads, or else those of any graph that match the filters."""
         if self.ids:
-            require_threads(space, self.ids)
+            require_threads(saver, self.ids)
             return list(dict.fromkeys(self.ids))
         wanted = options.statuses(self.status, UNFINISHED)
         idle = options.age("--idle-for", self.idle_for)
-        return [one.thread_id for one in space.saver.threads(wanted, self.waiting_at, idle, None)]
+        return [one.thread_id for one in saver.threads(wanted, self.waiting_at, idle, None)]
 
-    def stale(self, space: Workspace, context: Any, configurable: Any) -> list[str]:
-        """The named threads, or else the stale ones of this graph that match."""
+    def stale(self, app: App, formerly: list[str] | None) -> Chosen:
+        """The named threads, or else the stale ones that match. None is of another graph."""
         if self.ids:
-            return self.matching(space)
-        survey = surveyed(space, options.statuses(self.status, UNFINISHED), context, configurable)
-        if self.changed is not None:
-            gone = [node for cause in survey.causes for node in cause.report.changes.nodes]
-            require_node(space, self.changed, gone)
-        found = [
-            thread_id
+            return self._named(app, formerly or [])
+        survey = surveyed(app, [app.graph], options.statuses(self.status, UNFINISHED), formerly)
+        for line in survey.notes():
+            note(line)
+        matching = None
+        if self.waiting_at is not None or self.idle_for is not None:
+            matching = set(self.matching(app.saver))
+
+        def narrowed(thread_ids: list[str]) -> list[str]:
+            return [name for name in thread_ids if matching is None or name in matching]
+
+        chosen = Chosen()
+        for cause in self._causes(app, survey):
+            foreign = _given_on_command_line(app, cause.report.other_context)
+            for thread_id in narrowed(cause.thread_ids):
+                if foreign:
+                    chosen.leave_for_context(thread_id, foreign)
+                else:
+                    chosen.thread_ids.append(thread_id)
+        for group in survey.undecided:
+            if group.graph_in_doubt:
+                for thread_id in narrowed(group.thread_ids):
+                    chosen.leave_for_graph(thread_id, group.graph_in_doubt)
+        return chosen
+
+    def _named(self, app: App, formerly: list[str]) -> Chosen:
+        chosen = Chosen()
+        for thread_id in self.matching(app.saver):
+            label = None
+            with suppress(CorruptCheckpointError):  # The command mends that, or reports it.
+                label = app.check(thread_id).other_graph
+            if label is None or label in formerly:
+                chosen.thread_ids.append(thread_id)
+            else:
+                chosen.leave_for_graph(thread_id, label)
+        return chosen
+
+    def _causes(self, app: App, survey: Survey) -> list[Cause]:
+        """Those that `--changed` asks for."""
+        wanted = self.changed
+        if wanted is None:
+            return survey.causes
+        causes = [
+            cause
             for cause in survey.causes
-            if self.changed is None
-            or any(is_under(node, self.changed) for node in cause.report.changes.nodes)
-            for thread_id in cause.thread_ids
+            if any(is_under(node, wanted) for node in cause.report.changes.nodes)
         ]
-        if self.waiting_at is None and self.idle_for is None:
-            return found
-        matching = set(self.matching(space))
-        return [thread_id for thread_id in found if thread_id in matching]
+        if not causes:
+            require_node(app.saver, app.graph, wanted)
+        return causes
 
 
-def require_threads(space: Workspace, thread_ids: Sequence[str]) -> None:
+def _given_on_command_line(app: App, names: Sequence[str]) -> list[str]:
+    """Those of the values that were given for all threads alike, and so may be another's."""
+    given = [f"configurable.{key}" for key in app.configurable]
+    if isinstance(app.context, dict):
+        given += [f"context.{key}" for key in app.context]
+    return [name for name in names if is_of_field(name, given)]
+
+
+def surveyed(
+    app: App, graphs: list[Any], statuses: tuple[Status, ...] | None, formerly: list[str] | None
+) -> Survey:
+    """Check all threads, with a progress bar."""
+    total = app.saver._store.read(partial(threads.count, statuses=statuses or UNFINISHED))
+    with progress_bar("Checking", total) as (advance, _), users_code("Checking the graph"):
+        return app.saver.check_all(
+            graphs,
+            context=app.context,
+            configurable=app.configurable or None,
+            status=statuses,
+            formerly=formerly or (),
+            on_progress=advance,
+        )
+
+
+def require_threads(saver: ValidatedSaver, thread_ids: Sequence[str]) -> None:
+    """Raise `ThreadNotFoundError` for the first of these that is not stored."""
     for name in map(thread_name, thread_ids):
-        if not space.saver._store.read(partial(threads.find, tk=thread_key(name))):
+        if not saver._store.read(partial(threads.find, tk=thread_key(name))):
             raise ThreadNotFoundError(name)
 
 
 def has_result(space: Workspace, thread_id: str, node: str) -> bool:
+    """Whether the node has run in the thread's current run."""
     store = space.saver._store
     with reporting_damage(store, thread_id):
         head = store.read(lambda tx: reading.fetch(tx, store, thread_id))
@@ -103,33 +202,67 @@ def has_result(space: Workspace, thread_id: str, node: str) -> bool:
 
 
 def for_each(
-    thread_ids: Sequence[str], label: str, work: Callable[[str], dict[str, Any]], json: bool
+    thread_ids: Sequence[str],
+    label: str,
+    work: Callable[[str], dict[str, Any]],
+    json: bool,
+    left_alone: Mapping[str, str] | None = None,
 ) -> tuple[list[dict[str, Any]], int]:
-    """The results, and the exit status. A thread that fails does not hold up the others."""
-    results, failures, status = [], dict[str, list[str]](), 0
+    """Do `work` for each thread. One that fails does not hold up the others.
+
+    Returns:
+        The results of those that did not fail, and the exit status.
+    """
+    errors = dict(left_alone or {})
+    status = ATTENTION if errors else 0
+    results = {}
     with progress_bar(label, len(thread_ids)) as (advance, _):
         for thread_id in thread_ids:
             try:
-                with warnings.catch_warnings(record=True) as caught:
-                    warnings.simplefilter("always", StaleCheckpointWarning)
-                    results.append({"thread_id": thread_id, **work(thread_id)})
-                for warning in caught:
-                    if warning.category is StaleCheckpointWarning:
-                        note(f"Warning: {warning.message}")
+                results[thread_id] = _with_warnings_told(work, thread_id)
             except StorageError:
                 raise
             except Exception as error:
-                why = _why(thread_id, error)
-                is_ours = isinstance(error, ValidatedSaverError) and len(thread_ids) == 1
-                status = exit_code(error) if is_ours else ATTENTION  # type: ignore[arg-type]
-                results.append({"thread_id": thread_id, "error": why})
-                failures.setdefault(why.replace(quoted(thread_id), ""), []).append(why)
+                errors[thread_id] = _why(thread_id, error)
+                status = ATTENTION
+                if isinstance(error, ValidatedSaverError) and len(thread_ids) == 1:
+                    status = exit_code(error)
             advance(1)
-    for first, *others in failures.values():
-        complain(first + (f"\nThe same goes for {len(others):,} more." if others else ""))
+    _complain_by_cause(errors)
     if json:
-        say_json(results)
-    return [result for result in results if "error" not in result], status
+        failed = {name: {"thread_id": name, "error": why} for name, why in errors.items()}
+        every = results | failed
+        say_json([every[name] for name in (*thread_ids, *(left_alone or ()))])
+    return list(results.values()), status
+
+
+def _with_warnings_told(work: Callable[[str], dict[str, Any]], thread_id: str) -> dict[str, Any]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", StaleCheckpointWarning)
+        result = work(thread_id)
+    for warning in caught:
+        if warning.category is StaleCheckpointWarning:
+            note(f"Warning: {warning.message}")
+    return {"thread_id": thread_id, **result}
+
+
+def _complain_by_cause(errors: Mapping[str, str]) -> None:
+    alike: dict[str, list[str]] = {}
+    for thread_id, why in errors.items():
+        alike.setdefault(why.replace(quoted(thread_id), ""), []).append(thread_id)
+    for first, *others in alike.values():
+        rest = f"\nThe same goes for {len(others):,} more: {some(others)}." if others else ""
+        complain(errors[first] + rest)
+
+
+def say_total(verb: str, done: int, succeeded: int, chosen: int) -> None:
+    """The last line of a command that changes threads."""
+    parts = [f"{counted(done, 'thread')} {verb}"]
+    if succeeded > done:
+        parts.append(f"{succeeded - done:,} already fresh")
+    if chosen > succeeded:
+        parts.append(f"{chosen - succeeded:,} left unchanged")
+    say(f"{', '.join(parts)}." if chosen else "No stale thread matches.")
 
 
 def _why(thread_id: str, error: Exception) -> str:

@@ -144,6 +144,8 @@ class Acceptance:
 
     def _accepted(self, record: Record) -> Record:
         nodes = self._decision.nodes
+        if nodes is not None:  # The record has their new paths by now.
+            nodes += tuple(map(self._restructuring.renames.path, nodes))
         if record.level is not None:
             return accepted_record(self._check, record, nodes, self._target.context is not None)
         # Its subgraph is built inside a node, so only a run can see what it is accepted under.

@@ -1,6 +1,6 @@
 """Rewriting a thread's latest checkpoints in place, for new node names and a migrated state.
 
-The checkpoints keep their ids, so that a question which a person has open can still be answered.
+Checkpoints and questions keep their ids, so that what a person has open can still be answered.
 """
 
 from __future__ import annotations
@@ -10,7 +10,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._langgraph import names, tasks
-from ..storage import progress, reading, rewriting
+from ..runs.questions import breakpoint_id
+from ..storage import answers, progress, reading, rewriting
+from ..storage.answers import RepairedId
 from ..storage.blobs import Slot
 from ..storage.rows import WriteRow
 from ..storage.writing import Batch
@@ -59,7 +61,8 @@ class CheckpointRewrite:
 
     def apply(self, head: RecordedStep, conversions: Mapping[RecordedStep, Converted]) -> None:
         """Write the checkpoints, their tasks and all that is filed under those tasks anew."""
-        batch, steps = self._batch, list(live_steps(head))
+        batch = self._batch
+        steps = list(dict.fromkeys([*live_steps(head), *conversions]))
         for step in steps:
             graph = graph_of(step, self._current, self._renames)
             stored = step.stored
@@ -81,6 +84,7 @@ class CheckpointRewrite:
                 moving = task.ns, new.ns, self._renames.path(task.name), head.stored.row.id
                 progress.move(batch.tx, batch.store.codec, batch.thread.tk, *moving)
         if self._renames:
+            self._keep_breakpoint_ids(steps)
             rewriting.rename_outputs(batch, self._renames.path)
             batch.thread.waiting = tuple(sorted(map(self._renames.path, batch.thread.waiting)))
 
@@ -109,6 +113,18 @@ class CheckpointRewrite:
         if task := max(around, key=lambda task: len(task.ns), default=None):
             return self._addresses[task].ns + ns.removeprefix(task.ns)
         return names.with_renamed_memory(ns, self._renames.path)
+
+    def _keep_breakpoint_ids(self, steps: list[RecordedStep]) -> None:
+        """A breakpoint's id comes from its subgraph's namespace, which may have changed."""
+        tx, thread = self._batch.tx, self._batch.thread
+        ids = [RepairedId(*row) for row in tx.rows(*answers.repaired_ids_query(thread.tk))]
+        kept = {one.id: one.kept_id for one in ids if one.kept_id}
+        for step in steps:
+            row = step.stored.row
+            old_id, new_id = breakpoint_id(row), breakpoint_id(replace(row, ns=self.new_ns(row.ns)))
+            if new_id != old_id:
+                ids.append(RepairedId(new_id, kept.get(old_id, old_id)))
+        answers.replace_repaired_ids(tx, thread, ids)
 
     def _keep_in_history(self, step: RecordedStep) -> None:
         """A sibling that holds the state as it was, since a migration may drop values."""
@@ -184,8 +200,10 @@ class CheckpointRewrite:
         sends = iter(converted.sends.get(row.seq, ()) if converted else ())
         slots = [(key, rewriting.slot_for(self._batch, key, own)) for key, own in update or ()]
         for channel, slot in row.slots:
-            if channel == names.INTERRUPT and task:
-                asked = self._questions(task, names.questions([(channel, value(slot))]))
+            if channel == names.INTERRUPT and self._tool_names:
+                asked = tuple(names.questions([(channel, value(slot))]))
+                for question in asked:
+                    rename_in_review(question.value, self._tool_names)
                 slots.append((channel, rewriting.slot_for(self._batch, channel, asked, slot)))
             elif names.is_trigger(channel) or channel in (names.SENDS, names.ERROR_SOURCE):
                 own = value(slot)
@@ -202,18 +220,3 @@ class CheckpointRewrite:
             return replace(row, slots=slots)
         address = self._addresses[task]
         return replace(row, task_id=address.id, task_path=address.path, slots=slots)
-
-    def _questions(self, task: RecordedTask, asked: list[Any]) -> tuple[Any, ...]:
-        """A question's id comes from the namespace of the task that asked, however deep that is."""
-        for question in asked:
-            rename_in_review(question.value, self._tool_names)
-        askers = {
-            names.question_id(inner.ns, answered): (self._addresses[inner].ns, answered)
-            for inner in task.within()
-            if inner in self._addresses
-            for answered in range(len(inner.standing(names.RESUME)) + 1)
-        }
-        return tuple(
-            names.readdressed([one], *askers[one.id])[0] if one.id in askers else one
-            for one in asked
-        )

@@ -11,8 +11,10 @@ from dataclasses import replace
 from .._langgraph import names
 from ..runs.checkpointer import Checkpointer
 from ..storage.backend import Transaction
+from ..storage.reading import Stored
 from ..storage.writing import Batch
 from ..validation.baseline import baseline
+from ..validation.evidence import resting_subgraphs
 from ..validation.migrations import Migrate
 from ..validation.record import Record, RunFlag
 from ..validation.report import STRUCTURAL, Change
@@ -36,16 +38,16 @@ def known_nodes(tx: Transaction, target: Target, check: Check) -> set[str]:
             known.update(capture.paths())
     if record:  # An earlier migration may have renamed them since.
         known.update(shown(path) for path, _ in record.uses)
-    for step in live_steps(_head_step(tx, target, check)):
+    for step in live_steps(_step_at(tx, target, check.head)):
         known.update(task.name for task in step.tasks)
         met = step.stored.skeleton[0]["versions_seen"]
         known.update(step.line.prefix + node for node in met if not node.startswith("__"))
     return known
 
 
-def _head_step(tx: Transaction, target: Target, check: Check) -> RecordedStep:
+def _step_at(tx: Transaction, target: Target, stored: Stored) -> RecordedStep:
     reader = HistoryReader(tx, target.store, target.at.thread_id, target.current)
-    return reader.line([check.head]).steps[0]
+    return reader.line([stored]).steps[0]
 
 
 class Restructuring:
@@ -55,8 +57,11 @@ class Restructuring:
         self.renames = renames
         self._target = target
         self._is_head = check.with_pending
-        self._misfits = {c.node for c in check.report().changes if c.kind in STRUCTURAL}
-        self._head = _head_step(tx, target, check)
+        found = (*check.report().changes, *check.new_input_report().changes)
+        self._misfits = {c.node for c in found if c.kind in STRUCTURAL}
+        self._head = _step_at(tx, target, check.head)
+        resting = resting_subgraphs(tx, target.store, target.current, check.head)
+        self._resting = [_step_at(tx, target, stored) for stored in resting]
         self._converted: dict[RecordedStep, Converted] = {}
         # Those of them that the user's function has seen, and not only a renaming of tools.
         self._migrated: set[RecordedStep] = set()
@@ -90,9 +95,14 @@ class Restructuring:
         subgraphs = {shown(prefix).rstrip("/") for prefix in target.current.prints.levels}
         of_nodes = {path: own for path, own in functions.items() if path not in subgraphs}
         tool_names = self.renames.of_tools(target.current.snapshot.tool_paths)
-        for step in live_steps(self._head):
+        steps = {step.stored.row.ns: step for step in (*self._resting, *live_steps(self._head))}
+        for step in steps.values():
             graph = graph_of(step, target.current, self.renames)
-            prefix = step.line.prefix
+            prefix = (
+                names.namespace_prefix(step.stored.row.ns)
+                if step in self._resting
+                else step.line.prefix
+            )
             function = functions.get(self.renames.path(prefix).rstrip("/"))
             if graph is None or not (function or of_nodes or tool_names):
                 continue

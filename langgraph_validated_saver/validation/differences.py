@@ -62,8 +62,13 @@ class Comparison:
         return all(difference.tool != tool for difference in self.of_forms(first, second))
 
 
+def qualified(kind: str, name: str) -> str:
+    """A context field or `configurable` key with its kind in front, as in "context.style"."""
+    return f"{kind}.{name.removeprefix(f'{kind}.')}"
+
+
 def is_of_field(name: str, fields: Iterable[str]) -> bool:
-    """Whether a difference of this name is in one of these fields, such as "context.style"."""
+    """Whether a `qualified` name is one of these fields, or lies inside one."""
     return any(name == field or name.startswith((f"{field}.", f"{field}[")) for field in fields)
 
 

@@ -53,6 +53,7 @@ class Evidence:
         codec: Reads its values.
         with_pending: False where its tasks will run anew, as they do in time travel.
         subgraphs: The latest checkpoint of each subgraph that its tasks have not finished.
+        resting: That of each subgraph which keeps its state from one run to the next.
         changed_classes: The stored classes whose shape has changed. None if any may have.
         captures: The captures and file texts that the records refer to, by key.
         files_now: The present text of each file that a node has read, by name.
@@ -64,6 +65,7 @@ class Evidence:
     codec: Codec
     with_pending: bool = True
     subgraphs: tuple[LiveCheckpoint, ...] = ()
+    resting: tuple[LiveCheckpoint, ...] = ()
     changed_classes: frozenset[str] | None = frozenset()
     captures: Mapping[bytes, Loaded] = field(default_factory=dict)
     files_now: Mapping[str, FileText] = field(default_factory=dict)
@@ -98,8 +100,10 @@ def load_evidence(
 
     inner = live_subgraphs(tx, store, stored) if with_pending else []
     subgraphs = tuple(live(one, record_in(one.row.record)) for one in inner)
+    kept = resting_subgraphs(tx, store, current, stored)
+    resting = tuple(live(one, record_in(one.row.record)) for one in kept)
     digests = record.digests() if record else set()
-    for subgraph in subgraphs:
+    for subgraph in (*subgraphs, *resting):
         if subgraph.record:
             writers = (subgraph.record.source, *subgraph.record.former_sources)
             digests.update(source.graph for source in writers)
@@ -109,6 +113,7 @@ def load_evidence(
         codec=store.codec,
         with_pending=with_pending,
         subgraphs=subgraphs,
+        resting=resting,
         changed_classes=changed,
         captures={digest: load_capture(tx, store, checker, digest) for digest in needed},
         files_now=files_now,
@@ -159,6 +164,21 @@ def live_subgraphs(tx: Transaction, store: Store, root: Stored) -> list[Stored]:
                 live.append(stored)
                 finished |= finished_tasks(stored)
     return live
+
+
+def resting_subgraphs(
+    tx: Transaction, store: Store, current: Current, root: Stored
+) -> list[Stored]:
+    """The latest checkpoint of each subgraph with `checkpointer=True`, which a new run reads."""
+    levels = current.prints.levels.values()
+    if root.row.ns or not any(level.graph.checkpointer is True for level in levels):
+        return []
+    found = []
+    for ns in filter(None, reading.namespaces(tx, thread_key(root.thread_id))):
+        # Its namespace has no task's id, and so is the same in every run.
+        if not any(task for _, task in names.namespace_steps(ns)):
+            found.append(reading.fetch(tx, store, root.thread_id, ns))
+    return [stored for stored in found if stored]
 
 
 def delta_keys(stored: Stored) -> list[str]:

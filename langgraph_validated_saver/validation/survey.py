@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .differences import qualified
 from .report import STRUCTURAL, Report, counted, describe, printable, some
 from .snapshots import reducer_path
 
@@ -41,9 +42,9 @@ class Cause:
             if change.kind == "reducer":
                 prefix = f"{change.node}/" if change.node else ""
                 found.append(reducer_path(prefix, change.name.removeprefix("reducer of ")))
-            elif (
-                change.kind not in _NOT_ACCEPTABLE and change.name not in self.report.other_context
-            ):
+            elif change.kind in _NOT_ACCEPTABLE:
+                continue
+            elif qualified(change.kind, change.name) not in self.report.other_context:
                 found.append(change.node)
         return tuple(dict.fromkeys(found))
 
@@ -72,11 +73,13 @@ class Undecided:
         reason: Why not.
         thread_ids: The threads, the least recently updated first.
         graph_in_doubt: If they may belong to another graph, what their graph was called.
+        missing_context: The values that their results depend on, and that were not given.
     """
 
     reason: str
     thread_ids: list[str] = field(default_factory=list)
     graph_in_doubt: str | None = None
+    missing_context: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The same as data for JSON."""

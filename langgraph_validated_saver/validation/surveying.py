@@ -339,7 +339,9 @@ class _Tally:
                 self._groups[key] = Cause(own, [], self._labels[index], index)
             self._join(key, thread)
         elif report.undecided:
-            self._groups.setdefault(report.undecided, Undecided("; ".join(report.undecided)))
+            if report.undecided not in self._groups:
+                reason = "; ".join(report.undecided)
+                self._groups[report.undecided] = Undecided(reason, [], None, report.missing_context)
             self._join(report.undecided, thread)
         else:
             self.survey.fresh += 1

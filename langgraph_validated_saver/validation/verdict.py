@@ -15,7 +15,7 @@ from ..storage.backend import Transaction
 from ..storage.reading import Stored
 from ..storage.store import Store
 from .checker import Checker
-from .differences import CONTEXT_KINDS, Comparison, is_of_field, without_renames
+from .differences import Comparison, is_of_field, qualified, without_renames
 from .evidence import Evidence, LiveCheckpoint, Loaded, Unreadable, load_evidence
 from .files import FileText
 from .migrations import Migration, pending_for
@@ -88,11 +88,9 @@ class Check:
     def new_input_report(self) -> Report:
         """What new input is told: only whether its run would misread the stored state."""
         found = list(self._migration_changes())
-        for state in self._state_checks:
-            if state.checkpoint is self.evidence.head:
-                values_only = replace(state, with_pending=False)
-                found += values_only.renamed_keys(self._comparison(""))
-                found += self._misfit_classes(values_only)
+        for state in self._checks_of([self.evidence.head, *self.evidence.resting], False):
+            found += state.renamed_keys(self._comparison(""))
+            found += self._misfit_classes(state)
         return replace(self._report_of(found), for_new_input=True)
 
     def full_report(self) -> Report:
@@ -305,17 +303,22 @@ class Check:
 
     def reads_values(self, for_new_input: bool) -> bool:
         """Whether the verdict depends on this thread's own values, and so stands for no other."""
-        if self.evidence.changed_classes != frozenset():
+        if self.evidence.changed_classes != frozenset() or (
+            for_new_input and self.evidence.resting
+        ):
             return True
         return not for_new_input and any(state.reads_values for state in self._state_checks)
 
     @cached_property
     def _state_checks(self) -> list[StateCheck]:
+        return self._checks_of([self.evidence.head, *self.evidence.subgraphs], self.with_pending)
+
+    def _checks_of(self, checkpoints: list[LiveCheckpoint], with_pending: bool) -> list[StateCheck]:
         is_same_graph = self.record and self.record.source.graph == self.current.source.graph
         if is_same_graph and not self.evidence.changed_classes:
             return []
         checks = []
-        for live in (self.evidence.head, *self.evidence.subgraphs):
+        for live in checkpoints:
             prefix = self._prefix_of(live)
             if prefix is None or prefix not in self.current.prints.levels:
                 continue
@@ -323,7 +326,7 @@ class Check:
             old_keys = old.keys.get(prefix) if old else None
             level = self.current.prints.levels[prefix]
             lost = old.tools_lost_to(self.current.snapshot, prefix) if old else {}
-            checks.append(StateCheck(live, self.with_pending, prefix, level, old_keys, lost))
+            checks.append(StateCheck(live, with_pending, prefix, level, old_keys, lost))
         return checks
 
     def _prefix_of(self, live: LiveCheckpoint) -> str | None:
@@ -406,9 +409,9 @@ class Check:
             for path, now in self.current.ambient.bodies.items():
                 before = then.body(path)
                 for difference in self._comparison(path).of_captures(before, now):
-                    is_passed = is_of_field(difference.name, before.fields | now.fields)
-                    if difference.kind in CONTEXT_KINDS and is_passed:
-                        names.add(difference.name)
+                    name = qualified(difference.kind, difference.name)
+                    if is_of_field(name, before.fields | now.fields):
+                        names.add(name)
         return tuple(sorted(names))
 
     # Helpers
@@ -475,7 +478,9 @@ def load_check(
             the thread, that only makes its results stale.
     """
     evidence = load_evidence(tx, store, checker, current, stored, record, with_pending)
-    if not tolerate_damage and Unreadable.DAMAGED in evidence.captures.values():
+    # One under which a result was valid before it was accepted is no loss.
+    needed = [digest for source in (record.sources() if record else ()) for digest in source]
+    if not tolerate_damage and Unreadable.DAMAGED in map(evidence.captures.get, needed):
         raise captures.DamagedPrints("its fingerprints are missing or cannot be read")
     return Check(checker, current, evidence)
 

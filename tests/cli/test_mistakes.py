@@ -125,7 +125,7 @@ def test_no_password_is_printed(project, postgres_url):
     project.pause("t")
     project.edit("Be brief", "Be warm")
     project.run("import", "runs.db", "--db", postgres_url)
-    assert "--db URL" in project.run("check", "shop:graph", "--db", postgres_url, status=1).stderr
+    assert "--db URL" in project.run("check", "shop:graph", "--db", postgres_url, status=1).stdout
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -92,3 +92,21 @@ class App:
 
     def everything_stored(self):
         return list(self.saver.list(CONFIG)), self.saver.events("t")
+
+    def start(self, *thread_ids, given=None, **options):
+        for thread_id in thread_ids:
+            self.graph.invoke(given or {}, config_of(thread_id), **options)
+        return self
+
+    def answer(self, thread_id, value="yes", **options):
+        from langgraph.types import Command
+
+        return self.graph.invoke(Command(resume=value), config_of(thread_id), **options)
+
+    def changed(self, thread_id, **options):
+        """The nodes that make the thread stale."""
+        return self.saver.check(self.graph, config_of(thread_id), **options).changes.nodes
+
+
+def config_of(thread_id):
+    return {"configurable": {"thread_id": thread_id}}
