@@ -31,11 +31,12 @@ if TYPE_CHECKING:
     from .saver import ValidatedSaver
     from .storage.events import Event
     from .storage.integrity import Damage
-    from .threads.expiry import Expiry
-    from .threads.moving.outcomes import Transfer
+    from .threads.deleting import Expiry
+    from .threads.listing import ThreadInfo
     from .threads.questions import Answer
     from .threads.releases import Release
-    from .threads.upkeep import ThreadInfo
+    from .threads.timeline import Timeline
+    from .threads.transfer import Transfer
     from .validation.accepted import AcceptedChange
     from .validation.migrations import Migration
     from .validation.report import Change, Report
@@ -49,7 +50,7 @@ _HOMES = {
     "DEFAULT_IGNORE": ".capture",
     "Damage": ".storage.integrity",
     "Event": ".storage.events",
-    "Expiry": ".threads.expiry",
+    "Expiry": ".threads.deleting",
     "Migration": ".validation.migrations",
     "Output": ".runs.outputs",
     "Plan": ".repair.plan",
@@ -58,8 +59,9 @@ _HOMES = {
     "Release": ".threads.releases",
     "Report": ".validation.report",
     "Survey": ".validation.survey",
-    "ThreadInfo": ".threads.upkeep",
-    "Transfer": ".threads.moving.outcomes",
+    "ThreadInfo": ".threads.listing",
+    "Timeline": ".threads.timeline",
+    "Transfer": ".threads.transfer",
     "ValidatedSaver": ".saver",
     "config_hash": ".capture",
     "declare": ".capture",
@@ -94,6 +96,7 @@ __all__ = [
     "ThreadBusyError",
     "ThreadInfo",
     "ThreadNotFoundError",
+    "Timeline",
     "Transfer",
     "UnsupportedVersionError",
     "UsageError",

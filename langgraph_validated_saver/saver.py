@@ -50,14 +50,15 @@ from .storage.events import load as load_events
 from .storage.integrity import Damage
 from .storage.keys import thread_key, thread_name
 from .storage.store import Store
-from .threads import upkeep
+from .threads import deleting, listing, transfer, verifying
+from .threads.baselines import set_baseline
 from .threads.checking import check_thread, subject
-from .threads.expiry import Expiry, expire
-from .threads.moving.move import Move
-from .threads.moving.outcomes import Transfer
+from .threads.deleting import Expiry
+from .threads.listing import OnProgress, ThreadInfo, ThreadListing
 from .threads.questions import Answer, QuestionListing, list_answers
 from .threads.releases import Release, list_releases
-from .threads.upkeep import OnProgress, ThreadInfo
+from .threads.timeline import Timeline, timeline
+from .threads.transfer import Move, Transfer
 from .validation.accepted import AcceptedChange
 from .validation.checker import Checker, Scope
 from .validation.labels import LabelFilter
@@ -238,7 +239,7 @@ class ValidatedSaver(Checkpointer):
             settings = one.checkpointer._settings if has_own else self._settings
             own = with_classes_of(one, self)
             subjects.append(subject(own._store, settings, own.serde, one, configurable))
-        statuses = None if status is None else upkeep.statuses(status)
+        statuses = None if status is None else listing.statuses(status)
         request = SurveyRequest(context, configurable, statuses, names_in("formerly", formerly))
         return Surveyor(subjects, request, is_held).run(on_progress)
 
@@ -443,18 +444,36 @@ class ValidatedSaver(Checkpointer):
         """
         return list_answers(self._store, thread_name(thread_id))
 
-    # Runs
+    # Outputs
 
     def output(self, thread_id: Any, node: str, default: Any = REQUIRED) -> Any:
-        """The node's latest state update on the thread's current branch."""
+        """Return the node's latest state update on the thread's current branch.
+
+        It includes a correction that was made since with `update_state(as_node=node)`.
+
+        Args:
+            thread_id: The thread.
+            node: The node's name or, in a subgraph, its path, such as "outer/inner".
+            default: What to return if the node has no output.
+
+        Raises:
+            OutputNotFoundError: If it has none, and no `default` was given.
+        """
         return OutputReader(self._store, thread_name(thread_id)).latest(node, default)
 
     def outputs(
         self, thread_id: Any, nodes: str | Iterable[str] | None = None
     ) -> builtins.list[Output]:
-        """Every output of these nodes, or of all, newest first."""
+        """Return what each task returned, newest first: every pass of a loop and every `Send`.
+
+        Args:
+            thread_id: The thread.
+            nodes: Only the tasks of this node, or of these.
+        """
         wanted = None if nodes is None else names_in("nodes", nodes)
         return OutputReader(self._store, thread_name(thread_id)).all(wanted)
+
+    # Threads
 
     def threads(
         self,
@@ -464,10 +483,22 @@ class ValidatedSaver(Checkpointer):
         limit: int | None = 1000,
         *,
         after: ThreadInfo | str | None = None,
+        graph: Any = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> builtins.list[ThreadInfo]:
-        """A page of threads, the most recently updated first."""
-        wanted = upkeep.selection(status, waiting_at, idle_for, after)
-        return upkeep.list_threads(self._store, wanted, limit)
+        """Return a page of threads, the most recently updated first.
+
+        Args:
+            status: Only those with this status, or with one of these.
+            waiting_at: Only those that run this node next, or a node inside it.
+            idle_for: Only those that have not changed for this long: a timedelta, or seconds.
+            limit: At most this many. None is all.
+            after: The last thread of the previous page, or its `cursor`.
+            graph: Only those of this graph: a compiled graph, or a `ThreadInfo.graph`.
+            metadata: Only those whose metadata has each of these values.
+        """
+        wanted = listing.selection(status, waiting_at, idle_for, after)
+        return ThreadListing(self._store, wanted, LabelFilter.of(graph, metadata), limit).read()
 
     async def athreads(
         self,
@@ -477,25 +508,49 @@ class ValidatedSaver(Checkpointer):
         limit: int | None = 1000,
         *,
         after: ThreadInfo | str | None = None,
+        graph: Any = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> builtins.list[ThreadInfo]:
-        """A page of threads, the most recently updated first."""
-        wanted = upkeep.selection(status, waiting_at, idle_for, after)
-        return await upkeep.alist_threads(self._store, wanted, limit)
+        """The async form of `threads`."""
+        wanted = listing.selection(status, waiting_at, idle_for, after)
+        labels = LabelFilter.of(graph, metadata)
+        return await ThreadListing(self._store, wanted, labels, limit).aread()
+
+    def thread(self, thread_id: Any) -> ThreadInfo:
+        """Return where one thread stands. Raises `ThreadNotFoundError` if there is none."""
+        return listing.one_thread(self._store, thread_name(thread_id))
+
+    def count_threads(self, status: Statuses = None) -> int:
+        """Return how many threads there are: in all, with this status, or with one of these."""
+        return listing.count_threads(self._store, listing.statuses(status))
+
+    def timeline(self, thread_id: Any) -> Timeline:
+        """Return what has happened to a thread. Raises `ThreadNotFoundError` if there is none."""
+        return timeline(self._store, thread_name(thread_id))
 
     # Upkeep
 
     def delete_thread(self, thread_id: Any) -> None:
-        upkeep.delete_thread(self._store, thread_name(thread_id))
+        """Erase a thread, also from a stock saver's tables in the same database."""
+        deleting.prune(self._store, [thread_name(thread_id)], "delete")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        upkeep.delete_for_runs(self._store, [run_ids] if isinstance(run_ids, str) else run_ids)
+        """Erase what the runs with these ids have stored. A run's id is its metadata's `run_id`."""
+        deleting.delete_for_runs(self._store, [run_ids] if isinstance(run_ids, str) else run_ids)
 
     def copy_thread(self, source_thread_id: Any, target_thread_id: Any) -> None:
+        """Copy a thread with its whole history to an id that has none of its own."""
         source, target = thread_name(source_thread_id), thread_name(target_thread_id)
-        upkeep.copy_thread(self._store, source, self._store, target)
+        transfer.copy_thread(self._store, source, target)
 
     def prune(self, thread_ids: Sequence[Any], *, strategy: str = "keep_latest") -> None:
-        upkeep.prune(self._store, thread_names(thread_ids), strategy)
+        """Delete the history of these threads.
+
+        Args:
+            thread_ids: The threads.
+            strategy: "keep_latest" keeps what a resume and `output` need. "delete" keeps nothing.
+        """
+        deleting.prune(self._store, thread_names(thread_ids), strategy)
 
     def expire(
         self,
@@ -506,16 +561,26 @@ class ValidatedSaver(Checkpointer):
         dry_run: bool = False,
         on_progress: OnProgress = None,
     ) -> Expiry:
-        """Delete threads that have been idle this long, or with `keep_last` only their history."""
-        age, wanted = (
-            upkeep.microseconds("older_than", older_than),
-            upkeep.statuses("done" if status is None else status),
-        )
-        return expire(self._store, age, wanted, keep_last, dry_run, on_progress)
+        """Delete the threads that have been idle for long, or only their history.
+
+        Args:
+            older_than: How long: a timedelta, or seconds.
+            status: Only threads with this status, or with one of these.
+            keep_last: Keep each thread, with this many of its checkpoints.
+            dry_run: Only count what would go.
+            on_progress: Called with the number of threads done since its last call.
+        """
+        age = listing.microseconds("older_than", older_than)
+        wanted = listing.statuses("done" if status is None else status)
+        return deleting.expire(self._store, age, wanted, keep_last, dry_run, on_progress)
 
     def verify(self, *, on_progress: OnProgress = None) -> builtins.list[Damage]:
-        """Check every stored row against its checksum. An empty list means no damage."""
-        return upkeep.verify(self._store, on_progress)
+        """Check every stored row against its checksum. An empty list means no damage.
+
+        Args:
+            on_progress: Called with the number of threads done since its last call.
+        """
+        return verifying.verify(self._store, on_progress)
 
     # Moving
 
@@ -524,10 +589,34 @@ class ValidatedSaver(Checkpointer):
         source: BaseCheckpointSaver[Any],
         thread_ids: Iterable[Any] | None = None,
         *,
+        graph: Any = None,
         on_progress: OnProgress = None,
+        on_total: OnProgress = None,
     ) -> Transfer:
-        """Copy these threads, or all, from any checkpointer. It may be stopped and repeated."""
-        return Move(source, self, thread_ids, on_progress).run()
+        """Copy threads from any checkpointer. It may be stopped and repeated.
+
+        Args:
+            source: An open checkpointer, sync or async. It is not changed.
+            thread_ids: Only these threads.
+            graph: The graph that made them. Those of its threads that have no fingerprints take
+                its own, so that a later change is noticed.
+            on_progress: Called with the number of threads done since its last call.
+            on_total: Called first, with the number of threads.
+        """
+        return self._import(source, thread_ids, graph, on_progress, on_total).run()
+
+    async def aimport_from(
+        self,
+        source: BaseCheckpointSaver[Any],
+        thread_ids: Iterable[Any] | None = None,
+        *,
+        graph: Any = None,
+        on_progress: OnProgress = None,
+        on_total: OnProgress = None,
+    ) -> Transfer:
+        """The async form of `import_from`."""
+        move = self._import(source, thread_ids, graph, on_progress, on_total)
+        return await move.arun(self._store)
 
     def export_to(
         self,
@@ -535,18 +624,17 @@ class ValidatedSaver(Checkpointer):
         thread_ids: Iterable[Any] | None = None,
         *,
         on_progress: OnProgress = None,
+        on_total: OnProgress = None,
     ) -> Transfer:
-        """Copy these threads, or all, to any checkpointer. It may be stopped and repeated."""
-        return Move(self, target, thread_ids, on_progress).run()
+        """Copy threads to any checkpointer. It may be stopped and repeated.
 
-    async def aimport_from(
-        self,
-        source: BaseCheckpointSaver[Any],
-        thread_ids: Iterable[Any] | None = None,
-        *,
-        on_progress: OnProgress = None,
-    ) -> Transfer:
-        return await Move(source, self, thread_ids, on_progress).arun(self._store)
+        Args:
+            target: An open checkpointer, sync or async.
+            thread_ids: Only these threads.
+            on_progress: Called with the number of threads done since its last call.
+            on_total: Called first, with the number of threads.
+        """
+        return Move(self._store, self._end(target), thread_ids, on_progress, on_total).run()
 
     async def aexport_to(
         self,
@@ -554,8 +642,30 @@ class ValidatedSaver(Checkpointer):
         thread_ids: Iterable[Any] | None = None,
         *,
         on_progress: OnProgress = None,
+        on_total: OnProgress = None,
     ) -> Transfer:
-        return await Move(self, target, thread_ids, on_progress).arun(self._store)
+        """The async form of `export_to`."""
+        move = Move(self._store, self._end(target), thread_ids, on_progress, on_total)
+        return await move.arun(self._store)
+
+    def _import(
+        self,
+        source: Any,
+        thread_ids: Any,
+        graph: Any,
+        on_progress: OnProgress,
+        on_total: OnProgress,
+    ) -> Move:
+        on_copied = None
+        if graph is not None:
+            on_copied = partial(set_baseline, self._store, self._settings.checker, compiled(graph))
+        return Move(self._end(source), self._store, thread_ids, on_progress, on_total, on_copied)
+
+    @staticmethod
+    def _end(saver: Any) -> transfer.End:
+        """Between two of our savers, rows are copied from store to store."""
+        end: transfer.End = saver._store if isinstance(saver, ValidatedSaver) else saver
+        return end
 
     async def asetup(self) -> None:
         await self._store.reading.call(self.setup)
@@ -576,6 +686,9 @@ class ValidatedSaver(Checkpointer):
     aanswers = _twin(answers)
     aoutput = _twin(output)
     aoutputs = _twin(outputs)
+    athread = _twin(thread)
+    acount_threads = _twin(count_threads)
+    atimeline = _twin(timeline)
     adelete_thread = _twin(delete_thread)
     adelete_for_runs = _twin(delete_for_runs)
     acopy_thread = _twin(copy_thread)

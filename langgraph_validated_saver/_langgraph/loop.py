@@ -69,6 +69,13 @@ def is_send(task: Task) -> bool:
     return bool(task.live.path[0] == keys.PUSH)
 
 
+def sent_argument(task: Task) -> Any:
+    """Return the argument of the `Send` that started the task, or None if none did."""
+    if is_send(task) and task.caller_id is None:
+        return task.live.input
+    return None
+
+
 class Listener(Protocol):
     """What a watcher reports to. `GraphRun` documents each event."""
 

@@ -15,7 +15,7 @@ import typer
 
 from ..errors import ValidatedSaverError
 from ..storage.frames import Damaged
-from ..threads.moving.foreign import OTHER_SERIALIZER
+from ..threads.other_savers import OTHER_SERIALIZER
 from . import checking, copying, reading, releasing, repairing, showing, upkeep
 from .problems import ATTENTION, WRONG_CALL, exit_code, in_command_words
 from .terminal import complain, say

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 from langgraph.pregel import Pregel
 
 from ..errors import UsageError
-from ..threads.moving.move import Move
-from ..threads.moving.outcomes import BUSY, IncompleteTransfer
+from ..threads.transfer import BUSY, IncompleteTransfer, Transfer
 from ..validation.report import quoted
 from .databases import Database
 from .loading import find
@@ -53,7 +54,8 @@ def import_(
     """Copy threads into the database, which may be new. The source is not changed."""
     space = Workspace(call, graph, db, schema)
     saver = space.open_saver(may_be_new=True)
-    _copy(_other_saver(space, source, tables, writes=False), saver, threads, json)
+    other = _other_saver(space, source, tables, writes=False)
+    _copy(partial(saver.import_from, other, threads or None, graph=space.bare_graph), json)
 
 
 def export(
@@ -69,7 +71,8 @@ def export(
     """Copy threads to a stock saver's database, or to another of ours. It may be new."""
     space = Workspace(call, graph, db, schema)
     require_threads(space.saver, threads or ())  # Before the target is created.
-    _copy(space.saver, _other_saver(space, target, tables, writes=True), threads, json)
+    other = _other_saver(space, target, tables, writes=True)
+    _copy(partial(space.saver.export_to, other, threads or None), json)
 
 
 def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bool) -> Any:
@@ -94,10 +97,10 @@ def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bo
     return space.stack.enter_context(database.stock_saver(space.model.serde, writes))
 
 
-def _copy(source: Any, target: Any, threads: list[str] | None, json: bool) -> None:
+def _copy(copy: Callable[..., Transfer], json: bool) -> None:
     try:
         with progress_bar("Copying") as (advance, set_total):
-            done = Move(source, target, threads or None, advance, set_total).run()
+            done = copy(on_progress=advance, on_total=set_total)
     except IncompleteTransfer as error:
         if json:
             say_json({**vars(error.done), "failed": error.failed})

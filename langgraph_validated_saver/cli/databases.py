@@ -91,7 +91,7 @@ class Database:
             return
         kind = _stock_class("sqlite", "SqliteSaver")
         try:
-            connect = sqlite3.connect if writes else stock.read_only
+            connect = stock.writable if writes else stock.read_only
             with closing(connect(self.path)) as file:
                 saver = kind(file, serde=serde)
                 if writes:

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from ..errors import UsageError
 from ..storage.threads import STATUSES, Status
-from ..threads import upkeep
+from ..threads import listing
 from .loading import find, users_code
 
 UNFINISHED: tuple[Status, ...] = ("paused", "failed", "abandoned", "running")
@@ -64,7 +64,7 @@ Configurable = Annotated[
 
 def statuses(given: list[str] | None, default: tuple[Status, ...]) -> tuple[Status, ...]:
     words = [word.strip() for text in given or () for word in text.split(",")]
-    return upkeep.statuses(words) if words else default
+    return listing.statuses(words) if words else default
 
 
 def age(option: str, text: str | None) -> timedelta | None:

@@ -13,8 +13,8 @@ from .. import (
     UsageError,
     ValidatedSaverError,
 )
-from ..threads.moving.foreign import OTHER_SERIALIZER
-from ..threads.moving.outcomes import IncompleteTransfer
+from ..threads.other_savers import OTHER_SERIALIZER
+from ..threads.transfer import IncompleteTransfer
 
 # Exit statuses. The first is for a call that was right, and found or left a thread in trouble.
 ATTENTION = 1

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ..storage.threads import STATUSES
-from ..threads.upkeep import ThreadInfo
+from ..threads.listing import ThreadInfo
 from ..views.formatting import ago, amount, plain
 from . import options
 from .options import Db, IdleFor, Json, SaverOf, Schema, Statuses, Thread, WaitingAt

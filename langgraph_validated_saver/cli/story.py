@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..threads.timeline import Entry, Timeline
+from ..threads.timeline import Timeline, TimelineEntry
 from ..validation.report import Report
 from ..validation.snapshots import is_under
 from ..views.formatting import amount, brief
@@ -48,7 +48,7 @@ class Story:
             found |= {(event.checkpoint_id or "", node) for node in kept}
         return found
 
-    def mark(self, entry: Entry) -> str:
+    def mark(self, entry: TimelineEntry) -> str:
         if not entry.on_branch:
             return "left behind"
         counts = entry.kind == "progress" or (entry.in_run and entry.kind in ("ran", "asked"))
@@ -56,7 +56,7 @@ class Story:
             return "stale"
         return "reused" if entry.kind == "ran" and self._was_reused(entry) else ""
 
-    def _was_reused(self, entry: Entry) -> bool:
+    def _was_reused(self, entry: TimelineEntry) -> bool:
         return any(
             event.details["replaced"] < (entry.checkpoint_id or "") and entry.at <= event.at
             for event in self.timeline.events
@@ -103,7 +103,7 @@ class Story:
         }
 
 
-def _detail(entry: Entry) -> str:
+def _detail(entry: TimelineEntry) -> str:
     detail = entry.detail
     if entry.kind in ("ran", "edit"):
         return brief(f"wrote {', '.join(detail)}") if detail else ""

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from ..errors import UsageError
 from ..storage import threads
 from ..storage.threads import STATUSES
-from ..threads.expiry import Expiry
+from ..threads.deleting import Expiry
 from ..validation.report import counted
 from . import options
 from .options import Db, Json, SaverOf, Schema, Statuses, Yes

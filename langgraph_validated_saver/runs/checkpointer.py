@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -40,20 +40,19 @@ from ..errors import (
     ThreadBusyError,
     UsageError,
 )
-from ..storage import reading
+from ..storage import reading, stock
 from ..storage.backend import T, Transaction
 from ..storage.codec import Codec
 from ..storage.delta_channels import delta_history
-from ..storage.frames import Damaged
 from ..storage.integrity import reporting_damage
 from ..storage.keys import checkpoint_name, thread_key
 from ..storage.store import Store
 from ..storage.transcripts import Transcripts
-from ..storage.writing import ThreadWriter
 from . import direct
 from .address import Address, address_of
 from .contention import Contender, Purpose
 from .graph_run import calling_run
+from .importing import takeover
 from .opening import Opening, run_on
 from .resuming import NeedsMigration, NeedsRepair
 from .session import sessions_on, settle
@@ -287,7 +286,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 else:
                     change = direct.put_copy(new)
                 with reporting_damage(store, at.thread_id, at.ns):
-                    ThreadWriter(store, at.thread_id).commit([direct.as_latest(new, change, edit)])
+                    direct.commit(store, at.thread_id, direct.as_latest(new, change, edit))
                 if edit and edit.edited_id and not at.ns:
                     self._settings.own_edits.add(edit.edited_id, new.id)
             return reading.config_of(config["configurable"]["thread_id"], at.ns, checkpoint["id"])
@@ -309,7 +308,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             raise UsageError("put_writes needs a checkpoint_id. Pass the config that put returned.")
         elif writes:
             change = direct.put_writes(self._store, config, writes, task_id, task_path)
-            ThreadWriter(self._store, at.thread_id).commit([change])
+            direct.commit(self._store, at.thread_id, change)
 
     def _edit_may_wait(self, at: Address) -> bool:
         """Whether `update_state` could wait for a run, and so must do that before it reads."""
@@ -403,24 +402,19 @@ class Checkpointer(BaseCheckpointSaver[int]):
         store = self._store
         settle(store, at.thread_id)
         with reporting_damage(store, at.thread_id, at.ns):
-            return store.read(work)
+            return takeover.read(store, at.thread_id, work)
 
     def _get(self, at: Address) -> CheckpointTuple | None:
+        store = self._store
+        address = stock.Address(at.thread_id, at.ns, at.checkpoint_id or "")
+
         def fetch(tx: Transaction) -> reading.Stored | None:
-            return reading.fetch(
-                tx, self._store, at.thread_id, at.ns, at.checkpoint_id, cached=True
-            )
+            return reading.fetch(tx, store, *address)
 
-        def fetch_quickly(tx: Transaction) -> reading.Stored | None:
-            tx.end_snapshot_early()
-            return fetch(tx)
-
-        # The quick way may meet a deletion between its round trips, which looks like damage.
-        with suppress(Damaged):
-            stored = self._read(at, fetch_quickly)
-            return stored.to_tuple() if stored else None
-        stored = self._read(at, fetch)
-        return self._decode(stored) if stored else None
+        settle(store, at.thread_id)
+        with reporting_damage(store, at.thread_id, at.ns):
+            found = takeover.read_checkpoint(store, address, fetch)
+            return found.to_tuple() if isinstance(found, reading.Stored) else found
 
     def _decode(self, stored: reading.Stored) -> CheckpointTuple:
         with reporting_damage(self._store, stored.thread_id, stored.row.ns):
@@ -435,7 +429,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
             read = partial(
                 reading.list_page, store=self._store, wanted=wanted, after=after, limit=limit
             )
-            page, after = self._read(at, read)
+            if wanted.thread_id is None:
+                with reporting_damage(self._store, ""):
+                    page, after = self._store.read(read)
+            else:
+                page, after = self._read(at, read)
             yield page
             if after is None:
                 return

@@ -14,11 +14,12 @@ from .._langgraph import names
 from .._langgraph.checkpoint_ids import id_after, is_ahead_of_the_clock
 from .._langgraph.discovery import Edit
 from ..errors import ThreadBusyError
-from ..storage import captures, progress, reading
+from ..storage import captures, encryption, progress, reading
+from ..storage.json_view import output_json
 from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
 from ..storage.rows import Kind, Origin
 from ..storage.store import Store
-from ..storage.writing import Batch, Change
+from ..storage.writing import Batch, Change, ThreadWriter
 from ..validation.baseline import baseline, record_of_original
 from ..validation.checker import Checker
 from ..validation.labels import label_thread
@@ -28,11 +29,25 @@ from ..validation.snapshots import Current, shown
 from ..validation.succession import continued_record
 from ..validation.verdict import Check, load_check
 from .address import address_of
+from .importing import takeover
 from .ledger import with_classes
+from .redaction import redacted_writes
 from .session import raise_if_held
-from .write_context import new_checkpoint, output_json
+from .write_context import new_checkpoint
 
 _ORIGINS: dict[str, Origin] = {"input": "input", "update": "edit", "fork": "fork"}
+
+
+def commit(store: Store, thread_id: str, change: Change) -> None:
+    """Make one of this module's changes, under the checks that a run meets at its start."""
+
+    def guarded(batch: Batch) -> None:
+        require_taken_over = takeover.guard_soon(batch.tx, store, thread_id)
+        encryption.guard(batch.tx, store)
+        require_taken_over()
+        change(batch)
+
+    takeover.retrying(store, thread_id, lambda: ThreadWriter(store, thread_id).commit([guarded]))
 
 
 def plain_checkpoint(
@@ -109,7 +124,7 @@ def put_writes(
 ) -> Change:
     """Return the change that stores a task's writes. `node` is its name, if that is known."""
     at = address_of(config)
-    values = pack_writes(store.codec, writes)
+    values = pack_writes(store.codec, redacted_writes(writes))
     new = NewWrites(at.ns, at.checkpoint_id or "", str(task_id), task_path, values)
     channels = {channel for channel, _ in writes}
     name = node or names.node_of_task_path(task_path)
@@ -139,6 +154,7 @@ def put_edit(
     """Return the change that stores the checkpoint of `update_state`, and what was written."""
     current = None if new.ns else checker.current(store, edit.graph, None, config["configurable"])
     updates = [(node, pack_writes(store.codec, writes)) for node, writes in edit.updates]
+    root_id = new.metadata.get("parents", {}).get("") if new.ns else None
 
     def change(batch: Batch) -> None:
         tx, thread = batch.tx, batch.thread
@@ -170,7 +186,8 @@ def put_edit(
             record = with_classes(record, changed)
         put_checkpoint(new, record)(batch)
         for index, (node, values) in enumerate(updates):
-            batch.put_writes(NewWrites(new.ns, new.id, str(index), "", values, Kind.EDIT, node))
+            place = new.ns, new.id, str(index), ""
+            batch.put_writes(NewWrites(*place, values, Kind.EDIT, node, root_id))
 
     return change
 

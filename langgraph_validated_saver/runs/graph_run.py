@@ -18,8 +18,17 @@ from langgraph.constants import START
 from .. import telemetry
 from .._langgraph import interrupts, names, traced
 from .._langgraph.discovery import calling_task, task_of
-from .._langgraph.loop import Breakpoints, Ending, Task, Watcher, is_send, is_subgraph_node
+from .._langgraph.loop import (
+    Breakpoints,
+    Ending,
+    Task,
+    Watcher,
+    is_send,
+    is_subgraph_node,
+    sent_argument,
+)
 from .._langgraph.node_cache import JudgedCache, judge_cache
+from ..storage import json_view
 from ..storage.reading import Stored
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
@@ -426,6 +435,8 @@ class GraphRun:
         has_progress = self.top.ledger.record.marks & RunFlag.HAS_PROGRESS
         kind = Kind.OTHER if task.name == START else Kind.OUTPUT
         self.results[task.id] = Result(kind, name, note, task.ns if has_progress else None, path)
+        if json_view.is_queryable(self.store, name) and sent_argument(task) is not None:
+            self.results[task.id].input_json = json_view.to_column(sent_argument(task))
         if kind is Kind.OUTPUT and not self.watcher.saves_each_step:
             self.session.outputs[name] = None
 

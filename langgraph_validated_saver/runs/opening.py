@@ -15,7 +15,7 @@ from .._langgraph.loop import Refusal, Watcher
 from .._langgraph.outbox import Bypass
 from .._langgraph.schemas import same_graph
 from ..errors import StaleCheckpointError, StaleCheckpointWarning, ThreadNotFoundError, UsageError
-from ..storage import reading, stock, threads
+from ..storage import reading, threads
 from ..storage.backend import Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.reading import Stored
@@ -254,8 +254,6 @@ class Opening:
     def _load_thread(self, tx: Transaction, current: Current, thread: ThreadRow) -> Opened:
         """Read and check the checkpoint of a run that is taking the thread's lease."""
         self.contender.check_unmoved(thread)
-        if not thread.counter and not self._director:
-            self._check_not_left_with_stock(tx)
         opened = self._load(tx, current, thread)
         if not self._at.ns and not self._director:
             version, metadata = self._settings.checker.version, self._start.config.get("metadata")
@@ -346,17 +344,6 @@ class Opening:
                 f"{self._at.checkpoint_id!r} to answer. Leave checkpoint_id out."
             )
         return ThreadNotFoundError(self._at.thread_id)
-
-    def _check_not_left_with_stock(self, tx: Transaction) -> None:
-        """After the one-line change, a paused thread would otherwise look empty and start anew."""
-        if stock.holds_thread(tx, self._store, self._at.thread_id):
-            said = (
-                f"thread {quoted(self._at.thread_id)} is only in a stock saver's tables of this "
-                "database. Copy it first, with `validated-saver import` or saver.import_from."
-            )
-            if not self._start.has_new_input:
-                raise UsageError(f"Nothing was run or saved: {said}")
-            self._warning = StaleCheckpointWarning(f"A run begins without its history: {said}")
 
     def _refuse_whole_run(self, parent: GraphRun, error: StaleCheckpointError) -> Refusal:
         """End the run for a stale subgraph, and take back the answer that the root has stored."""

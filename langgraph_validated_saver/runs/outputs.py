@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
-from itertools import islice
 from typing import Any
 
 from .._langgraph.names import namespace_steps, output_of
 from ..errors import OutputNotFoundError, UsageError
-from ..storage import outputs, reading, threads
-from ..storage.backend import Transaction
+from ..storage import json_view, outputs, reading, sends, threads
+from ..storage.backend import T, Transaction
 from ..storage.blobs import Blobs
 from ..storage.events import to_datetime
 from ..storage.integrity import reporting_damage
@@ -21,137 +19,185 @@ from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from ..validation.report import printable, quoted
 from .graph_run import calling_run
+from .importing import takeover
 from .opening import run_on
 from .session import settle
 
+# The default of `default=`, under which a missing output is an error.
 REQUIRED: Any = object()
+# What a task is noted to have read when it has asked for the outputs of all nodes.
 EVERY_NODE = "*"
+_NODES_SHOWN = 50
 
 
 @dataclass(frozen=True)
 class Output:
+    """What one task of a node returned.
+
+    Attributes:
+        node: The node's path.
+        value: Its state update, before any reducer.
+        step: The step of its graph in which it ran.
+        created_at: When it finished.
+        fingerprint: Changes when the node does. None for an output from another saver.
+        input: The argument of the `Send` that it ran for, or None.
+    """
+
     node: str
     value: Any
     step: int
     created_at: datetime
-    # Changes when the node does. None for an output that was imported.
     fingerprint: str | None
+    input: Any = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return it as plain JSON data."""
+        return json_view.plain_fields(self)
 
 
 class OutputReader:
-    """Inside a node of the same thread, it reads that run's branch and notes what was read."""
+    """Reads one thread's outputs.
+
+    Inside a node of that thread it reads the run's own branch, hides the tasks that run in
+    parallel with the caller, and notes what was read.
+    """
 
     def __init__(self, store: Store, thread_id: str) -> None:
-        self._thread_id, self._tk = thread_id, thread_key(thread_id)
-        self._calling, self._task_id = calling_run()
-        self._scope = run_on(self._calling, store, thread_id)
-        self._store = self._scope.store if self._scope else store
-        self._rivals = self._tasks_beside_the_caller()
-
-    def latest(self, node: str, default: Any) -> Any:
-        if not isinstance(node, str):
-            raise UsageError(f"output takes a node's name as a string, not {node!r:.80}.")
-        self._note([node])
-        known = self._scope.session.outputs if self._scope else {}
-        new = known.get(node)
-        if new and new.task_id not in self._rivals and not self._is_in_rival(new.ns):
-            loads = self._store.codec.loads
-            return output_of(
-                (channel, loads(value.tag, value.data)) for channel, value in new.values
-            )
-        found, unsaved = ([], True) if node in known and not new else self._read([node], 1)
-        if found:
-            return found[0].value
-        if default is not REQUIRED:
-            return default
-        raise self._not_found(node, unsaved)
-
-    def all(self, nodes: Collection[str] | None) -> list[Output]:
-        self._note([EVERY_NODE] if nodes is None else nodes)
-        return self._read(nodes, None)[0]
-
-    def _note(self, nodes: Iterable[str]) -> None:
-        """A repair must not reuse a task whose inputs came this way and have changed."""
-        if self._scope and self._calling and (task := self._calling.watcher.task(self._task_id)):
-            for scope, waiting in self._calling.callers(task):
-                scope.consulted.setdefault(waiting.id, set()).update(nodes)
-
-    def _tasks_beside_the_caller(self) -> set[str]:
-        """Their outputs are hidden, or a node would read whatever had won the race."""
-        if not self._scope or not self._calling:
-            return set()
-        task = self._calling.watcher.task(self._task_id)
-        callers = list(self._calling.callers(task)) if task else []
-        own = {task.id for _, task in callers}
-        return {
+        self._thread_id = thread_id
+        self._tk = thread_key(thread_id)
+        calling, task_id = calling_run()
+        self._run = run_on(calling, store, thread_id)
+        self._store = self._run.store if self._run else store
+        task = calling.watcher.task(task_id) if calling and self._run else None
+        # The calling task and those around it, each with its graph's run.
+        self._callers = list(calling.callers(task)) if calling and task else []
+        own = {task.id for _, task in self._callers}
+        # Their outputs are hidden, or a node would read whatever had won the race.
+        self._parallel_tasks = {
             other.id
-            for scope, _ in callers
-            for other in scope.watcher.tasks()
+            for run, _ in self._callers
+            for other in run.watcher.tasks()
             if (other.caller_id or other.id) not in own
         }
 
-    def _is_in_rival(self, ns: str) -> bool:
-        return any(task_id in self._rivals for _, task_id in namespace_steps(ns))
+    def latest(self, node: str, default: Any) -> Any:
+        """Return the node's last result, with the corrections that were made to it since."""
+        if not isinstance(node, str):
+            raise UsageError(f"output takes a node's name as a string, not {node!r:.80}.")
+        self._note_read([node])
+        of_this_run = self._run.session.outputs if self._run else {}
+        new = of_this_run.get(node)
+        if new and new.task_id not in self._parallel_tasks and not self._is_parallel(new.ns):
+            loads = self._store.codec.loads
+            return output_of((key, loads(value.tag, value.data)) for key, value in new.values)
+        is_unsaved = node in of_this_run and new is None
+        if not is_unsaved:
+            rows, blobs = self._read(lambda tx, head: self._latest_rows(tx, head, node))
+            is_unsaved = bool(rows) and rows[-1].kind == Kind.UNSAVED
+            if rows and not is_unsaved:
+                with reporting_damage(self._store, self._thread_id):
+                    return _corrected([_value_of(row, blobs) for row in reversed(rows)])
+        if default is not REQUIRED:
+            return default
+        raise self._not_found(node, is_unsaved)
 
-    def _visibility(self, tx: Transaction) -> Callable[[WriteRow], bool]:
-        @cache
-        def hidden() -> set[int]:
-            return set(map(text_key, filter(self._is_in_rival, reading.namespaces(tx, self._tk))))
+    def all(self, nodes: Collection[str] | None) -> list[Output]:
+        """Return every result of these nodes, or of all, newest first."""
+        self._note_read([EVERY_NODE] if nodes is None else nodes)
 
-        step = self._scope.top.watcher.checkpoint_id if self._scope and self._rivals else ""
-        return lambda row: (
-            row.task_id not in self._rivals and not (row.root_id == step and row.ns_key in hidden())
-        )
-
-    def _head(self) -> str | None:
-        """A run that was started from an old checkpoint is not yet on the latest branch."""
-        if not self._scope:
-            settle(self._store, self._thread_id)
-            return None
-        top = self._scope.top
-        for scope in self._scope.lineage():
-            scope.watcher.wait_for_writes()
-        top.session.queue.flush()
-        return None if top.has_checkpointed or top.ns else top.watcher.checkpoint_id
-
-    def _read(self, nodes: Collection[str] | None, limit: int | None) -> tuple[list[Output], bool]:
-        head, blobs = self._head(), Blobs(self._store, self._tk)
-
-        def read(tx: Transaction) -> Sequence[WriteRow]:
-            stored = outputs.on_branch(tx, self._store, self._thread_id, nodes, head)
-            rows = list(islice(filter(self._visibility(tx), stored), limit))
-            blobs.fetch(tx, (slot for row in rows for _, slot in row.slots))
-            return rows
-
-        with reporting_damage(self._store, self._thread_id):
-            rows = self._store.read(read)
-            found = [
+        def read(tx: Transaction, head: str | None) -> list[Output]:
+            rows = [row for row in self._rows(tx, head, nodes) if row.kind != Kind.UNSAVED]
+            blobs = self._blobs_of(tx, rows)
+            arguments = sends.SendArguments(tx, self._store, self._thread_id)
+            return [
                 Output(
-                    row.node,
-                    output_of((channel, blobs.value(slot)) for channel, slot in row.slots),
-                    row.note.step,
-                    to_datetime(row.created_at),
-                    row.note.fingerprint.hex() or None,
+                    node=row.node,
+                    value=_value_of(row, blobs),
+                    step=row.note.step,
+                    created_at=to_datetime(row.created_at),
+                    fingerprint=row.note.fingerprint.hex() or None,
+                    input=arguments.of(row),
                 )
                 for row in _newest_first(rows)
-                if row.kind != Kind.UNSAVED
             ]
-        return found, len(found) < len(rows)
 
-    def _not_found(self, node: str, unsaved: bool) -> OutputNotFoundError:
-        head = self._head()
+        return self._read(read)
 
-        def survey(tx: Transaction) -> tuple[dict[str, Kind], bool]:
-            kinds: dict[str, Kind] = {}
-            stored = outputs.on_branch(tx, self._store, self._thread_id, head=head)
-            for row in filter(self._visibility(tx), stored):
-                kinds.setdefault(row.node, row.kind)
-            return kinds, threads.find(tx, self._tk) is not None
+    def _note_read(self, nodes: Iterable[str]) -> None:
+        """A repair must not reuse a task whose inputs came this way and have changed."""
+        for run, task in self._callers:
+            run.consulted.setdefault(task.id, set()).update(nodes)
 
+    def _read(self, work: Callable[[Transaction, str | None], T]) -> T:
+        """Call `work` with a transaction, and the checkpoint at which the branch ends."""
+        head = None
+        if self._run is None:
+            settle(self._store, self._thread_id)
+        else:
+            top = self._run.top
+            for run in self._run.lineage():
+                run.watcher.wait_for_writes()
+            top.session.queue.flush()
+            # A run that was started from an old checkpoint is not yet on the latest branch.
+            if not top.has_checkpointed and not top.ns:
+                head = top.watcher.checkpoint_id
         with reporting_damage(self._store, self._thread_id):
-            kinds, exists = self._store.read(survey)
+            return takeover.read(self._store, self._thread_id, lambda tx: work(tx, head))
+
+    def _latest_rows(
+        self, tx: Transaction, head: str | None, node: str
+    ) -> tuple[list[WriteRow], Blobs]:
+        """The node's rows, newest first, back to its last own result."""
+        rows = []
+        for row in self._rows(tx, head, [node], with_corrections=True):
+            rows.append(row)
+            if row.kind not in outputs.CORRECTIONS:
+                break
+        return rows, self._blobs_of(tx, rows)
+
+    def _blobs_of(self, tx: Transaction, rows: Iterable[WriteRow]) -> Blobs:
+        blobs = Blobs(self._store, self._tk)
+        blobs.fetch(tx, (slot for row in rows for _, slot in row.slots))
+        return blobs
+
+    def _rows(
+        self,
+        tx: Transaction,
+        head: str | None,
+        nodes: Collection[str] | None,
+        with_corrections: bool = False,
+    ) -> Iterator[WriteRow]:
+        """The branch's rows that the caller may see."""
+        rows = outputs.on_branch(tx, self._store, self._thread_id, nodes, head, with_corrections)
+        if self._run is None or not self._parallel_tasks:
+            yield from rows
+            return
+        current_step = self._run.top.watcher.checkpoint_id
+        hidden_namespaces: set[int] | None = None
+        for row in rows:
+            if row.root_id == current_step:
+                if hidden_namespaces is None:
+                    parallel = filter(self._is_parallel, reading.namespaces(tx, self._tk))
+                    hidden_namespaces = set(map(text_key, parallel))
+                if row.ns_key in hidden_namespaces:
+                    continue
+            if row.task_id not in self._parallel_tasks:
+                yield row
+
+    def _is_parallel(self, ns: str) -> bool:
+        """Whether the namespace is that of a subgraph in a task beside the caller."""
+        return any(task_id in self._parallel_tasks for _, task_id in namespace_steps(ns))
+
+    def _not_found(self, node: str, is_unsaved: bool) -> OutputNotFoundError:
+        def survey(tx: Transaction, head: str | None) -> tuple[dict[str, Kind], bool]:
+            latest_kinds: dict[str, Kind] = {}
+            for row in self._rows(tx, head, None, with_corrections=True):
+                latest_kinds.setdefault(row.node, row.kind)
+            return latest_kinds, threads.find(tx, self._tk) is not None
+
+        kinds, exists = self._read(survey)
         available = sorted(name for name, kind in kinds.items() if kind != Kind.UNSAVED)
-        if unsaved:
+        if is_unsaved:
             why = 'It ran under durability="exit", which stores no outputs: use "async" or "sync".'
         elif not exists:
             why = "No such thread is stored. Check the id and the database."
@@ -159,18 +205,32 @@ class OutputReader:
             why = "It has not finished on this branch. Pass default= if that is expected."
         return OutputNotFoundError(
             f"Thread {quoted(self._thread_id)} has no output of {node!r}. {why} "
-            f"Nodes with an output: {printable(', '.join(available[:50])) or 'none'}.",
+            f"Nodes with an output: {printable(', '.join(available[:_NODES_SHOWN])) or 'none'}.",
             available,
         )
+
+
+def _value_of(row: WriteRow, blobs: Blobs) -> Any:
+    return output_of((channel, blobs.value(slot)) for channel, slot in row.slots)
+
+
+def _corrected(versions: Sequence[Any]) -> Any:
+    """Lay each correction over the output before it, key by key."""
+    output = versions[0]
+    for correction in versions[1:]:
+        if type(output) is dict and type(correction) is dict:
+            output = output | correction
+        else:
+            output = correction
+    return output
 
 
 def _newest_first(rows: Sequence[WriteRow]) -> list[WriteRow]:
     """A subgraph's node finishes before the node around it, though its checkpoint is later."""
     ended: dict[tuple[str, str], tuple[str, int, int]] = {}
     for row in rows:
+        key = row.checkpoint_id, row.node
         # Pruning gives the rows that it keeps new numbers, so those only break a tie.
         when = row.root_id or row.checkpoint_id, row.created_at, row.seq
-        ended[row.checkpoint_id, row.node] = max(
-            ended.get((row.checkpoint_id, row.node), when), when
-        )
+        ended[key] = max(ended.get(key, when), when)
     return sorted(rows, key=lambda row: ended[row.checkpoint_id, row.node], reverse=True)

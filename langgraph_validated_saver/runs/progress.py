@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from numbers import Integral, Real
 from typing import Any
 
 from .._langgraph.discovery import emit_custom
-from .._langgraph.loop import Task, configurable_of
+from .._langgraph.loop import Task, configurable_of, sent_argument
 from ..errors import UsageError
+from ..storage import json_view
 from ..storage import progress as stored
 from ..storage.integrity import reporting_damage
 from ..storage.packing import pack
@@ -18,94 +20,134 @@ from .ledger import with_classes
 
 
 class Progress:
-    """What one task has done so far. It is kept until the task finishes."""
+    """What one task has done so far. It is kept until the task finishes. Get it from `progress`."""
 
-    def __init__(self, scope: GraphRun, task: Task) -> None:
-        self._scope, self._task, self._configurable = scope, task, configurable_of(task)
-        self._node = scope.shown_prefix + task.name
+    def __init__(self, run: GraphRun, task: Task) -> None:
+        self._run = run
+        self._task = task
+        self._configurable = configurable_of(task)
+        self._node = run.shown_prefix + task.name
+        self._input = json_view.brief(_nearest_argument(run, task))
 
     def load(self, default: Any = None) -> Any:
-        """The value last saved by this task, in this process or an earlier one."""
-        store, session = self._scope.store, self._scope.session
-        with reporting_damage(store, session.thread_id):
-            saved = store.read(lambda tx: stored.load(tx, store.codec, session.tk, self._task.ns))
+        """Return the value last saved by this task, in this process or an earlier one.
+
+        Args:
+            default: What to return if the task has saved nothing.
+        """
+        run, task, store = self._run, self._task, self._run.store
+        with reporting_damage(store, run.session.thread_id):
+            saved = store.read(lambda tx: stored.load(tx, store.codec, run.session.tk, task.ns))
         if saved is None:
             return default
         label, value = saved
-        if self._task.id not in self._scope.used_progress:
-            self._scope.used_progress.add(self._task.id)
-            self._scope.resumed_from[self._task.id] = label.done
+        if task.id not in run.used_progress:
+            run.used_progress.add(task.id)
+            run.resumed_from[task.id] = label.done
             self._emit(label.done, label.total)
         return store.codec.loads(value.tag, value.data)
 
     def save(self, value: Any, done: float | None = None, total: float | None = None) -> None:
-        """Replace the saved value. It is durable when this returns."""
-        scope, task = self._scope, self._task
+        """Replace the saved value. It is durable when this returns.
+
+        Args:
+            value: Anything that the state could hold.
+            done: How much of the work is done, for `threads()` and the "custom" stream.
+            total: How much there is in all.
+        """
+        run, task = self._run, self._task
         done, total = _count("done", done), _count("total", total)
-        result = scope.results.get(task.id)
-        if (
-            not scope.watcher.loop
-            or not scope.watcher.task(task.id)
-            or (result and result.finished)
-        ):
+        if self._has_ended():
             raise UsageError(f"{self._node!r} has ended, so its progress can no longer be saved.")
-        packed = pack(scope.store.codec, "progress", value)
-        root_id = scope.top.watcher.checkpoint_id
-        scope.used_progress.add(task.id)
-        scope.hold(task)
-        scope.top.ledger.update(
+        packed = pack(run.store.codec, "progress", value)
+        root_id = run.top.watcher.checkpoint_id
+        argument = None if self._input is None else json.dumps(self._input)
+        run.used_progress.add(task.id)
+        run.hold(task)
+        run.top.ledger.update(
             lambda record: with_classes(record, [packed]).marked(RunFlag.HAS_PROGRESS)
         )
 
         def change(batch: Batch) -> None:
-            label = stored.Label(self._node, done, total, batch.tx.now(), root_id)
-            stored.save(batch.tx, scope.store.codec, batch.thread.tk, task.ns, label, packed)
+            label = stored.Label(self._node, done, total, batch.tx.now(), root_id, argument)
+            stored.save(batch.tx, run.store.codec, batch.thread.tk, task.ns, label, packed)
 
         # Without its checkpoint, the task that this belongs to would never come back.
-        for outer in scope.lineage():
+        for outer in run.lineage():
             outer.watcher.wait_for_writes()
-        scope.session.queue.commit(scope.with_records(change))
+        run.session.queue.commit(run.with_records(change))
         self._emit(done, total)
 
     async def aload(self, default: Any = None) -> Any:
-        return await self._scope.store.reading.call(self.load, default)
+        """The async form of `load`."""
+        return await self._run.store.reading.call(self.load, default)
 
     async def asave(
         self, value: Any, done: float | None = None, total: float | None = None
     ) -> None:
-        await self._scope.store.reading.call(self.save, value, done, total)
+        """The async form of `save`."""
+        await self._run.store.reading.call(self.save, value, done, total)
+
+    def _has_ended(self) -> bool:
+        watcher, result = self._run.watcher, self._run.results.get(self._task.id)
+        if not watcher.loop or not watcher.task(self._task.id):
+            return True
+        return result is not None and result.finished
 
     def _emit(self, done: float | None, total: float | None) -> None:
-        resumed = self._scope.resumed_from
-        message = (
-            self._node
-            + ("" if done is None else f": {done}")
-            + ("" if total is None else f" of {total}")
-        )
-        if self._task.id in resumed:
-            start = resumed[self._task.id]
-            message += f" (resumed from {'saved progress' if start is None else start})"
-        event = {"node": self._node, "done": done, "total": total}
-        event |= {"resumed_from": resumed.get(self._task.id), "message": message}
+        """Send an event to the run's "custom" stream."""
+        message = self._node
+        if done is not None:
+            message += f": {done}"
+        if total is not None:
+            message += f" of {total}"
+        resumed_from = self._run.resumed_from.get(self._task.id)
+        if resumed_from is not None:
+            message += f" (resumed from {resumed_from})"
+        elif self._task.id in self._run.resumed_from:
+            message += " (resumed from saved progress)"
+        event = {
+            "node": self._node,
+            "done": done,
+            "total": total,
+            "resumed_from": resumed_from,
+            "message": message,
+        }
+        if self._input is not None:
+            event["input"] = self._input
         emit_custom(self._configurable, {"progress": event})
 
 
+def _nearest_argument(run: GraphRun, task: Task) -> Any:
+    """The argument of the task's `Send`, or of the nearest one around it, as of a subgraph."""
+    for _, caller in run.callers(task):
+        argument = sent_argument(caller)
+        if argument is not None:
+            return argument
+    return None
+
+
 def _count(name: str, count: Any) -> float | None:
-    """A plain number, also from NumPy's."""
+    """Check `done` or `total`, and return it as a plain number, also if it is NumPy's."""
     if count is None:
         return None
-    if not (isinstance(count, Real) and count < 2**63 and not count <= -(2**63)):
+    if not (isinstance(count, Real) and count < 2**63 and -count < 2**63):
         raise UsageError(f"{name}= must be a finite number below 2**63 or None, not {count!r:.80}.")
     return int(count) if isinstance(count, Integral) else float(count)
 
 
 def progress() -> Progress:
-    """The progress of the task that calls this."""
-    scope, task_id = calling_run()
-    if not scope or not (task := scope.watcher.task(task_id)):
+    """Return the progress of the task that calls this.
+
+    Raises:
+        UsageError: If the caller is no node of a graph with a `ValidatedSaver`.
+    """
+    run, task_id = calling_run()
+    task = run.watcher.task(task_id) if run else None
+    if run is None or task is None:
         raise UsageError(
             "progress() works only inside a node of a graph that was compiled with a "
             "ValidatedSaver, and not under checkpointer=False. In a thread of your own, call it "
             "first and pass the result."
         )
-    return Progress(scope, task)
+    return Progress(run, task)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 
 from .. import telemetry
 from .._langgraph.checkpoint_ids import CheckpointIds
 from .._langgraph.loop import Watcher
 from ..errors import StaleCheckpointError, ThreadBusyError, ValidatedSaverError
-from ..storage import captures, retention, threads
+from ..storage import captures, encryption, retention, threads
 from ..storage.backend import T, Transaction
 from ..storage.keys import thread_key
 from ..storage.packing import NewWrites
@@ -24,6 +25,7 @@ from ..storage.writing import Batch, Change, ThreadWriter, lost_lease
 from ..validation.files import FileText
 from ..validation.report import quoted
 from ..validation.snapshots import Current, Snapshot
+from .importing import takeover
 from .lease import Lease, is_held
 from .settings import OnBusy
 from .write_queue import WriteQueue
@@ -132,8 +134,12 @@ class Session:
         """
 
         def claim(tx: Transaction) -> tuple[T, ThreadRow, ThreadRow]:
+            require_key = encryption.guard_soon(tx, self.store)
+            require_taken_over = takeover.guard_soon(tx, self.store, self.thread_id)
             thread = threads.lock(tx, self.thread_id)
+            require_key()
             is_free = self._finds_free(tx, thread)
+            require_taken_over()
             if is_free and thread.status == "running":
                 thread.status = "abandoned"
             self.ids.saw(thread.head)
@@ -152,7 +158,8 @@ class Session:
             settle(self.store, self.thread_id)
             self._register()  # Another run may see the lease a moment after the commit.
             try:
-                result, self.found, saved = self.store.backend.transact("lease", claim)
+                attempt = partial(self.store.backend.transact, "lease", claim)
+                result, self.found, saved = takeover.retrying(self.store, self.thread_id, attempt)
             except BaseException:
                 self._unregister()
                 raise

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -15,17 +13,17 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     get_checkpoint_metadata,
 )
-from pydantic_core import to_jsonable_python
 
 from .._langgraph import names
-from ..capture import is_secret_name
 from ..storage import progress
 from ..storage.codec import Packed
+from ..storage.json_view import output_json
 from ..storage.packing import NewCheckpoint, NewWrites, pack, pack_writes
 from ..storage.rows import Kind, Origin, TaskNote
 from ..storage.store import Store
 from ..storage.writing import Batch, Change
 from .ledger import Cell, with_classes
+from .redaction import redacted_metadata, redacted_writes
 
 if TYPE_CHECKING:
     from .graph_run import GraphRun
@@ -35,13 +33,8 @@ _IMMUTABLE = (str, bytes, int, float, bool, type(None))
 
 def stored_metadata(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any]:
     """Return the metadata to store. LangGraph adds `configurable`, which may hold an API key."""
-    configurable = config["configurable"]
-    kept = {}
-    for key, value in get_checkpoint_metadata(config, metadata).items():
-        is_added_text = key not in metadata and key in configurable and isinstance(value, str)
-        if not (is_added_text and is_secret_name(key)):
-            kept[key] = value
-    return kept
+    from_config = config["configurable"].keys() - metadata.keys()
+    return redacted_metadata(get_checkpoint_metadata(config, metadata), from_config)
 
 
 def new_checkpoint(
@@ -66,30 +59,6 @@ def new_checkpoint(
     )
 
 
-def output_json(store: Store, node: str, writes: Sequence[names.Write]) -> str | None:
-    """Return a node's output for the `vs_outputs` view, or None if it is not `queryable`."""
-    if store.queryable is not True and node not in (store.queryable or ()):
-        return None
-    try:
-        plain = to_jsonable_python(names.output_of(writes), bytes_mode="base64", fallback=repr)
-        return json.dumps(_portable(plain), ensure_ascii=False).encode(errors="replace").decode()
-    except (ValueError, RecursionError):
-        return "null"  # The view is a convenience, and no reason to fail a run.
-
-
-def _portable(value: Any) -> Any:
-    """Return JSON data that both databases take: JSONB has no NUL, NaN or infinity."""
-    if isinstance(value, dict):
-        return {_portable(key): _portable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_portable(item) for item in value]
-    if isinstance(value, str):
-        return value.replace("\0", "\ufffd")
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value
-
-
 @dataclass
 class Result:
     """What is known of a task's writes at the moment that they are made."""
@@ -101,6 +70,8 @@ class Result:
     progress_ns: str | None = None
     # The node's path in the record, if the record says that it has finished.
     path: str | None = None
+    # For the `vs_outputs` view, the argument of the task's `Send`.
+    input_json: str | None = None
 
     @property
     def finished(self) -> bool:
@@ -178,7 +149,7 @@ class WriteContext:
         """Return the change that stores the arguments of `put_writes`."""
         run, result, configurable = self.run, self.result, config["configurable"]
         try:
-            values = pack_writes(run.store.codec, writes)
+            values = pack_writes(run.store.codec, redacted_writes(writes))
         except Exception:
             run.unstorable.add(task_id)
             if result.path:
@@ -198,6 +169,7 @@ class WriteContext:
         self._note_classes([value for _, value in values])
         if result.finished:
             new.json = output_json(run.store, result.node, writes)
+            new.input_json = result.input_json
             last = run.session.outputs.get(new.node)
             if not last or (last.checkpoint_id, last.task_path) <= (new.checkpoint_id, task_path):
                 run.session.outputs[new.node] = new

@@ -45,7 +45,7 @@ def add(
     values = [
         pack(codec, "the question", answer.question),
         pack(codec, "the answer", answer.answer),
-        pack(codec, "the metadata", dict(answer.metadata)),
+        codec.dumps(dict(answer.metadata), big_ints=True),
     ]
     fields = [
         to_column(answer.question_id),

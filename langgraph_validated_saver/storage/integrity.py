@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..errors import CorruptCheckpointError
-from . import captures, threads
+from . import captures, tables, threads
 from .backend import Row, Transaction
 from .blobs import Blobs, Ref, Slot
 from .frames import Damaged, unframe
@@ -131,11 +131,12 @@ def verify_thread(
         attempt(row[1], partial(check_checkpoint, row))
     for row in tx.rows(f"{WRITES} WHERE tk = ?", (tk,)):
         attempt(row[0], partial(check_write, row))
-    for at, body in tx.rows("SELECT position, body FROM vs_transcripts WHERE tk = ?", (tk,)):
-        attempt(None, partial(unframe, codec, body, b"%d" % at))
-    for table, column in (("vs_progress", "label"), ("vs_progress", "body"), ("vs_events", "body")):
-        for (body,) in tx.rows(f"SELECT {column} FROM {table} WHERE tk = ?", (tk,)):
-            attempt(None, partial(unframe, codec, body, b""))
+    for table in tables.OF_THREADS.values():
+        if table.frames and table not in (tables.CHECKPOINTS, tables.WRITES, tables.BLOBS):
+            sql = f"SELECT {', '.join(table.columns)} FROM {table.name} WHERE tk = ?"
+            for columns in map(table.by_name, tx.rows(sql, (tk,))):
+                for name, place in table.frames.items():
+                    attempt(None, partial(unframe, codec, columns[name], place(columns)))
     for digest in captures.used_by(tx, tk):
         attempt(None, partial(check_print, digest))
     attempt(None, check_thread)

@@ -10,11 +10,20 @@ from __future__ import annotations
 from .backend import Transaction
 from .migration_steps import AddColumn, AddTable, MigrationStep, RenameTable, RunPython, RunSql
 
-_OUTPUTS_VIEW = (
-    "CREATE VIEW vs_outputs AS "
-    "SELECT t.thread_id, j.node, j.step, {created_at} AS created_at, j.seq, j.value "
-    "FROM vs_json j JOIN vs_threads t ON t.tk = j.tk WHERE j.live = 1"
-)
+
+def _outputs_view(later_columns: str = "") -> RunSql:
+    """The step that creates the view `vs_outputs`. PostgreSQL keeps a replaced view's grants."""
+    threads = "vs_thread_rows" if later_columns else "vs_threads"
+    view = (
+        "VIEW vs_outputs AS SELECT t.thread_id, j.node, j.step, {created_at} AS created_at, j.seq, "
+        f"j.value{later_columns} FROM vs_json j JOIN {threads} t ON t.tk = j.tk WHERE j.live = 1"
+    )
+    as_text = "strftime('%Y-%m-%dT%H:%M:%fZ', j.created_at / 1e6, 'unixepoch')"
+    return RunSql(
+        "CREATE " + view.format(created_at=as_text),
+        postgres="CREATE OR REPLACE " + view.format(created_at="to_timestamp(j.created_at / 1e6)"),
+    )
+
 
 # Release 0.1.
 _VERSION_1: list[MigrationStep] = [
@@ -90,12 +99,7 @@ _VERSION_1: list[MigrationStep] = [
         small_rows=True,
     ),
     RunSql("CREATE INDEX vs_print_uses_digest ON vs_print_uses (digest)"),
-    RunSql(
-        _OUTPUTS_VIEW.format(
-            created_at="strftime('%Y-%m-%dT%H:%M:%fZ', j.created_at / 1e6, 'unixepoch')"
-        ),
-        postgres=_OUTPUTS_VIEW.format(created_at="to_timestamp(j.created_at / 1e6)"),
-    ),
+    _outputs_view(),
 ]
 
 
@@ -155,6 +159,23 @@ _VERSION_2: list[MigrationStep] = [
         primary_key="tk, seq",
         small_rows=True,
     ),
+    AddColumn("vs_json", "input {json}"),
+    RunSql("DROP VIEW vs_outputs", postgres="SELECT 1"),
+    _outputs_view(later_columns=", j.input"),
+    AddTable("vs_settings", "name TEXT NOT NULL, value TEXT NOT NULL", primary_key="name"),
+    AddTable(
+        "vs_takeovers",
+        "tk {bytes} NOT NULL, stamp TEXT NOT NULL",
+        primary_key="tk",
+        small_rows=True,
+    ),
+    AddTable(
+        "vs_pruned_runs",
+        "tk {bytes} NOT NULL, checkpoint_id {id} NOT NULL, run {int} NOT NULL",
+        primary_key="tk, checkpoint_id",
+        small_rows=True,
+    ),
+    RunSql("CREATE INDEX vs_pruned_runs_run ON vs_pruned_runs (run)"),
 ]
 
 # The steps that lead to each schema version from the one before it.

@@ -77,6 +77,8 @@ class NewWrites:
     note: TaskNote = field(default_factory=TaskNote)
     # The output for the vs_outputs view.
     json: str | None = None
+    # The argument of its `Send`, for the view.
+    input_json: str | None = None
     # When it was written, if that was elsewhere and earlier.
     created_at: int | None = None
 

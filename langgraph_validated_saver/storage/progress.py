@@ -26,6 +26,8 @@ class Label(NamedTuple):
     saved_at: int
     # The root graph's checkpoint under which the task runs.
     root_id: str
+    # For a `Send`'s task, its argument in brief, as JSON text.
+    input: str | None = None
 
 
 def save(

@@ -30,6 +30,7 @@ class Kind(IntEnum):
     EDIT = 3  # What update_state wrote, on the checkpoint that it made.
     UNSAVED = 4  # The node ran within a leap.
     KEPT = 5  # An output that outlived its checkpoint.
+    KEPT_EDIT = 6  # An edit that outlived its checkpoint, as a correction of an output.
 
 
 class TaskNote(NamedTuple):

@@ -130,7 +130,7 @@ class Batch:
         if new.json is not None:
             node = to_column(new.node)
             columns = self.thread.tk, row.seq, 1, node, new.note.step, row.created_at, new.json
-            self.tx.insert(target("vs_json"), [columns])
+            self.tx.insert(target("vs_json"), [(*columns, new.input_json)])
 
     def add_rows(self, checkpoints: Sequence[CheckpointRow], writes: Sequence[WriteRow]) -> None:
         """Add altered copies of this thread's own rows."""

@@ -13,6 +13,7 @@ from ..errors import RepairError, ThreadNotFoundError
 from ..repair.release_migrations import as_migrated
 from ..repair.target import Target
 from ..runs.address import Address
+from ..runs.importing import takeover
 from ..runs.session import settle
 from ..runs.settings import Settings
 from ..storage import threads
@@ -33,7 +34,7 @@ def check_thread(target: Target) -> Report:
     store, thread_id = target.store, target.at.thread_id
     settle(store, thread_id)
     with reporting_damage(store, thread_id):
-        check, other_graph = store.read(partial(_read, target=target))
+        check, other_graph = takeover.read(store, thread_id, partial(_read, target=target))
         if check.pending_migrations:
             try:
                 check = _check_migrated(target)

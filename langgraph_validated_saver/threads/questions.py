@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..errors import ThreadNotFoundError, UsageError
 from ..runs import questions
+from ..runs.importing import takeover
 from ..runs.lease import is_held
 from ..runs.questions import Asked, Question, as_json
 from ..runs.session import settle
@@ -125,7 +126,8 @@ class QuestionListing:
             if thread_id is None:
                 return list(islice(self._of_all_threads(limit), limit))
             settle(self._store, thread_id)
-            return self._store.read(partial(self._of_one_thread, thread_id=thread_id))[:limit]
+            read = partial(self._of_one_thread, thread_id=thread_id)
+            return takeover.read(self._store, thread_id, read)[:limit]
 
     def _of_one_thread(self, tx: Transaction, thread_id: str) -> list[Question]:
         try:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._langgraph import names
 from ..errors import ThreadNotFoundError
-from ..runs.lease import is_held
+from ..runs.importing import takeover
 from ..runs.session import settle
-from ..storage import events, outputs, progress, reading, threads
+from ..storage import events, json_view, outputs, reading, sends
 from ..storage.backend import Transaction
 from ..storage.events import Event, to_datetime
 from ..storage.integrity import reporting_damage
@@ -22,141 +22,191 @@ from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from ..validation.record import RunFlag, UseFlag, record_in
 from ..validation.snapshots import shown
-from .upkeep import ThreadInfo, described
+from .listing import TaskProgress, ThreadInfo, is_cancellation, read_info
+
+# The argument by which deepagents' `task` tool names the subagent that it hands over to.
+_SUBAGENT_ARGUMENT = "subagent_type"
 
 
 @dataclass(frozen=True)
-class Entry:
-    """`kind` is input, ran, asked, answered, failed, edit, fork, progress, or that of an event."""
+class TimelineEntry:
+    """One thing that happened.
+
+    Attributes:
+        at: When.
+        kind: "input", "ran", "asked", "answered", "failed", "edit", "fork", "progress", or the
+            kind of an `Event`.
+        step: The root graph's step.
+        node: The path of the node.
+        detail: The keys written, the question, the answer, the error, or an event's who and why.
+        checkpoint_id: The checkpoint at which it happened.
+        tasks: How many tasks of the node this stands for.
+        on_branch: False on a branch that a fork or a repair has left behind.
+        in_run: Whether it is of the current run: on the branch, and since the last new input.
+        input: If it stands for one `Send`, the argument as JSON data, with what is long cut short.
+        calls: The tools and subagents that a model asked for, or that the node ran.
+    """
 
     at: datetime
     kind: str
     step: int | None = None
     node: str = ""
-    # The keys written, the question, the answer, the error, or an event's who and why.
     detail: Any = None
     checkpoint_id: str | None = None
-    # How many tasks of the node this stands for.
     tasks: int = 1
-    # False on a branch that a fork or a repair has left behind.
     on_branch: bool = True
-    # Whether it belongs to the current run: on the branch, and since the last new input.
     in_run: bool = False
+    input: Any = None
+    calls: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """A thread's history.
+
+    Attributes:
+        thread: Where the thread stands now.
+        head: The id of the root graph's latest checkpoint.
+        entries: What happened, oldest first.
+        events: Its accepts, invalidations and repairs, which `entries` has too.
+        invalidated: The nodes whose results have been marked stale by hand.
+    """
+
     thread: ThreadInfo
-    # The root graph's latest checkpoint.
     head: str
-    entries: list[Entry]
+    entries: list[TimelineEntry]
     events: list[Event]
     invalidated: frozenset[str]
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return it as plain JSON data."""
+        entries = [json_view.plain_fields(entry) for entry in self.entries]
+        without_entries = replace(self, entries=[])
+        plain = json_view.plain_fields(without_entries)
+        return plain | {"entries": entries, "invalidated": sorted(self.invalidated)}
+
 
 def timeline(store: Store, thread_id: str) -> Timeline:
-    tk, reader = thread_key(thread_id), _Reader()
+    """Read a thread's timeline. Raises `ThreadNotFoundError`."""
 
-    def read(tx: Transaction) -> tuple[ThreadInfo, list[Event]]:
-        if not (thread := threads.find(tx, tk)) or not thread.head:
-            raise ThreadNotFoundError(thread_id)
-        if thread.status == "running" and not is_held(thread, tx.now()):
-            thread.status = "abandoned"
-        reader.head = thread.head
-        reader.counted = {row.seq for row in outputs.on_branch(tx, store, thread_id)}
-        labels = progress.labels(tx, store.codec, [tk]).get(tk, ())
-        return described(thread, labels), events.load(tx, store.codec, tk)
+    def read(tx: Transaction) -> Timeline:
+        thread = read_info(tx, store, thread_id)
+        history = _History(tx, store, thread_id)
+        happened = events.load(tx, store.codec, thread_key(thread_id))
+        entries = [*history.entries(), *map(_of_event, happened)]
+        entries += map(_of_progress, thread.progress)
+        entries.sort(key=lambda entry: entry.at)
+        return Timeline(thread, history.head, _merged(entries), happened, history.invalidated)
 
     settle(store, thread_id)
     with reporting_damage(store, thread_id):
-        thread, happened = store.read(read)
-        for stored in reading.listed(store, reading.Listing(thread_id)):
-            reader.add(stored)
-    entries = [*reader.entries(), *map(_of_event, happened)]
-    entries += [
-        Entry(task.saved_at, "progress", None, task.node, _amount(task.done, task.total))
-        for task in thread.progress
-    ]
-    entries.sort(key=lambda entry: entry.at)
-    return Timeline(thread, reader.head, _merged(entries), happened, reader.invalidated)
+        return takeover.read(store, thread_id, read)
 
 
-@dataclass
-class _Reader:
-    """Takes checkpoints newest first, and keeps what they say without their values."""
+class _RootCheckpoint(NamedTuple):
+    """What the timeline keeps of a checkpoint of the root graph."""
 
-    head: str = ""
-    # The output rows of the current branch.
-    counted: set[int] = field(default_factory=set)
-    invalidated: frozenset[str] = frozenset()
-    # For each checkpoint of the root graph: its parent, its step, and whether it took the input.
-    _roots: dict[str, tuple[str | None, int, bool]] = field(default_factory=dict)
-    # Each entry with the root graph's checkpoint under which it happened.
-    _found: list[tuple[str, Entry]] = field(default_factory=list)
+    parent: str | None
+    step: int
+    begins_run: bool
 
-    def add(self, stored: Stored) -> None:
+
+class _History:
+    """Reads all of a thread's checkpoints, and keeps what they say without their values."""
+
+    def __init__(self, tx: Transaction, store: Store, thread_id: str) -> None:
+        head = reading.latest_id(tx, thread_key(thread_id), "")
+        if head is None:
+            raise ThreadNotFoundError(thread_id)
+        self.head = head
+        self.invalidated: frozenset[str] = frozenset()
+        self._outputs_on_branch = {row.seq for row in outputs.on_branch(tx, store, thread_id)}
+        self._arguments = sends.SendArguments(tx, store, thread_id)
+        self._roots: dict[str, _RootCheckpoint] = {}
+        # Newest first, each with the root graph's checkpoint under which it happened.
+        self._found: list[tuple[str, TimelineEntry]] = []
+        for stored in reading.listed(store, reading.Listing(thread_id), tx):
+            self._add(stored)
+
+    def entries(self) -> Iterator[TimelineEntry]:
+        """Yield the entries, oldest first."""
+        in_run = self._branch()
+        for root_id, entry in reversed(self._found):
+            on_branch = entry.on_branch and root_id in in_run
+            step = entry.step
+            # A subgraph counts steps of its own. Here it goes by that of the node around it.
+            if root_id != entry.checkpoint_id and root_id in self._roots:
+                step = self._roots[root_id].step + 1
+            is_in_run = on_branch and in_run[root_id]
+            yield replace(entry, step=step, on_branch=on_branch, in_run=is_in_run)
+
+    def _branch(self) -> dict[str, bool]:
+        """The root graph's checkpoints on the branch, each with whether it is in the run."""
+        in_run: dict[str, bool] = {}
+        at: str | None = self.head
+        is_before_run = False
+        while at in self._roots and at not in in_run:
+            in_run[at] = not is_before_run
+            is_before_run |= self._roots[at].begins_run
+            at = self._roots[at].parent
+        return in_run
+
+    def _add(self, stored: Stored) -> None:
         row = stored.row
-        root_id = stored.skeleton[1].get("parents", {}).get("", "") if row.ns else row.id
         found = list(self._of_checkpoint(stored))
         for write in sorted(stored.writes, key=lambda write: write.seq):
             found += self._of_write(stored, write)
+        root_id = stored.skeleton[1].get("parents", {}).get("", "") if row.ns else row.id
         self._found += [(root_id, entry) for entry in reversed(found)]
-        if not row.ns:
-            record = record_in(row.record)
-            begins = bool(record.marks & RunFlag.BEGINS_RUN) if record else row.origin == "input"
-            self._roots[row.id] = row.parent, stored.step, begins
-            if record and row.id == self.head:
-                uses = record.uses.items()
-                self.invalidated = frozenset(
-                    shown(p) for (p, _), u in uses if u.flags & UseFlag.INVALID
-                )
+        if row.ns:
+            return
+        record = record_in(row.record)
+        begins_run = bool(record.marks & RunFlag.BEGINS_RUN) if record else row.origin == "input"
+        self._roots[row.id] = _RootCheckpoint(row.parent, stored.step, begins_run)
+        if record and row.id == self.head:
+            invalid = [key for key, use in record.uses.items() if use.flags & UseFlag.INVALID]
+            self.invalidated = frozenset(shown(path) for path, _ in invalid)
 
-    def entries(self) -> Iterator[Entry]:
-        in_run: dict[str | None, bool] = {}
-        at: str | None = self.head
-        began = False
-        while at in self._roots and at not in in_run:
-            in_run[at] = not began
-            at, _, begins = self._roots[at]
-            began |= begins
-        for root_id, entry in reversed(self._found):
-            on_branch = entry.on_branch and root_id in in_run
-            # A subgraph counts steps of its own. Here it goes by that of the node around it.
-            is_inner = root_id != entry.checkpoint_id and root_id in self._roots
-            step = self._roots[root_id][1] + 1 if is_inner else entry.step
-            yield replace(
-                entry, step=step, on_branch=on_branch, in_run=on_branch and in_run[root_id]
-            )
-
-    def _of_checkpoint(self, stored: Stored) -> Iterator[Entry]:
+    def _of_checkpoint(self, stored: Stored) -> Iterator[TimelineEntry]:
         row = stored.row
         at = datetime.fromisoformat(stored.skeleton[0]["ts"])
-        entry = partial(Entry, at.replace(tzinfo=at.tzinfo or UTC), checkpoint_id=row.id)
+        entry = partial(TimelineEntry, at.replace(tzinfo=at.tzinfo or UTC), checkpoint_id=row.id)
         edits = [write for write in stored.writes if write.kind == Kind.EDIT]
         if edits or row.origin == "edit":
             nodes = ", ".join(dict.fromkeys(write.node for write in edits))
             keys = [key for write in edits for key in _keys(write)]
             yield entry("edit", stored.step, nodes, keys)
-        elif row.origin == "fork" and not row.ns:
-            yield entry("fork", stored.step)
-        elif row.origin == "input" and not row.ns:
-            yield entry("input", stored.step)
+        elif row.origin in ("fork", "input") and not row.ns:
+            yield entry(row.origin, stored.step)
 
-    def _of_write(self, stored: Stored, write: WriteRow) -> Iterator[Entry]:
-        at, value = to_datetime(write.created_at), stored.blobs.value
-        entry = partial(Entry, at, step=stored.step + 1, checkpoint_id=stored.row.id)
+    def _of_write(self, stored: Stored, write: WriteRow) -> Iterator[TimelineEntry]:
+        value = stored.blobs.value
+        entry = partial(
+            TimelineEntry,
+            to_datetime(write.created_at),
+            step=stored.step + 1,
+            checkpoint_id=stored.row.id,
+        )
+        argument = self._arguments.of(write)
+        # An agent sends each tool call as a task of its own.
+        sent_calls = tuple(_sent_calls(argument))
+        of_task = partial(entry, node=write.node, input=json_view.brief(argument))
         if write.kind in (Kind.OUTPUT, Kind.UNSAVED):
-            counts = write.seq in self.counted
-            yield entry("ran", node=write.node, detail=_keys(write), on_branch=counts)
+            written = (value(slot) for key, slot in write.slots if outputs.holds_output(key))
+            yield of_task(
+                "ran",
+                detail=_keys(write),
+                on_branch=write.seq in self._outputs_on_branch,
+                calls=sent_calls or tuple(_calls_in(written)),
+            )
             return
         for channel, slot in write.slots:
             if channel == names.INTERRUPT:
                 for question in names.questions([(channel, value(slot))]):
-                    yield entry(
-                        "asked", node=write.node, detail=getattr(question, "value", question)
-                    )
+                    asked = getattr(question, "value", question)
+                    yield of_task("asked", detail=asked, calls=sent_calls)
             elif channel == names.ERROR:
-                yield entry("failed", node=write.node, detail=value(slot))
+                yield of_task("failed", detail=value(slot), calls=sent_calls)
             elif channel == names.RESUME and write.kind == Kind.ANSWER:
                 yield entry("answered", detail=value(slot))
 
@@ -165,30 +215,75 @@ def _keys(write: WriteRow) -> list[str]:
     return list(dict.fromkeys(key for key, _ in write.slots if names.is_state_key(key)))
 
 
-def _amount(done: float | None, total: float | None) -> dict[str, float | None]:
-    return {"done": done, "total": total}
+def _calls_in(values: Iterable[Any]) -> Iterator[str]:
+    """Name the tools that a node's last message asks for, or that its last messages answer."""
+    for value in values:
+        messages = value if isinstance(value, list) else [value]
+        # A subgraph's node writes the whole conversation, of which only the end is its own.
+        answered = []
+        for message in reversed(messages):
+            if getattr(message, "type", None) != "tool":
+                break
+            answered.append(message.name)
+        yield from filter(None, reversed(answered))
+        if messages and getattr(messages[-1], "type", None) == "ai":
+            yield from map(_call_name, getattr(messages[-1], "tool_calls", ()))
 
 
-def _of_event(event: Event) -> Entry:
+def _sent_calls(argument: Any) -> Iterator[str]:
+    """Name the tool calls in a `Send`'s argument: a list of them, or one with the state beside."""
+    if isinstance(argument, Mapping):
+        argument = [argument.get("tool_call", argument)]
+    if isinstance(argument, list):
+        for call in argument:
+            if isinstance(call, Mapping) and call.get("type") == "tool_call":
+                yield _call_name(call)
+
+
+def _call_name(call: Mapping[str, Any]) -> str:
+    arguments = call.get("args")
+    if isinstance(arguments, Mapping) and _SUBAGENT_ARGUMENT in arguments:
+        return str(arguments[_SUBAGENT_ARGUMENT])
+    return str(call.get("name"))
+
+
+def _of_progress(task: TaskProgress) -> TimelineEntry:
+    amount = {"done": task.done, "total": task.total}
+    return TimelineEntry(task.saved_at, "progress", None, task.node, amount, input=task.input)
+
+
+def _of_event(event: Event) -> TimelineEntry:
     detail = {"who": event.who, "reason": event.reason, **event.details}
-    return Entry(event.at, event.kind, None, "", detail, event.checkpoint_id)
+    return TimelineEntry(event.at, event.kind, None, "", detail, event.checkpoint_id)
 
 
-def _merged(entries: list[Entry]) -> list[Entry]:
-    """A node's tasks in one step become one entry, and so does a question passed up to a parent."""
-    merged: list[Entry] = []
-    place_of: dict[tuple[Any, ...], int] = {}
+def _merged(entries: list[TimelineEntry]) -> list[TimelineEntry]:
+    """Make one entry of a node's tasks in one step, and leave out what only echoes another."""
+    failed = [entry for entry in entries if entry.kind == "failed"]
+    failed_steps = {entry.step for entry in failed if not is_cancellation(entry.detail)}
+    merged: list[TimelineEntry] = []
+    index_of: dict[tuple[Any, ...], int] = {}
     for entry in entries:
-        last = merged[-1] if merged else entry
-        key = entry.checkpoint_id, entry.node, entry.on_branch
-        if entry.kind == "ran" and key in place_of:
-            first = merged[place_of[key]]
-            merged[place_of[key]] = replace(first, tasks=first.tasks + 1)
-        elif not (
-            entry.kind == last.kind in ("asked", "failed")
-            and last.node.startswith(f"{entry.node}/")
-        ):
-            if entry.kind == "ran":
-                place_of[key] = len(merged)
-            merged.append(entry)
+        was_cancelled = entry.kind == "failed" and is_cancellation(entry.detail)
+        if was_cancelled and entry.step in failed_steps:
+            continue
+        if merged and _is_passed_up(entry, merged[-1]):
+            inner = merged[-1]
+            if inner.input is None:
+                merged[-1] = replace(inner, input=entry.input, calls=inner.calls or entry.calls)
+            continue
+        key = entry.kind, entry.checkpoint_id, entry.node, entry.on_branch, entry.calls
+        if key in index_of:
+            first = merged[index_of[key]]
+            merged[index_of[key]] = replace(first, tasks=first.tasks + 1, input=None)
+            continue
+        if entry.kind == "ran" or was_cancelled:
+            index_of[key] = len(merged)
+        merged.append(entry)
     return merged
+
+
+def _is_passed_up(entry: TimelineEntry, previous: TimelineEntry) -> bool:
+    """Whether this is a subgraph's question or error again, as the node around it reports it."""
+    is_same_kind = entry.kind == previous.kind and entry.kind in ("asked", "failed")
+    return is_same_kind and previous.node.startswith(f"{entry.node}/")

@@ -22,6 +22,7 @@ from .serializers import (
     without_cipher,
 )
 from .unpacker import Unpacker
+from .verbatim import verbatim
 from .wire import MSGPACK, ClassName, unpack_unopened
 
 
@@ -60,6 +61,13 @@ class Codec:
     def encrypted(self) -> bool:
         """Whether rows are sealed. Finding out may call the serializer, so it waits for a use."""
         return encrypts(self.serde)
+
+    @cached_property
+    def verbatim(self) -> Codec:
+        """A codec that leaves the user's objects unopened, where the format allows that."""
+        if not self.is_stock:
+            return self
+        return Codec(verbatim(self.serde))
 
     def dumps(self, value: Any, *, big_ints: bool = False) -> Packed:
         """Serialize a value. `big_ints` admits integers past 64 bits, as metadata may hold.

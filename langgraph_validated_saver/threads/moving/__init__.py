@@ -1,1 +1,0 @@
-"""Copying threads from any checkpointer and to any."""
