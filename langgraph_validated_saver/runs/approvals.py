@@ -430,7 +430,9 @@ class _TaskAnswerer:
     is_same: IsSameQuestion | None
 
     def was_given_to(self, index: int, call: InterruptCall) -> bool:
-        return index not in self.answered or self._asks(self.answered[index], call)
+        if index not in self.answered:
+            return True
+        return self._asks(self.answered[index], replace(call, index=index))
 
     def new_answer(self, call: InterruptCall) -> Any:
         if self.delivery is None:
