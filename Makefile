@@ -7,9 +7,9 @@ BIN := .venv/bin
 demo: .venv/.examples
 	$(BIN)/python -m examples.acme.demo
 
-# For example: make test ARGS="-k sqlite"
+# For example: make test ARGS="-k sqlite". ARGS="-m slow" runs the tests that it leaves out.
 test: .venv/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -ra $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -ra -m "not slow" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

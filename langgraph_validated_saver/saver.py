@@ -90,8 +90,39 @@ def _twin(
 class ValidatedSaver(Checkpointer):
     """A checkpointer that refuses to resume a thread with results its graph would not produce.
 
-    `database` is a path, ":memory:", a postgresql:// URL, or a connection or pool. It is opened
-    and set up on first use. docs/reference.md describes the other arguments.
+    Pass it as `checkpointer=`. One object serves sync and async code and any number of graphs. It
+    opens and sets up its database on first use. Each method that does I/O has an async twin with
+    an `a` in front, such as `acheck`.
+
+    Example:
+        saver = ValidatedSaver("runs.db")
+        graph = builder.compile(checkpointer=saver)
+
+    Args:
+        database: A path, ":memory:", a postgresql:// URL or libpq's other forms, a `sqlite3` or
+            `aiosqlite` connection, or a psycopg connection or pool.
+        on_stale: What a stale resume does. "raise" refuses it with `StaleCheckpointError`, "rerun"
+            repairs the thread first, "warn" goes on with a warning, and "ignore" goes on.
+        scope: Which nodes are judged: those whose results the thread's run has used ("ran"), or
+            every node of the graph ("graph").
+        on_busy: What a second run on a thread does. "raise" fails with `ThreadBusyError`, "wait"
+            waits for its turn, and "allow" runs at the same time, as on the stock savers.
+        nodes: A `declare(...)` for each node or tool that you cannot decorate, by its path.
+        ignore: Patterns, such as "cache_*", for the names of values that never count as a change.
+        packages: Installed packages whose code counts as yours. Other libraries count by name.
+        version: A label for this release. It is recorded and shown, and decides no verdict.
+        queryable: True, or the nodes whose outputs are also kept as JSON for plain SQL.
+        serde: A LangGraph serializer, such as an `EncryptedSerializer`.
+        schema: The PostgreSQL schema of the saver's tables.
+        lease_seconds: How long a worker that has died goes on holding its threads. A live run
+            renews its lease, however long it takes.
+        migrations: A `Migration` for each change to the graph's structure, oldest first. Each is
+            applied once, at its next run, to a thread that a release without it last wrote.
+        record: Also keep every reply that a task got from a model, a tool, the Store or over HTTP.
+            More changes can then be proven harmless, and more of your users' data is stored.
+
+    Raises:
+        UsageError: If an argument is wrong. The database is not touched yet.
     """
 
     def __init__(
@@ -141,7 +172,12 @@ class ValidatedSaver(Checkpointer):
 
     @classmethod
     def from_conn_string(cls, conn_string: str | os.PathLike[str], **options: Any) -> Self:
-        """The stock savers' way in. The result works with or without `with` and `async with`."""
+        """Make a saver the way that the stock savers are made. `with` or `async with` is optional.
+
+        Args:
+            conn_string: A path or a URL.
+            **options: The constructor's other arguments. The stock savers' `pipeline` is ignored.
+        """
         options.pop("pipeline", None)
         return cls(conn_string, **options)
 
@@ -167,7 +203,7 @@ class ValidatedSaver(Checkpointer):
         return f"{type(self).__name__}({shown!r})"
 
     def setup(self) -> Awaitable[None]:
-        """Open the database now rather than on first use. Code for an async saver may await it."""
+        """Open the database now rather than on first use. Awaiting the result is optional."""
         return self._store.open()
 
     def upgrade_database(self) -> bool:
@@ -244,7 +280,12 @@ class ValidatedSaver(Checkpointer):
         return Surveyor(subjects, request, is_held).run(on_progress)
 
     def fingerprint(self, graph: Any, *, context: Any = None) -> GraphPrint:
-        """What counts for each node of the graph. Reads no database."""
+        """Return what counts for each node of the graph. Reads no database.
+
+        Args:
+            graph: The compiled graph.
+            context: A run's `context=`, to see which of its values count.
+        """
         return self._settings.checker.fingerprinter.graph(compiled(graph), context=context)
 
     # Releases
@@ -310,7 +351,15 @@ class ValidatedSaver(Checkpointer):
         context: Any = None,
         allow: Iterable[str] = (),
     ) -> Plan:
-        """What `rerun` will run, may run, will reuse and is blocked at. Runs nothing."""
+        """Return what `rerun` will run, may run, will reuse and is blocked at. Runs nothing.
+
+        Args:
+            graph: The compiled graph.
+            config: Names the thread.
+            input: As for `rerun`.
+            context: As for `rerun`.
+            allow: As for `rerun`.
+        """
         target, request = self._target(graph, config, context), repair_request(input, allow)
         with as_migrated(target) as migrated:
             if migrated is target:
@@ -327,7 +376,27 @@ class ValidatedSaver(Checkpointer):
         allow: Iterable[str] = (),
         force: bool = False,
     ) -> Any:
-        """Redo what changed, as far as the thread had got. Returns what `invoke` would."""
+        """Repair a thread: redo what a change reaches, as far as the thread had got.
+
+        Results that the change does not reach are reused. The thread moves to the repaired branch
+        in one transaction, so a repair that fails leaves it where it was.
+
+        Args:
+            graph: The compiled graph.
+            config: Names the thread, as for `invoke`.
+            input: Replaces the input with which the thread's current run began.
+            context: The `context=` for the nodes that run again.
+            allow: Paths of the nodes and tools whose side effects may be repeated or orphaned, or
+                whose edit by a person may be discarded.
+            force: Repair also with a graph of an older release than the one that wrote the thread.
+
+        Returns:
+            What `invoke` would: the state, with any open questions under "__interrupt__".
+
+        Raises:
+            SideEffectError: Before it would repeat or orphan something that a node has done.
+            RepairError: If the repair would lose state, a person's edit or a migration.
+        """
         request = repair_request(input, allow, force)
         return Rerun(self._target(graph, config, context), request).run()
 
@@ -341,6 +410,7 @@ class ValidatedSaver(Checkpointer):
         allow: Iterable[str] = (),
         force: bool = False,
     ) -> Any:
+        """The async form of `rerun`, for a graph with async nodes or tools."""
         request = repair_request(input, allow, force)
         return await Rerun(self._target(graph, config, context), request).arun()
 
@@ -403,7 +473,11 @@ class ValidatedSaver(Checkpointer):
         return one_thread(own._store, self._settings, own.serde, graph, config, context)
 
     def events(self, thread_id: Any) -> builtins.list[Event]:
-        """Each accept, invalidation and repair of the thread, oldest first."""
+        """Return the record of what was decided about a thread or done to mend it, oldest first.
+
+        Args:
+            thread_id: The thread.
+        """
         at = Address(thread_name(thread_id), "", None)
         return self._read(
             at, lambda tx: load_events(tx, self._store.codec, thread_key(at.thread_id))
@@ -517,29 +591,60 @@ class ValidatedSaver(Checkpointer):
         return await ThreadListing(self._store, wanted, labels, limit).aread()
 
     def thread(self, thread_id: Any) -> ThreadInfo:
-        """Return where one thread stands. Raises `ThreadNotFoundError` if there is none."""
+        """Return where one thread stands.
+
+        Args:
+            thread_id: The thread.
+
+        Raises:
+            ThreadNotFoundError: If there is none.
+        """
         return listing.one_thread(self._store, thread_name(thread_id))
 
     def count_threads(self, status: Statuses = None) -> int:
-        """Return how many threads there are: in all, with this status, or with one of these."""
+        """Return how many threads there are.
+
+        Args:
+            status: Count only those with this status, or with one of these.
+        """
         return listing.count_threads(self._store, listing.statuses(status))
 
     def timeline(self, thread_id: Any) -> Timeline:
-        """Return what has happened to a thread. Raises `ThreadNotFoundError` if there is none."""
+        """Return what has happened to a thread, step by step.
+
+        Args:
+            thread_id: The thread.
+
+        Raises:
+            ThreadNotFoundError: If there is none.
+        """
         return timeline(self._store, thread_name(thread_id))
 
     # Upkeep
 
     def delete_thread(self, thread_id: Any) -> None:
-        """Erase a thread, also from a stock saver's tables in the same database."""
+        """Erase a thread, also from a stock saver's tables in the same database.
+
+        Args:
+            thread_id: The thread. It is no error if there is none.
+        """
         deleting.prune(self._store, [thread_name(thread_id)], "delete")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """Erase what the runs with these ids have stored. A run's id is its metadata's `run_id`."""
+        """Erase what some runs have stored.
+
+        Args:
+            run_ids: The `run_id` in each run's metadata.
+        """
         deleting.delete_for_runs(self._store, [run_ids] if isinstance(run_ids, str) else run_ids)
 
     def copy_thread(self, source_thread_id: Any, target_thread_id: Any) -> None:
-        """Copy a thread with its whole history to an id that has none of its own."""
+        """Copy a thread with its whole history.
+
+        Args:
+            source_thread_id: The thread to copy.
+            target_thread_id: The copy's id, which must have no history of its own.
+        """
         source, target = thread_name(source_thread_id), thread_name(target_thread_id)
         transfer.copy_thread(self._store, source, target)
 
@@ -668,6 +773,7 @@ class ValidatedSaver(Checkpointer):
         return end
 
     async def asetup(self) -> None:
+        """The async form of `setup`."""
         await self._store.reading.call(self.setup)
 
     aupgrade_database = _twin(upgrade_database)

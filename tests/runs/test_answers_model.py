@@ -183,7 +183,7 @@ class Service:
             return [json.loads(line) for line in file]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_no_answer_goes_astray_or_is_applied_twice(database, seed, tmp_path, monkeypatch):
     (tmp_path / "log").touch()
     monkeypatch.setenv("TEST_LOG", str(tmp_path / "log"))
