@@ -24,7 +24,11 @@ class UsageError(ValidatedSaverError, ValueError):
 
 
 class ThreadNotFoundError(UsageError, LookupError):
-    """No such thread is stored."""
+    """No such thread is stored.
+
+    Attributes:
+        thread_id: The id that was asked for.
+    """
 
     def __init__(self, thread_id: str) -> None:
         super().__init__(
@@ -47,7 +51,11 @@ class UnsupportedVersionError(ValidatedSaverError):
 
 
 class StaleCheckpointError(ValidatedSaverError):
-    """A thread holds results that the graph would not produce. `report` is a `Report`."""
+    """A thread holds results that the graph would not produce. Nothing was run or saved.
+
+    Attributes:
+        report: The `Report` of what changed.
+    """
 
     def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)
@@ -71,7 +79,11 @@ class RepairError(ValidatedSaverError, ValueError):
 
 
 class SideEffectError(ValidatedSaverError):
-    """A repair would repeat or orphan the side effects of `nodes`."""
+    """A repair would repeat or orphan something that a node has done. The thread is as it was.
+
+    Attributes:
+        nodes: The paths of those nodes and tools, as `allow=` takes them.
+    """
 
     def __init__(self, message: str, nodes: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -79,7 +91,11 @@ class SideEffectError(ValidatedSaverError):
 
 
 class ThreadBusyError(ValidatedSaverError):
-    """Another run holds the thread, or has taken it over."""
+    """Another run holds the thread, or has taken it over.
+
+    Attributes:
+        thread_id: The thread.
+    """
 
     def __init__(self, message: str, thread_id: str = "") -> None:
         super().__init__(message)
@@ -87,7 +103,11 @@ class ThreadBusyError(ValidatedSaverError):
 
 
 class OutputNotFoundError(ValidatedSaverError, LookupError):
-    """The node has no stored output. `available` lists the nodes that have one."""
+    """The node has no stored output.
+
+    Attributes:
+        available: The nodes that have one.
+    """
 
     def __init__(self, message: str, available: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -95,7 +115,12 @@ class OutputNotFoundError(ValidatedSaverError, LookupError):
 
 
 class CorruptCheckpointError(ValidatedSaverError):
-    """Stored bytes fail their checksum. `last_good` is the newest checkpoint that still reads."""
+    """Stored bytes fail their checksum.
+
+    Attributes:
+        thread_id: The thread that they belong to.
+        last_good: The id of its newest checkpoint that still reads, or None.
+    """
 
     def __init__(self, message: str, thread_id: str = "", last_good: str | None = None) -> None:
         super().__init__(message)
@@ -104,7 +129,11 @@ class CorruptCheckpointError(ValidatedSaverError):
 
 
 class StaleCheckpointWarning(UserWarning):
-    """A thread went on although it is stale, or could not be checked in full."""
+    """A thread went on although it is stale, or could not be checked in full.
+
+    Attributes:
+        report: The `Report` of what changed.
+    """
 
     def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)

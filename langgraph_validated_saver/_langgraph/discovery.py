@@ -160,8 +160,12 @@ class Start:
         return list(self.loop.interrupt_before), list(self.loop.interrupt_after)
 
     @property
-    def is_command(self) -> bool:
-        return isinstance(self.loop.input, Command) and not self.nested
+    def steers(self) -> bool:
+        """Whether the caller's `Command` updates the state or names where to go."""
+        command = self.loop.input
+        if self.nested or not isinstance(command, Command):
+            return False
+        return command.update is not None or bool(command.goto)
 
     @property
     def resume_value(self) -> Any:

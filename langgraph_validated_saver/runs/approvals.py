@@ -119,10 +119,11 @@ def match_answers(resume: Resume) -> dict[str, Any]:
     """
     value = resume.start.resume_value
     known = {one.id for one in resume.asked}
-    names_known_ids = isinstance(value, dict) and bool(value) and known.issuperset(value)
+    # An empty mapping names no question, so it goes on with the run and approves nothing.
+    names_known_ids = isinstance(value, dict) and known.issuperset(value)
     if is_by_id(value) or names_known_ids:
         return _match_by_id(resume, value)
-    if value is None or (isinstance(value, dict) and not value):
+    if value is None:
         return _pass_breakpoints(resume, None)
     return _match_bare(resume, value)
 

@@ -269,7 +269,7 @@ class Resumption:
         if self.is_directed:
             return record
         # A person can also let a run go on by writing the asking node's result, or with a goto.
-        is_steered = self.stored.row.origin == "edit" or start.is_command
+        is_steered = self.stored.row.origin == "edit" or start.steers
         if approvals and approvals.guards_breakpoints:
             passes_breakpoint = bool(approvals.deliveries)
         else:

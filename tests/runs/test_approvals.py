@@ -429,6 +429,15 @@ class TestBreakpoints:
 
         assert [(one.id, one.is_breakpoint) for one in saver.answers("t")] == [(stop.id, True)]
 
+    def test_a_resume_with_no_answers_passes_none(self, saver, via):
+        graph = via(stops_before_pay(saver))
+        graph.invoke({}, T)
+        waiting = saver.questions()
+
+        assert "paid" not in graph.invoke(Command(resume={}), T).get("log", [])
+        assert [one.id for one in saver.questions()] == [one.id for one in waiting]
+        assert saver.thread("t").status == "paused"
+
     def test_an_edit_gives_it_a_new_id(self, saver):
         graph = stops_before_pay(saver)
         graph.invoke({}, T)
