@@ -47,7 +47,6 @@ class Outbox:
         has_transcript = any(isinstance(spec, TranscriptChannel) for spec in loop.specs.values())
         self._queues_checkpoints = all(bypass) and not has_transcript
         self._queues_writes = bypass.put_writes
-        self._last_awaitable: tuple[object, Any] = None, None
         self._under_way = 0
         self._changed = threading.Condition()
 
@@ -59,13 +58,13 @@ class Outbox:
     def writes(self, context: Any, work: Any, args: tuple[Any, ...]) -> Any:
         """Send a task's writes. `work(*args)` is how LangGraph would store them."""
         if self._queues_writes:
-            return self.awaitable(context.queue_writes(*args))
+            return context.queue_writes(*args)
         return self._call_saver(work, context, args, _CONFIG_OF_WRITES)
 
     def checkpoint(self, context: Any, work: Any, args: tuple[Any, ...]) -> Any:
         """Send a checkpoint. `work(*args)` is how LangGraph would store it."""
         if self._queues_checkpoints:
-            return self.awaitable(context.queue_checkpoint(*args[_CONFIG_OF_CHECKPOINT:]))
+            return context.queue_checkpoint(*args[_CONFIG_OF_CHECKPOINT:])
         _detach(args[_CONFIG_OF_CHECKPOINT + 1]["channel_values"])
         return self._call_saver(work, context, args, _CONFIG_OF_CHECKPOINT)
 
@@ -76,16 +75,11 @@ class Outbox:
         with self._changed:
             self._changed.wait_for(lambda: self.is_empty, timeout)
 
-    def awaitable(self, future: Future[None]) -> Any:
-        """Return the future in the form that the loop waits for. Writes of one commit share it."""
-        if not self._event_loop:
-            return future
-        wrapped_future, wrapper = self._last_awaitable
-        if wrapped_future is not future or wrapper.cancelled():
-            wrapper = asyncio.wrap_future(future, loop=self._event_loop)
-            # The run's end raises a failed write's error, so asyncio need not log it.
-            wrapper.add_done_callback(lambda done: done.cancelled() or done.exception())
-            self._last_awaitable = future, wrapper
+    def awaitable(self, future: Future[None]) -> asyncio.Future[None]:
+        """Return the future of an async run's last commit in a form that asyncio can wait for."""
+        wrapper = asyncio.wrap_future(future, loop=self._event_loop)
+        # The run's end raises a failed write's error, so asyncio need not log it.
+        wrapper.add_done_callback(lambda done: done.cancelled() or done.exception())
         return wrapper
 
     def _call_saver(self, work: Any, context: Any, args: tuple[Any, ...], place: int) -> Any:

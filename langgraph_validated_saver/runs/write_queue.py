@@ -1,17 +1,38 @@
-"""A run's writes, committed in order. Those made during one commit share the next."""
+"""A run's writes, committed in order and in few transactions.
+
+A write that nobody waits for, as under durability="async", is committed in the background after a
+short delay, together with those that have followed it. Waiting for a write ends the delay.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import threading
+from collections.abc import Generator
 from concurrent.futures import Future
+from typing import Any
 
 from ..storage.writing import Change, ThreadWriter
 
 
-def _uncancellable() -> Future[None]:
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()
-    return future
+class Commit(Future[None]):
+    """A queue's next commit. Both a sync and an async loop can wait for it, which starts it."""
+
+    def __init__(self, queue: WriteQueue) -> None:
+        super().__init__()
+        self._queue = queue
+        self.set_running_or_notify_cancel()  # Many writes share it, so none may cancel it.
+
+    def result(self, timeout: float | None = None) -> None:
+        if timeout is None and not self.done():
+            self._queue.flush()
+        super().result(timeout)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if not self.done():
+            self._queue.hurry()
+            yield from asyncio.wrap_future(self).__await__()
+        self.result()
 
 
 class WriteQueue:
@@ -28,12 +49,13 @@ class WriteQueue:
         self._with_each_commit = with_each_commit
         self._queued: list[Change] = []
         # Resolves when the changes that are now queued have been committed.
-        self._stored = _uncancellable()
+        self._stored = Commit(self)
+        # Whether a background commit is due or under way.
         self._is_draining = False
         self._queue_lock = threading.RLock()
         self._commit_lock = threading.RLock()
 
-    def add(self, change: Change, in_background: bool = True) -> Future[None]:
+    def add(self, change: Change, in_background: bool = True) -> Commit:
         """Queue a change, and return a future that resolves once it is durable.
 
         Without `in_background`, it waits for the next commit that something else starts.
@@ -45,14 +67,16 @@ class WriteQueue:
             starts_draining = in_background and not self._is_draining
             self._is_draining |= starts_draining
         if starts_draining:
-            self.writer.store.writing.submit(self._drain)
+            self.writer.store.pacer.add(self._start_draining)
         return stored
+
+    def hurry(self) -> None:
+        """Commit what is queued in the background, with no delay."""
+        self.writer.store.writing.submit(self.flush)
 
     def commit(self, change: Change) -> None:
         """Commit a change, with all that is queued before it, on this thread."""
-        stored = self.add(change, in_background=False)
-        self.flush()
-        stored.result()
+        self.add(change, in_background=False).result()
 
     def commit_alone(self, change: Change) -> None:
         """Commit a change in a transaction of its own, whose failure the caller may mend."""
@@ -74,7 +98,7 @@ class WriteQueue:
                 if not self._queued:
                     return
                 changes, self._queued = self._queued, []
-                stored, self._stored = self._stored, _uncancellable()
+                stored, self._stored = self._stored, Commit(self)
             try:
                 if not self.error:
                     self.writer.commit([self._with_each_commit, *changes])
@@ -90,9 +114,17 @@ class WriteQueue:
         else:
             stored.set_result(None)
 
+    def _start_draining(self) -> bool:
+        """Take the pacer's turn. Returns False if another commit has left nothing to do."""
+        with self._queue_lock:
+            self._is_draining = has_changes = bool(self._queued)
+        if has_changes:
+            self.writer.store.writing.submit(self._drain)
+        return has_changes
+
     def _drain(self) -> None:
         self.flush()
         with self._queue_lock:
             self._is_draining = has_more = bool(self._queued)
         if has_more:  # Back of the line, so that a busy run cannot starve the others.
-            self.writer.store.writing.submit(self._drain)
+            self.writer.store.pacer.add(self._start_draining)

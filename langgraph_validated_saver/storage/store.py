@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
-import os
 import threading
 from collections.abc import Awaitable, Callable, Generator, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
@@ -17,12 +15,10 @@ from cachetools import LRUCache
 
 from .backend import Backend, T, Transaction
 from .codec import Codec
+from .workers import Pacer, Workers, running_loop
 
 VALUE_CACHE_BYTES = 64 * 2**20
 STEP_CACHE_BYTES = 32 * 2**20
-# They are started as needed. There are many more than connections, because one that waits for a
-# locked row keeps its thread but not its connection.
-MAX_WORKERS = 64
 
 
 class Cache(Generic[T]):
@@ -33,6 +29,7 @@ class Cache(Generic[T]):
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> T | None:
+        """The entry, if it is there. It then counts as recently used."""
         with self._lock:
             entry = self._entries.get(key)
         return None if entry is None else entry[0]
@@ -45,48 +42,9 @@ class Cache(Generic[T]):
                 self._entries[key] = value, weight
 
     def drop(self, key: Hashable) -> None:
+        """Remove an entry, if it is there."""
         with self._lock:
             self._entries.pop(key, None)
-
-
-class Workers:
-    """Threads of the saver's own, so that the event loop's default executor is never tied up."""
-
-    def __init__(self, name: str) -> None:
-        self._name = f"validated-saver-{name}"
-        # By process id, since a forked child has none of its parent's threads.
-        self._executors: dict[int, ThreadPoolExecutor] = {}
-
-    def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
-        pid = os.getpid()
-        executor = self._executors.get(pid)
-        if executor is None:
-            executor = self._executors.setdefault(pid, ThreadPoolExecutor(MAX_WORKERS, self._name))
-        try:
-            return executor.submit(work, *arguments)
-        except RuntimeError:  # It was closed just now, or the interpreter is exiting.
-            done: Future[T] = Future()
-            done.set_result(work(*arguments))
-            return done
-
-    async def call(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Await `work`, which runs in a copy of the caller's context."""
-        context = contextvars.copy_context()
-        return await asyncio.wrap_future(self.submit(context.run, work, *arguments))
-
-    def close(self) -> None:
-        """Let the threads end when their work is done. Later work gets new ones."""
-        executor = self._executors.pop(os.getpid(), None)
-        if executor is not None:
-            executor.shutdown(wait=False)
-
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    """The event loop of this thread, if one is running."""
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
 
 
 @dataclass(frozen=True)
@@ -118,6 +76,7 @@ class Store:
     reading: Workers = field(default_factory=lambda: Workers("read"))
     writing: Workers = field(default_factory=lambda: Workers("write"))
     listing: Workers = field(default_factory=lambda: Workers("list"))
+    pacer: Pacer = field(default_factory=Pacer)
 
     def open(self) -> Awaitable[None]:
         """Open the database now. The result may be awaited, and need not be."""
@@ -144,9 +103,12 @@ class Store:
         return self.backend.transact("write", work)
 
     def close(self) -> None:
+        """Close the connections and let the threads end. Later use opens them again."""
         self.backend.close()
+        self.pacer.close()
         for workers in (self.reading, self.writing, self.listing):
             workers.close()
 
     def with_codec(self, codec: Codec) -> Store:
+        """The same database and caches under another serializer."""
         return replace(self, codec=codec)

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from langgraph_validated_saver import ValidatedSaver
-from langgraph_validated_saver.storage import store
+from langgraph_validated_saver.storage import workers
 from tests.faults import raw
 from tests.faults.graphs import acomplete
 from tests.support.processes import run_python
@@ -23,7 +23,7 @@ async def test_it_does_not_queue_behind_blocked_writes(saver, sqlite_path):
     with raw.connect(sqlite_path) as connection:
         connection.execute("BEGIN IMMEDIATE")
         # Enough of them to take up every thread that the saver has.
-        count = store.MAX_WORKERS + 1
+        count = workers.MAX_WORKERS + 1
         blocked = asyncio.gather(
             *(saver.adelete_thread(n) for n in range(count)),
             *(acomplete(saver, f"run {n}", 1) for n in range(count)),
@@ -42,7 +42,7 @@ async def test_a_burst_of_listings_opens_a_bounded_number_of_connections(saver):
     listings = asyncio.gather(*(saver.athreads() for _ in range(300)))
     for _ in range(3):
         await asyncio.sleep(0)
-    assert threading.active_count() < before + store.MAX_WORKERS + 1
+    assert threading.active_count() < before + workers.MAX_WORKERS + 1
     assert await listings == [saver.threads()] * 300
 
 

@@ -26,7 +26,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout, TooMa
 
 from ...errors import UsageError
 from ..backend import Mode, T
-from ..store import running_loop
+from ..workers import running_loop
 from .address import libpq_keywords, location_of, postgres_address
 from .pool import WAIT_SECONDS, Connection, Pool, PoolBusy
 from .transaction import search_path_changed
