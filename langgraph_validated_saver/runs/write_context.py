@@ -98,7 +98,11 @@ class WriteContext:
         return self.run.session.queue.add(self.checkpoint(*arguments))
 
     def queue_writes(self, *arguments: Any) -> Future[None]:
-        return self.run.session.queue.add(self.writes(*arguments))
+        queue = self.run.session.queue
+        stored = queue.add(self.writes(*arguments))
+        if self.result.note.side_effects:  # Were its result lost, the task would act again.
+            queue.hurry()
+        return stored
 
     def checkpoint(
         self,
