@@ -372,6 +372,7 @@ class Watcher:
             if self.reader:
                 self.reader.close()
             self._run_manager.handlers = self._handlers
+            _break_cycles(self.loop)
             self.loop = self.reader = self.error = None
             self._running.clear()
 
@@ -419,6 +420,15 @@ class Watcher:
         await asyncio.wait([self._outbox.awaitable(stored)])
         if not is_failing:
             stored.result()
+
+
+def _break_cycles(loop: Any) -> None:
+    """Let a loop that has ended be freed at once, with its state, and not by the collector.
+
+    On a busy server, the collections that its garbage causes cost more than the commits.
+    """
+    loop._checkpointer_put_after_previous = None
+    loop._put_checkpoint_fut = None
 
 
 def _names_any(breakpoints: Collection[str], nodes: Collection[str]) -> bool:

@@ -84,6 +84,15 @@ def observe(task: Task, observer: Observer) -> None:
     object.__setattr__(task.live, "proc", _Observed(task.live.proc, observer))
 
 
+def stop_observing(task: Task) -> None:
+    """Undo `observe`. Until then the task and its observer hold each other, and so the state."""
+    if isinstance(task.live.proc, _Observed):
+        object.__setattr__(task.live, "proc", task.live.proc._runnable)
+    scratchpad = configurable_of(task)[keys.CONFIG_KEY_SCRATCHPAD]
+    count = scratchpad.interrupt_counter
+    object.__setattr__(scratchpad, "interrupt_counter", getattr(count, "original", count))
+
+
 def is_question(error: BaseException | None) -> bool:
     """Whether a task that raised this is waiting for an answer."""
     return isinstance(error, GraphInterrupt)

@@ -242,6 +242,7 @@ class Session:
                 self._unregister()
                 self.phase = Phase.ENDED
                 self.watcher = self.found = None
+                self.queue.writer.recent = []
 
     def give_way(self, status: Status) -> None:
         """End the session for a run that cannot end it itself, so that another may begin."""

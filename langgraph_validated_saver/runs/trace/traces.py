@@ -77,7 +77,9 @@ class Traces:
     def step_began(self) -> None:
         """Forget the last step's tasks."""
         for task_id in self._own_tasks:
-            self._tracers.pop(task_id, None)
+            tracer = self._tracers.pop(task_id, None)
+            if tracer:
+                traced.stop_observing(tracer.task)
         self._own_tasks, self._interceptors, self._ended, self._files = set(), {}, {}, {}
         self._must_commit, self._has_acted = self._has_acted, False
 
