@@ -2,10 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench released
+.PHONY: demo page test lint bench released
 
 demo: .venv/.examples
 	$(BIN)/python -m examples.acme.demo
+
+# The review page, on paused threads of the demo's agent.
+page: .venv/.examples
+	$(BIN)/python -m examples.acme.inbox $(ARGS)
 
 # For example: make test ARGS="-k sqlite". ARGS="-m slow" runs the tests that it leaves out.
 test: .venv/.dev

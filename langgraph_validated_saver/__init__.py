@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from .threads.listing import ThreadInfo
     from .threads.questions import Answer
     from .threads.releases import Release
-    from .threads.timeline import Timeline
+    from .threads.timeline import Timeline, TimelineEntry
     from .threads.transfer import Transfer
     from .validation.accepted import AcceptedChange
     from .validation.migrations import Migration
@@ -61,6 +61,7 @@ _HOMES = {
     "Survey": ".validation.survey",
     "ThreadInfo": ".threads.listing",
     "Timeline": ".threads.timeline",
+    "TimelineEntry": ".threads.timeline",
     "Transfer": ".threads.transfer",
     "ValidatedSaver": ".saver",
     "config_hash": ".capture",
@@ -97,6 +98,7 @@ __all__ = [
     "ThreadInfo",
     "ThreadNotFoundError",
     "Timeline",
+    "TimelineEntry",
     "Transfer",
     "UnsupportedVersionError",
     "UsageError",

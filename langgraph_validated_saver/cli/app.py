@@ -13,16 +13,16 @@ from typing import Annotated, Any
 
 import typer
 
-from ..errors import ValidatedSaverError
+from .. import ValidatedSaverError
 from ..storage.frames import Damaged
 from ..threads.other_savers import OTHER_SERIALIZER
-from . import checking, copying, reading, releasing, repairing, showing, upkeep
+from . import checking, copying, reading, releasing, repairing, reviewing, showing, upkeep
 from .problems import ATTENTION, WRONG_CALL, exit_code, in_command_words
 from .terminal import complain, say
 
 app = typer.Typer(
     name="validated-saver",
-    help="Check, inspect, repair and move the threads of a LangGraph ValidatedSaver.",
+    help="Check, review, repair and move the threads of a LangGraph ValidatedSaver.",
     epilog="Exit status: 0 when all is well, 1 for stale threads or damage, 2 for a wrong call.",
     no_args_is_help=True,
     add_completion=False,
@@ -40,7 +40,18 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "releases": releasing.releases,
         "fingerprint": checking.fingerprint,
     },
-    "Reading": {"threads": reading.threads, "show": showing.show, "output": reading.output},
+    "Review": {
+        "serve": reviewing.serve,
+        "questions": reviewing.questions,
+        "answer": reviewing.answer,
+        "answers": reviewing.answers,
+    },
+    "Reading": {
+        "threads": reading.threads,
+        "show": showing.show,
+        "state": reading.state,
+        "output": reading.output,
+    },
     "Repair": {
         "plan": repairing.plan,
         "rerun": repairing.rerun,
@@ -50,6 +61,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Upkeep": {
         "prune": upkeep.prune,
         "verify": upkeep.verify,
+        "upgrade": upkeep.upgrade,
         "import": copying.import_,
         "export": copying.export,
     },
@@ -57,6 +69,8 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
 
 
 def _explaining_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with what it opens closed at its end, and with messages for its errors."""
+
     @wraps(command)
     def run(call: typer.Context, **options: Any) -> None:
         try:
@@ -103,6 +117,7 @@ for _group, _commands in _COMMANDS.items():
 
 
 def main() -> None:
+    """Run the command that the process's arguments name."""
     # Its advice on allowlists and missing classes is for the app, and here would bury the answer.
     logging.getLogger("langgraph.checkpoint.serde").setLevel(logging.ERROR)
     app(prog_name="validated-saver")

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 from langgraph.pregel import Pregel
 
-from ..errors import UsageError
-from ..threads.transfer import BUSY, IncompleteTransfer, Transfer
+from .. import Transfer, UsageError
+from ..threads.transfer import BUSY, IncompleteTransfer
 from ..validation.report import quoted
 from .databases import Database
 from .loading import find
@@ -29,6 +29,8 @@ _SKIPS_SHOWN = 20
 
 
 class Tables(StrEnum):
+    """Whose tables to use in the other database."""
+
     stock = "stock"
     validated = "validated"
 
@@ -76,6 +78,7 @@ def export(
 
 
 def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bool) -> Any:
+    """The checkpointer at the other end: an object of the user's, or a saver on a database."""
     if _OBJECT.fullmatch(place) and not os.path.exists(place):
         made = space.loader.made(place, find(place)[1])
         return made.checkpointer if isinstance(made, Pregel) else made
@@ -83,12 +86,14 @@ def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bo
     holds = database.contents(may_be_new=writes)
     # Both kinds of table can live in one database, and threads can move between them there.
     ours = holds.ours and database.location != (space.database or space.model).location
-    if tables is None and ours and holds.stock:
-        raise UsageError(
-            f"{database.name} has the tables of a stock saver and of a ValidatedSaver. "
-            "Choose with --format stock or --format validated."
-        )
-    if tables == Tables.validated or (tables is None and ours):
+    if tables is None and ours:
+        if holds.stock:
+            raise UsageError(
+                f"{database.name} has the tables of a stock saver and of a ValidatedSaver. "
+                "Choose with --format stock or --format validated."
+            )
+        tables = Tables.validated
+    if tables == Tables.validated:
         if not writes:
             database.require_ours()
         return space.stack.enter_context(database.saver_like(space.model))
@@ -103,10 +108,10 @@ def _copy(copy: Callable[..., Transfer], json: bool) -> None:
             done = copy(on_progress=advance, on_total=set_total)
     except IncompleteTransfer as error:
         if json:
-            say_json({**vars(error.done), "failed": error.failed})
+            say_json({**error.done.to_dict(), "failed": error.failed})
         raise
     if json:
-        say_json(done)
+        say_json(done.to_dict())
     else:
         for name, why in list(done.skipped.items())[:_SKIPS_SHOWN]:
             say(f"Skipped {quoted(name)}: {why}.", "yellow")

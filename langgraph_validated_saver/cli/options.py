@@ -10,13 +10,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..errors import UsageError
+from .. import UsageError
 from ..storage.threads import STATUSES, Status
 from ..threads import listing
 from .loading import find, users_code
 
 UNFINISHED: tuple[Status, ...] = ("paused", "failed", "abandoned", "running")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+# About 3,000 years. More would overflow a timedelta, and mean the same.
+_LONGEST_SECONDS = 1e11
 _GRAPH = "module:name or file.py:name of a compiled graph, a builder or a factory."
 
 Db = Annotated[
@@ -37,6 +39,10 @@ Threads = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+By = Annotated[
+    str | None,
+    Option("--by", metavar="NAME", help="Who is recorded as deciding. Default: user@host."),
+]
 Statuses = Annotated[
     list[str] | None,
     Option("--status", metavar="STATUS", help=f"Only these: {', '.join(STATUSES)}. Repeatable."),
@@ -63,11 +69,13 @@ Configurable = Annotated[
 
 
 def statuses(given: list[str] | None, default: tuple[Status, ...]) -> tuple[Status, ...]:
+    """What `--status` gives, which may be repeated or hold commas."""
     words = [word.strip() for text in given or () for word in text.split(",")]
     return listing.statuses(words) if words else default
 
 
 def age(option: str, text: str | None) -> timedelta | None:
+    """A duration such as "30d". `option` is its name, for the error."""
     if text is None:
         return None
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(s|min|m|h|d|w)|0", text.strip().lower())
@@ -75,12 +83,17 @@ def age(option: str, text: str | None) -> timedelta | None:
         raise UsageError(
             f"{option} cannot be {text!r}. Give a number and a unit: 90s, 15m, 12h, 30d or 2w."
         )
-    return timedelta(seconds=min(float(found[1]) * _SECONDS[found[2]], 1e11) if found[1] else 0)
+    if found[0] == "0":
+        return timedelta()
+    return timedelta(seconds=min(float(found[1]) * _SECONDS[found[2]], _LONGEST_SECONDS))
 
 
 def json_value(option: str, text: str) -> Any:
+    """JSON as it is typed, or from the file that `@path` names."""
     try:
-        return json.loads(Path(text[1:]).read_bytes() if text.startswith("@") else text)
+        if text.startswith("@"):
+            return json.loads(Path(text[1:]).expanduser().read_bytes())
+        return json.loads(text)
     except OSError as error:
         raise UsageError(f"{option}: {text[1:]} cannot be read: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
@@ -90,6 +103,7 @@ def json_value(option: str, text: str) -> Any:
 
 
 def json_object(option: str, text: str | None) -> dict[str, Any] | None:
+    """As `json_value`, for an option that takes an object and may be left out."""
     value = None if text is None else json_value(option, text)
     if value is not None and not isinstance(value, dict):
         raise UsageError(f"""{option} takes a JSON object, such as '{{"key": "value"}}'.""")

@@ -1,22 +1,25 @@
-"""`threads` and `output`."""
+"""`threads`, `state` and `output`: what the database holds."""
 
 from __future__ import annotations
 
-import json as json_text
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from .. import ThreadInfo
 from ..storage.threads import STATUSES
-from ..threads.listing import ThreadInfo
-from ..views.formatting import ago, amount, plain
+from ..validation.report import quoted
+from ..views.formatting import ago, amount, as_text, brief, indented, local_time, readable
+from ..views.state import Message, messages_in, read_state
 from . import options
+from .loading import users_code
 from .options import Db, IdleFor, Json, SaverOf, Schema, Statuses, Thread, WaitingAt
+from .paging import After, GraphName, Limit, Metadata, Paging
 from .terminal import Cell, note, say, say_json, table
 from .workspace import Workspace
 
-_ROWS_SHOWN = 100
-STATUS_STYLES = {"paused": "yellow", "failed": "red", "abandoned": "red", "running": "cyan"}
+_STATUS_STYLES = {"paused": "yellow", "failed": "red", "abandoned": "red", "running": "cyan"}
+_TASKS_SHOWN = 3
 
 
 def threads(
@@ -26,45 +29,97 @@ def threads(
     status: Statuses = None,
     waiting_at: WaitingAt = None,
     idle_for: IdleFor = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            metavar="N",
-            help=f"At most so many; 0 for all. Default: {_ROWS_SHOWN}, or all as JSON.",
-        ),
-    ] = None,
-    after: Annotated[
-        str | None, typer.Option(metavar="CURSOR", help="Go on after the row with this cursor.")
-    ] = None,
+    graph_name: GraphName = None,
+    metadata: Metadata = None,
+    limit: Limit = None,
+    after: After = None,
     graph: SaverOf = None,
     json: Json = False,
 ) -> None:
     """List threads, the most recently updated first."""
-    wanted, idle = options.statuses(status, STATUSES), options.age("--idle-for", idle_for)
-    most = (0 if json else _ROWS_SHOWN) if limit is None else limit
+    wanted = options.statuses(status, STATUSES)
+    idle = options.age("--idle-for", idle_for)
+    labels = options.json_object("--metadata", metadata)
+    paging = Paging.of(limit, json)
     saver = Workspace(call, graph, db, schema, only_reads=True).saver
-    found = saver.threads(wanted, waiting_at, idle, most + 1 if most else None, after=after)
-    page = found[: most or None]
+    found = saver.threads(
+        wanted,
+        waiting_at,
+        idle,
+        paging.rows_to_read,
+        after=after,
+        graph=graph_name,
+        metadata=labels,
+    )
+    page = paging.first(found)
     if json:
-        say_json(page)
+        say_json([thread.to_dict() for thread in page])
     elif page:
-        table(["THREAD", "STATUS", "WAITING AT", "UPDATED", "PROGRESS"], [*map(_row, page)])
+        header = ["THREAD", "STATUS", "WAITING AT", "UPDATED", "PROGRESS", ""]
+        if any(thread.error for thread in page):
+            header[-1] = "ERROR"
+        table(header, [*map(_row, page)])
+    elif any((status, waiting_at, idle_for, graph_name, metadata, after)):
+        say("No thread matches.")
     else:
-        say("No thread matches." if status or waiting_at or idle_for or after else "No threads.")
-    if len(found) > len(page):
-        note(f"There are more: add --limit 0, or --after {page[-1].cursor}")
+        say("No threads.")
+    paging.note_more(found)
 
 
 def _row(thread: ThreadInfo) -> list[Cell]:
     tasks = [f"{task.node}: {amount(task.done, task.total)}" for task in thread.progress]
+    if len(tasks) > _TASKS_SHOWN:
+        tasks[_TASKS_SHOWN:] = ["…"]
     return [
         thread.thread_id,
-        (thread.status, STATUS_STYLES.get(thread.status, "")),
+        (thread.status, _STATUS_STYLES.get(thread.status, "")),
         ", ".join(thread.waiting_at),
         ago(thread.updated_at),
-        ", ".join(tasks[:3]) + (", …" if tasks[3:] else ""),
+        ", ".join(tasks),
+        brief(thread.error or "", 160),
     ]
+
+
+def state(
+    call: typer.Context,
+    thread: Thread,
+    db: Db = None,
+    schema: Schema = None,
+    graph: Annotated[
+        str | None,
+        typer.Option(
+            "--graph", metavar="GRAPH", help="Read it with this graph's reducers and key."
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Print a thread's state, whole."""
+    app = Workspace(call, graph, db, schema, only_reads=True).app()
+    with users_code(f"Reading thread {quoted(thread)}"):
+        found = read_state(app.saver, app.for_thread(thread).graph, thread)
+    if json:
+        say_json(found.values)
+    else:
+        say(readable({key: _as_transcript(data) for key, data in found.values.items()}))
+    if found.unread:
+        note(f"Only the thread's graph can rebuild {', '.join(found.unread)}: add --graph.")
+
+
+def _as_transcript(data: object) -> object:
+    """A list of messages as text with one to a line. Anything else stays as it is."""
+    messages = messages_in(data)
+    if messages is None:
+        return data
+    return "\n".join(map(_spoken, messages))
+
+
+def _spoken(message: Message) -> str:
+    speaker = message.role
+    if message.name:
+        speaker += f" ({message.name})"
+    lines = [message.text] if message.text else []
+    lines += [f"calls {call['name']} with {as_text(call['args'])}" for call in message.calls]
+    return f"{speaker}: " + "\n".join(lines).replace("\n", "\n  ")
 
 
 def output(
@@ -81,35 +136,14 @@ def output(
 ) -> None:
     """Print a node's latest output."""
     saver = Workspace(call, graph, db, schema, only_reads=True).saver
-    latest = saver.output(thread, node)
-    if json:
-        say_json(saver.outputs(thread, node) if every else latest)
+    latest = saver.output(thread, node)  # Also with --all, for its error if there is none.
+    if json and every:
+        say_json([one.to_dict() for one in saver.outputs(thread, node)])
+    elif json:
+        say_json(latest)
     elif every:
         for one in saver.outputs(thread, node):
-            say(f"step {one.step}, {one.created_at.astimezone():%Y-%m-%d %H:%M:%S}", "bold")
-            say(_indented(_readable(one.value)))
+            say(f"step {one.step}, {local_time(one.created_at)}", "bold")
+            say(indented(readable(one.value)))
     else:
-        say(_readable(latest))
-
-
-def _readable(value: Any) -> str:
-    """A key to a line, with text as it is rather than in quotes."""
-
-    def text(item: Any) -> str:
-        if isinstance(item, str):
-            return item
-        short = json_text.dumps(item, ensure_ascii=False)
-        return short if len(short) <= 80 else json_text.dumps(item, ensure_ascii=False, indent=2)
-
-    data = plain(value)
-    if not isinstance(data, dict) or not data:
-        return text(data)
-    texts = {key: text(item) for key, item in data.items()}
-    return "\n".join(
-        f"{key}:\n{_indented(item)}" if "\n" in item else f"{key}: {item}"
-        for key, item in texts.items()
-    )
-
-
-def _indented(text: str) -> str:
-    return "  " + text.replace("\n", "\n  ")
+        say(readable(latest))

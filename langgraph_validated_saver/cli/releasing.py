@@ -18,6 +18,7 @@ from ..views.formatting import ago
 from . import options
 from .loading import find, users_code
 from .options import (
+    By,
     Configurable,
     Context,
     ContextFrom,
@@ -38,7 +39,6 @@ from .terminal import confirm, note, say, say_json, say_report, table
 from .workspace import Workspace
 
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why the results still hold. Required.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decided. Default: user@host.")]
 
 
 def check(

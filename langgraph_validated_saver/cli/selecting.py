@@ -7,26 +7,20 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from .. import Survey, ValidatedSaver
-from ..errors import (
+from .. import (
     CorruptCheckpointError,
     StaleCheckpointWarning,
     StorageError,
-    ThreadNotFoundError,
+    Survey,
     UsageError,
+    ValidatedSaver,
     ValidatedSaverError,
 )
-from ..storage import reading, threads
-from ..storage.integrity import reporting_damage
-from ..storage.keys import thread_key, thread_name
 from ..storage.threads import Status
-from ..validation.differences import is_of_field
-from ..validation.record import record_in
 from ..validation.report import counted, printable, quoted, some
 from ..validation.snapshots import is_under
 from ..validation.survey import Cause
@@ -122,7 +116,7 @@ class Choice:
 
         chosen = Chosen()
         for cause in self._causes(app, survey):
-            foreign = _given_on_command_line(app, cause.report.other_context)
+            foreign = app.given_for_all(cause.report.other_context)
             for thread_id in narrowed(cause.thread_ids):
                 if foreign:
                     chosen.leave_for_context(thread_id, foreign)
@@ -161,19 +155,11 @@ class Choice:
         return causes
 
 
-def _given_on_command_line(app: App, names: Sequence[str]) -> list[str]:
-    """Those of the values that were given for all threads alike, and so may be another's."""
-    given = [f"configurable.{key}" for key in app.configurable]
-    if isinstance(app.context, dict):
-        given += [f"context.{key}" for key in app.context]
-    return [name for name in names if is_of_field(name, given)]
-
-
 def surveyed(
     app: App, graphs: list[Any], statuses: tuple[Status, ...] | None, formerly: list[str] | None
 ) -> Survey:
     """Check all threads, with a progress bar."""
-    total = app.saver._store.read(partial(threads.count, statuses=statuses or UNFINISHED))
+    total = app.saver.count_threads(statuses or UNFINISHED)
     with progress_bar("Checking", total) as (advance, _), users_code("Checking the graph"):
         return app.saver.check_all(
             graphs,
@@ -187,18 +173,15 @@ def surveyed(
 
 def require_threads(saver: ValidatedSaver, thread_ids: Sequence[str]) -> None:
     """Raise `ThreadNotFoundError` for the first of these that is not stored."""
-    for name in map(thread_name, thread_ids):
-        if not saver._store.read(partial(threads.find, tk=thread_key(name))):
-            raise ThreadNotFoundError(name)
+    for thread_id in thread_ids:
+        saver.thread(thread_id)
 
 
 def has_result(space: Workspace, thread_id: str, node: str) -> bool:
     """Whether the node has run in the thread's current run."""
-    store = space.saver._store
-    with reporting_damage(store, thread_id):
-        head = store.read(lambda tx: reading.fetch(tx, store, thread_id))
-        record = record_in(head.row.record) if head else None
-    return record is not None and any(is_under(path, node) for path, _ in record.uses)
+    entries = space.saver.timeline(thread_id).entries
+    used = [one.node for one in entries if one.in_run or one.kind == "progress"]
+    return any(is_under(path, node) for path in used)
 
 
 def for_each(

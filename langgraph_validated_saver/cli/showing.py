@@ -1,24 +1,21 @@
-"""`show`: one thread's timeline."""
+"""`show`: one thread's timeline, on the terminal or as a page."""
 
 from __future__ import annotations
 
+import os
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from langchain_core.runnables import RunnableConfig
 
-from ..errors import RepairError, UsageError
-from ..storage.keys import thread_name
-from ..threads.timeline import timeline
+from .. import UsageError
 from ..validation.report import quoted
 from ..views.formatting import ago
-from . import options
+from ..views.story import Line, Story, read_story, standing
 from .loading import users_code
-from .options import Configurable, Context, Db, Json, Schema, Thread
-from .page import page
-from .story import Line, Story
+from .options import Configurable, Context, ContextFrom, Db, Json, Schema, Thread
 from .terminal import Cell, note, say, say_json, say_report, table
 from .workspace import Workspace
 
@@ -40,6 +37,7 @@ def show(
         typer.Option("--graph", metavar="GRAPH", help="Mark what is stale under this graph."),
     ] = None,
     context: Context = None,
+    context_from: ContextFrom = None,
     configurable: Configurable = None,
     last: Annotated[
         int | None,
@@ -59,58 +57,53 @@ def show(
         raise UsageError(f"{file!r} is one argument too many. Give a graph with --graph.")
     if file and _is_page(thread) and not _is_page(file):  # show --html page.html THREAD
         thread, file = file, thread
-    given = options.json_object("--context", context)
-    keys = options.json_object("--configurable", configurable) or {}
+    if last is None:
+        last = 0 if json else _LINES_SHOWN
     space = Workspace(call, graph, db, schema, only_reads=True)
-    story = Story(timeline(space.saver._store, thread_name(thread)), None)
-    if graph:
-        with users_code(f"Checking {graph}"):
-            story = _judged(story, space, {"configurable": {**keys, "thread_id": thread}}, given)
-    most = (0 if json else _LINES_SHOWN) if last is None else last
+    app = space.app(context, context_from, configurable)
+    with users_code(f"Reading thread {quoted(thread)}"):
+        story = read_story(app, thread)
     if json:
-        say_json(story.to_dict(most))
+        say_json(story.to_dict(last))
     elif html:
-        _write(page(story, space.bare_graph, most), file)
+        from ..web.rendering import thread_file  # Only this needs to import Jinja.
+
+        _write(thread_file(story, last), file)
     else:
-        _tell(story, most)
-
-
-def _judged(story: Story, space: Workspace, config: RunnableConfig, context: Any) -> Story:
-    report = space.saver.check(space.graph, config, context=context)
-    if not report.stale:
-        return Story(story.timeline, report)
-    try:
-        plan = space.saver.plan(space.graph, config, context=context)
-    except RepairError:  # Its history is missing, so it can only be redone from the start.
-        return Story(story.timeline, report, None)
-    return Story(story.timeline, report, (*plan.will_run, *plan.may_run, *plan.blocked))
+        _tell(story, last)
 
 
 def _is_page(name: str) -> bool:
     return name.lower().endswith((".html", ".htm"))
 
 
-def _write(text: str, file: str | None) -> None:
-    if file in (None, "-"):
-        sys.stdout.write(text)
+def _write(page: str, file: str | None) -> None:
+    if file is None or file == "-":
+        sys.stdout.write(page)
         return
-    path = Path(file or "").expanduser()
+    path = Path(file).expanduser()
     try:
         # A slip of the hand must not replace the database, or the app.
         if path.is_file() and path.stat().st_size and not _is_page(path.name):
             raise UsageError(f"{path} exists, and is no page. Choose a name that ends in .html.")
-        path.write_text(text, encoding="ascii")
+        # It holds prompts, code and questions, so a new file is closed to other users.
+        with open(path, "w", encoding="ascii", opener=partial(os.open, mode=0o600)) as output:
+            output.write(page)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
     note(f"Wrote {path}.")
 
 
-def _tell(story: Story, most: int) -> None:
-    thread, count = story.timeline.thread, len(story.timeline.entries)
-    say(f"Thread {quoted(thread.thread_id)}: {story.standing}, {ago(thread.updated_at)}.\n", "bold")
-    if most and count > most:
-        say(f"… {count - most:,} earlier lines; --last 0 shows them.", "dim")
-    table(["TIME", "STEP", "WHAT", "NODE", "", "DETAIL"], [*map(_row, story.lines(most))])
+def _tell(story: Story, last: int) -> None:
+    thread = story.thread
+    say(f"Thread {quoted(thread.thread_id)}: {standing(thread)}, {ago(thread.updated_at)}.", "bold")
+    if thread.error:
+        say(f"Stopped by: {thread.error}", "red")
+    say()
+    earlier = len(story.timeline.entries) - last
+    if last and earlier > 0:
+        say(f"… {earlier:,} earlier lines; --last 0 shows them.", "dim")
+    table(["TIME", "STEP", "WHAT", "NODE", "", "DETAIL"], [*map(_row, story.lines(last))])
     if story.report:
         say()
         say_report(str(story.report))
@@ -119,9 +112,14 @@ def _tell(story: Story, most: int) -> None:
 
 
 def _row(line: Line) -> list[Cell]:
-    style = _STYLES.get(line.mark, "")
-    rest = style if line.mark == "left behind" else ""
+    """The mark colours the node's name, or the whole row if it was left behind."""
+    marked = _STYLES.get(line.mark, "")
+    rest = marked if line.mark == "left behind" else ""
     return [
-        *((text, rest) for text in line[:3]),
-        *((line.node, style), (line.mark, style), (line.detail, rest)),
+        (line.time, rest),
+        (line.step, rest),
+        (line.what, rest),
+        (line.node, marked),
+        (line.mark, marked),
+        (line.detail, rest),
     ]

@@ -1,18 +1,14 @@
-"""`prune` and `verify`."""
+"""`prune`, `verify` and `upgrade`: looking after the database."""
 
 from __future__ import annotations
 
 from datetime import timedelta
-from functools import partial
 from typing import Annotated
 
 import typer
 from rich.filesize import decimal
 
-from ..errors import UsageError
-from ..storage import threads
-from ..storage.threads import STATUSES
-from ..threads.deleting import Expiry
+from .. import Expiry, UsageError
 from ..validation.report import counted
 from . import options
 from .options import Db, Json, SaverOf, Schema, Statuses, Yes
@@ -54,16 +50,19 @@ def prune(
             )
 
     def told(gone: Expiry) -> str:
-        whose, what = counted(gone.threads, "thread"), counted(gone.checkpoints, "checkpoint")
-        both = f"{what} of {whose}" if keep_last else f"{whose} with {what}"
-        return f"{both} ({decimal(gone.bytes)})"
+        threads = counted(gone.threads, "thread")
+        checkpoints = counted(gone.checkpoints, "checkpoint")
+        if keep_last:
+            return f"{checkpoints} of {threads} ({decimal(gone.bytes)})"
+        return f"{threads} with {checkpoints} ({decimal(gone.bytes)})"
 
-    gone = expire(dry=dry_run or not yes)
-    if gone.threads and not dry_run and not yes:
+    asks_first = not (dry_run or yes)
+    gone = expire(dry=dry_run or asks_first)
+    if asks_first and gone.threads:
         confirm(f"Delete {told(gone)} for good?", yes)
         gone = expire(dry=False)
     if json:
-        say_json({**vars(gone), "dry_run": dry_run})
+        say_json({**gone.to_dict(), "dry_run": dry_run})
     elif gone.threads:
         say(f"{'Would delete' if dry_run else 'Deleted'} {told(gone)}.")
     else:
@@ -79,7 +78,7 @@ def verify(
 ) -> None:
     """Check every stored row against its checksum."""
     saver = Workspace(call, graph, db, schema).saver
-    total = saver._store.read(partial(threads.count, statuses=STATUSES))
+    total = saver.count_threads()
     with progress_bar("Verifying", total) as (advance, _):
         damage = saver.verify(on_progress=advance)
     if json:
@@ -94,3 +93,24 @@ def verify(
         say(f"No damage in {counted(total, 'thread')}.", "green")
     if damage:
         raise typer.Exit(ATTENTION)
+
+
+def upgrade(
+    call: typer.Context,
+    db: Db = None,
+    schema: Schema = None,
+    graph: SaverOf = None,
+    create: Annotated[
+        bool, typer.Option("--create", help="Make the tables if there are none.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Bring the tables up to this release now, and not at their first use."""
+    saver = Workspace(call, graph, db, schema).open_saver(may_be_new=create)
+    changed = saver.upgrade_database()
+    if json:
+        say_json({"changed": changed})
+    elif changed:
+        say("The tables are now those of this release.")
+    else:
+        say("The tables were up to date.")

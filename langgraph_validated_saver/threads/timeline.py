@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -61,6 +61,21 @@ class TimelineEntry:
 
 
 @dataclass(frozen=True)
+class CallOptions:
+    """What a call to the graph gave it beside the input. None is not given, or not known.
+
+    Attributes:
+        interrupt_before, interrupt_after: Its breakpoints, if it stopped at one.
+        max_concurrency, recursion_limit: Those of its config.
+    """
+
+    interrupt_before: Sequence[str] | None = None
+    interrupt_after: Sequence[str] | None = None
+    max_concurrency: int | None = None
+    recursion_limit: int | None = None
+
+
+@dataclass(frozen=True)
 class Timeline:
     """A thread's history.
 
@@ -70,6 +85,7 @@ class Timeline:
         entries: What happened, oldest first.
         events: Its accepts, invalidations and repairs, which `entries` has too.
         invalidated: The nodes whose results have been marked stale by hand.
+        last_call: How the last call ran it, for a resume from elsewhere to keep.
     """
 
     thread: ThreadInfo
@@ -77,6 +93,7 @@ class Timeline:
     entries: list[TimelineEntry]
     events: list[Event]
     invalidated: frozenset[str]
+    last_call: CallOptions
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as plain JSON data."""
@@ -96,7 +113,9 @@ def timeline(store: Store, thread_id: str) -> Timeline:
         entries = [*history.entries(), *map(_of_event, happened)]
         entries += map(_of_progress, thread.progress)
         entries.sort(key=lambda entry: entry.at)
-        return Timeline(thread, history.head, _merged(entries), happened, history.invalidated)
+        return Timeline(
+            thread, history.head, _merged(entries), happened, history.invalidated, history.last_call
+        )
 
     settle(store, thread_id)
     with reporting_damage(store, thread_id):
@@ -120,6 +139,7 @@ class _History:
             raise ThreadNotFoundError(thread_id)
         self.head = head
         self.invalidated: frozenset[str] = frozenset()
+        self.last_call = CallOptions()
         self._outputs_on_branch = {row.seq for row in outputs.on_branch(tx, store, thread_id)}
         self._arguments = sends.SendArguments(tx, store, thread_id)
         self._roots: dict[str, _RootCheckpoint] = {}
@@ -166,6 +186,9 @@ class _History:
         if record and row.id == self.head:
             invalid = [key for key, use in record.uses.items() if use.flags & UseFlag.INVALID]
             self.invalidated = frozenset(shown(path) for path, _ in invalid)
+            before, after = record.breakpoints or (None, None)
+            limits = record.max_concurrency, record.recursion_limit
+            self.last_call = CallOptions(before, after, *limits)
 
     def _of_checkpoint(self, stored: Stored) -> Iterator[TimelineEntry]:
         row = stored.row

@@ -6,7 +6,7 @@ import getpass
 import re
 import socket
 from asyncio import to_thread
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from .. import Plan, Question, RepairError, Report, UsageError, ValidatedSaver
+from ..validation.differences import is_of_field
 from ..validation.report import quoted
 
 # The key of a resuming call's metadata that says who answered.
@@ -119,12 +120,19 @@ class App:
                 f"{name} may belong to another graph ({report.other_graph}), so it was left "
                 "alone. Name that graph instead."
             )
-        names = ", ".join(report.missing_context + report.other_context)
+        names = ", ".join([*report.missing_context, *self.given_for_all(report.other_context)])
         if names:
             raise UsageError(
                 f"{name} was run with other values of {names}, so it was left alone. Give its own "
                 "with --context, --context-from or --configurable."
             )
+
+    def given_for_all(self, names: Iterable[str]) -> list[str]:
+        """Those of the values that were given for all threads alike, and so may be another's."""
+        given = [f"configurable.{key}" for key in self.configurable]
+        if isinstance(self.context, dict):
+            given += [f"context.{key}" for key in self.context]
+        return [name for name in names if is_of_field(name, given)]
 
     def answer(self, thread_id: str, question_id: str, value: Any, on_node: OnNode) -> None:
         """Answer a question by its id, and run the thread until it ends or waits again.
@@ -168,12 +176,30 @@ class App:
         if value is None:
             raise UsageError("To LangGraph, null is no answer. Give false, or an empty text.")
         self.require_own(thread_id)
+        # Without the last call's breakpoints, this answer would also pass the next one.
+        last = self.saver.timeline(thread_id).last_call
+        config = self.config(thread_id)
+        config["metadata"] = {ANSWERED_BY: self.user}
+        if last.max_concurrency:
+            config["max_concurrency"] = last.max_concurrency
+        if last.recursion_limit:
+            config["recursion_limit"] = last.recursion_limit
         return {
             "input": Command(resume={question_id: value}),
-            "config": {**self.config(thread_id), "metadata": {ANSWERED_BY: self.user}},
+            "config": config,
+            "interrupt_before": _either(last.interrupt_before, self.graph.interrupt_before_nodes),
+            "interrupt_after": _either(last.interrupt_after, self.graph.interrupt_after_nodes),
             "context": self.context_of(thread_id),
             "stream_mode": "updates",
         }
+
+
+def _either(of_call: Sequence[str] | None, of_graph: Sequence[str]) -> str | list[str]:
+    """The breakpoints of both. A call's own would replace any that a deploy has added since."""
+    nodes = [*(of_call or ()), *of_graph]
+    if "*" in nodes:
+        return "*"
+    return nodes
 
 
 def _report_nodes(update: Iterable[str], on_node: OnNode) -> None:

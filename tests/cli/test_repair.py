@@ -158,4 +158,5 @@ def test_show_marks_what_a_repair_reused(project):
     project.run("rerun", "shop:graph", "t", "--yes")
     lines = project.run("show", "t").stdout.splitlines()
     assert [line.split()[4] for line in lines if " reused " in line] == ["write"]
-    assert "repaired" in lines[-1] and "(research)" in lines[-1]
+    (repair,) = [line for line in lines if " repaired " in line]
+    assert repair.endswith("(research)")

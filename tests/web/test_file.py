@@ -1,32 +1,10 @@
 """`show --html`, in a real browser."""
 
-import os
-import shutil
 from itertools import combinations
 
-import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 MARKUP = "</pre></title><script>document.title='hit'</script><img src=x onerror=alert(1)>&amp;\"'"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    binary, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not binary or not driver:
-        pytest.skip("Chromium is not installed: put chromium and chromedriver on PATH.")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    quiet = "gpu", "quic", "background-networking", "component-update", "sync", "dev-shm-usage"
-    flags = ["headless", "no-first-run", "window-size=1200,900", *(f"disable-{x}" for x in quiet)]
-    flags += [f"user-data-dir={tmp_path_factory.mktemp('profile')}"]
-    flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    for flag in flags:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
 
 
 def open_page(browser, project, *arguments):

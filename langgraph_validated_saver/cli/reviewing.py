@@ -1,0 +1,231 @@
+"""`questions`, `answer`, `answers` and `serve`: the commands of the person who approves."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from .. import Question, UsageError
+from ..validation.report import quoted
+from ..views.app import ANSWERED_BY, App
+from ..views.formatting import ago, brief, indented, local_time, readable
+from ..views.questions import headline, in_words
+from ..views.story import standing
+from . import options
+from .loading import users_code
+from .options import (
+    By,
+    Configurable,
+    Context,
+    ContextFrom,
+    Db,
+    Graph,
+    Json,
+    SaverOf,
+    Schema,
+    Thread,
+    WaitingAt,
+)
+from .paging import After, GraphName, Limit, Metadata, Paging
+from .problems import ATTENTION, UsersCodeError
+from .terminal import Cell, complain, note, say, say_json, table
+from .workspace import Workspace
+
+Awaited = Annotated[
+    bool | None,
+    typer.Option("--async/--sync", help="How to run the graph. Default: async if a node is."),
+]
+
+
+def questions(
+    call: typer.Context,
+    thread: Annotated[
+        str | None,
+        typer.Argument(metavar="THREAD", help="Only this thread's, in full.", show_default=False),
+    ] = None,
+    db: Db = None,
+    schema: Schema = None,
+    waiting_at: WaitingAt = None,
+    graph_name: GraphName = None,
+    metadata: Metadata = None,
+    limit: Limit = None,
+    after: After = None,
+    graph: SaverOf = None,
+    json: Json = False,
+) -> None:
+    """List the open questions and breakpoints, each with the id that answers it."""
+    labels = options.json_object("--metadata", metadata)
+    saver = Workspace(call, graph, db, schema, only_reads=True).saver
+    if thread is not None:
+        saver.thread(thread)  # A mistyped id must not look like a thread with nothing to ask.
+    paging = Paging.of(limit, json)
+    found = saver.questions(
+        thread,
+        graph=graph_name,
+        waiting_at=waiting_at,
+        metadata=labels,
+        limit=paging.rows_to_read,
+        after=after,
+    )
+    page = paging.first(found)
+    if json:
+        say_json([question.to_dict() for question in page])
+    elif not page:
+        say("No open question.")
+    elif thread is not None:
+        _say_in_full(page)
+    else:
+        table(["THREAD", "ID", "NODE", "ASKED", "QUESTION"], [*map(_row, page)])
+    paging.note_more(found)
+
+
+def _row(question: Question) -> list[Cell]:
+    age = ago(question.asked_at)
+    return [question.thread_id, question.id, question.node, age, headline(question)]
+
+
+def _say_in_full(open_questions: list[Question]) -> None:
+    for question in open_questions:
+        if question.is_breakpoint:
+            say(f"{question.id}  paused before {question.node}", "bold")
+            continue
+        say(f"{question.id}  {question.node} asks:", "bold")
+        say(indented(readable(question.value)))
+        if question.response_schema:
+            say(indented(readable({"The answer must fit": question.response_schema})), "dim")
+
+
+def answer(
+    call: typer.Context,
+    graph: Graph,
+    thread: Thread,
+    question_id: Annotated[
+        str, typer.Argument(metavar="QUESTION_ID", help="As `questions` lists it.")
+    ],
+    value: Annotated[
+        str, typer.Argument(metavar="JSON", help="The answer, or @file. At a breakpoint, true.")
+    ],
+    db: Db = None,
+    schema: Schema = None,
+    by: By = None,
+    awaited: Awaited = None,
+    context: Context = None,
+    context_from: ContextFrom = None,
+    configurable: Configurable = None,
+    json: Json = False,
+) -> None:
+    """Answer a question by its id, and run the thread until it ends or waits again."""
+    given = options.json_value("The answer", value)
+    space = Workspace(call, graph, db, schema)
+    app = _acting(space, space.app(context, context_from, configurable), by, awaited)
+    _refuse_no_at_a_breakpoint(app.question(thread, question_id), given)
+
+    def on_node(node: str) -> None:
+        note(f"ran {node}")
+
+    status = 0
+    try:
+        with users_code("The run"):
+            if app.is_async:
+                space.loader.runner.run(app.aanswer(thread, question_id, given, on_node))
+            else:
+                app.answer(thread, question_id, given, on_node)
+    except UsersCodeError as error:
+        complain(str(error))
+        status = ATTENTION
+    now = app.saver.thread(thread)
+    now_open = app.saver.questions(thread, limit=None)
+    if json:
+        say_json({**now.to_dict(), "questions": [question.to_dict() for question in now_open]})
+    else:
+        say(f"Thread {quoted(thread)} is now {standing(now)}.")
+        _say_in_full(now_open)
+    raise typer.Exit(status)
+
+
+def _refuse_no_at_a_breakpoint(question: Question | None, given: object) -> None:
+    """Any answer passes a breakpoint, also one that was meant as a refusal."""
+    if question is not None and question.is_breakpoint and given is not True:
+        raise UsageError(
+            f"That is a breakpoint before {question.node}, which takes no answer. "
+            "Give true to go on. To refuse, leave the thread as it is."
+        )
+
+
+def answers(
+    call: typer.Context,
+    thread: Thread,
+    db: Db = None,
+    schema: Schema = None,
+    graph: SaverOf = None,
+    json: Json = False,
+) -> None:
+    """List who answered what in a thread, oldest first."""
+    saver = Workspace(call, graph, db, schema, only_reads=True).saver
+    saver.thread(thread)  # A mistyped id must not look like a thread with no answers.
+    given = saver.answers(thread)
+    if json:
+        say_json([one.to_dict() for one in given])
+        return
+    rows: list[list[Cell]] = []
+    for one in given:
+        who = brief(one.metadata.get(ANSWERED_BY, ""))
+        asked = "(breakpoint)" if one.is_breakpoint else brief(in_words(one.question))
+        rows.append([local_time(one.at), who, one.node, brief(one.answer), asked])
+    if rows:
+        table(["TIME", "BY", "NODE", "ANSWER", "QUESTION"], rows)
+    else:
+        say("No answers.")
+
+
+def serve(
+    call: typer.Context,
+    graph: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="GRAPH", help="Without one the page only reads.", show_default=False
+        ),
+    ] = None,
+    db: Db = None,
+    schema: Schema = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="On 127.0.0.1; 0 for any free one.")
+    ] = 0,
+    launch: Annotated[bool, typer.Option("--open", help="Open it in the browser.")] = False,
+    by: By = None,
+    awaited: Awaited = None,
+    context: Context = None,
+    context_from: ContextFrom = None,
+    configurable: Configurable = None,
+) -> None:
+    """Serve a local page to answer questions, look at threads, and repair or accept stale ones."""
+    try:
+        from ..web.server import Site, listen, server_for
+    except ImportError as error:
+        raise UsageError(
+            f"The page needs {error.name}: pip install 'langgraph-validated-saver[web]'"
+        ) from None
+    space = Workspace(call, graph, db, schema, only_reads=graph is None)
+    app = space.app(context, context_from, configurable)
+    if graph is not None:
+        app = _acting(space, app, by, awaited)
+    site = Site(app, graph or app.saver.location)
+    with listen(port) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}{site.url('/')}"
+        note("Open this address. Anyone who has it can use the page. Ctrl-C stops it.")
+        say(address)
+        if launch:
+            typer.launch(address)
+        # On the loop on which a factory opened its clients, since they are tied to it.
+        with suppress(KeyboardInterrupt):
+            space.loader.runner.run(server_for(site).serve([listener]))
+
+
+def _acting(space: Workspace, app: App, by: str | None, awaited: bool | None) -> App:
+    """The app with what it needs to run its graph in someone's name."""
+    if awaited is None:
+        awaited = space.has_async_nodes()
+    return replace(app, user=by or app.user, is_async=awaited)

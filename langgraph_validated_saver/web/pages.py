@@ -1,0 +1,167 @@
+"""The pages that only read. Each takes the request's query, and runs on a worker thread."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+from cachetools import LRUCache
+
+from .. import Change, Question, UsageError
+from ..views.app import App
+from ..views.state import read_state
+from ..views.story import read_story
+from .diffs import question_change
+from .editing import PausedState
+from .forms import Filled, form_for
+from .jobs import Page
+
+Query = Mapping[str, str]
+
+PAGE_SIZE = 50
+TIMELINE_LINES = 200
+_QUESTIONS_REMEMBERED = 1000
+
+
+def required(query: Query, name: str) -> str:
+    """A parameter that the address must have."""
+    if name not in query:
+        raise UsageError(f"The address lacks {name}=. Start again from the inbox.")
+    return query[name]
+
+
+class Pages:
+    """The inbox, a question, the threads, and a thread."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._saver = app.saver
+        # By id. If one is replaced before it is answered, the new one is compared with it.
+        self._shown: LRUCache[str, Question] = LRUCache(_QUESTIONS_REMEMBERED)
+        self._shown_lock = threading.Lock()
+
+    def inbox(self, query: Query) -> Page:
+        """A page of the open questions that match the filters."""
+        filters = {name: query.get(name, "").strip() for name in ("graph", "node", "metadata")}
+        questions = self._saver.questions(
+            graph=filters["graph"] or None,
+            waiting_at=filters["node"] or None,
+            metadata=_metadata_filter(filters["metadata"]),
+            limit=PAGE_SIZE + 1,
+            after=query.get("after"),
+        )
+        return _listing("inbox", questions, filters, query)
+
+    def threads(self, query: Query) -> Page:
+        """A page of the threads that match the filters."""
+        filters = {name: query.get(name, "").strip() for name in ("status", "node")}
+        threads = self._saver.threads(
+            filters["status"] or None,
+            filters["node"] or None,
+            limit=PAGE_SIZE + 1,
+            after=query.get("after"),
+        )
+        return _listing("threads", threads, filters, query)
+
+    def thread(self, query: Query) -> Page:
+        """One thread: its graph, diffs, questions, state, answers and timeline."""
+        thread_id = required(query, "thread")
+        app = self._app.for_thread(thread_id)
+        values = {
+            "story": read_story(app, thread_id),
+            "state": read_state(self._saver, app.graph, thread_id),
+            "last": 0 if "all" in query else TIMELINE_LINES,
+        }
+        return Page("thread", values)
+
+    def value(self, query: Query) -> Page:
+        """One key of a thread's state, whole."""
+        thread_id = required(query, "thread")
+        key = required(query, "key")
+        state = read_state(self._saver, self._app.for_thread(thread_id).graph, thread_id)
+        if key not in state.values:
+            raise UsageError(f"The thread's state has no key {key!r}.")
+        return Page("value", {"thread_id": thread_id, "key": key, "data": state.values[key]})
+
+    def question(self, query: Query, filled: Filled | None = None, problem: str = "") -> Page:
+        """A question with its form. After a mistake, with the `filled` text and the `problem`."""
+        thread_id = required(query, "thread")
+        question = self._app.question(thread_id, required(query, "id"))
+        if question is None:
+            return self.closed_question(query, was_answered=False)
+        with self._shown_lock:
+            self._shown[question.id] = question
+        app = self._app.for_thread(thread_id)
+        paused = None
+        if question.is_breakpoint and app.graph is not None:
+            paused = PausedState.at(app, question)
+        values = {
+            "question": question,
+            "form": form_for(question),
+            "filled": filled or {},
+            "problem": problem,
+            "verdict": None if app.graph is None else app.verdict(thread_id),
+            "state": read_state(self._saver, app.graph, thread_id),
+            "paused": paused,
+            "is_corrected": "corrected" in query,
+        }
+        return Page("question", values, HTTPStatus.BAD_REQUEST if problem else HTTPStatus.OK)
+
+    def closed_question(self, query: Query, was_answered: bool) -> Page:
+        """For a question that is no longer open: what has changed, and what is asked now."""
+        thread_id = required(query, "thread")
+        now_open = self._saver.questions(thread_id, limit=PAGE_SIZE)
+        with self._shown_lock:
+            shown = self._shown.get(required(query, "id"))
+        changes = []
+        if shown is not None:
+            changes = self._changes_since(shown, now_open)
+        values = {
+            "thread": self._saver.thread(thread_id),
+            "questions": now_open,
+            "changes": changes,
+            "answers": self._saver.answers(thread_id)[-1:],
+            "was_answered": was_answered,
+        }
+        return Page("closed", values, HTTPStatus.CONFLICT)
+
+    def _changes_since(self, shown: Question, now_open: list[Question]) -> list[Change]:
+        """How the node's question differs now, and the changes that repairs have made good."""
+        changes = [
+            question_change(question.node, shown.value, question.value)
+            for question in now_open
+            if question.node == shown.node and not question.is_breakpoint
+        ]
+        changes = [change for change in changes[:1] if change.before != change.after]
+        for event in self._saver.events(shown.thread_id):
+            if event.kind == "rerun" and event.at >= shown.asked_at:
+                changes += [Change(**change) for change in event.details.get("changes", ())]
+        return changes
+
+
+def _listing(template: str, found: list[Any], filters: dict[str, str], query: Query) -> Page:
+    """`found` has one row more than a page if there is a next page."""
+    rows = found[:PAGE_SIZE]
+    values = {
+        "rows": rows,
+        "filters": filters,
+        "is_first": "after" not in query,
+        "next": rows[-1].cursor if len(found) > PAGE_SIZE else None,
+    }
+    return Page(template, values)
+
+
+def _metadata_filter(text: str) -> dict[str, Any] | None:
+    if not text:
+        return None
+    key, equals, written = text.partition("=")
+    if not equals:
+        raise UsageError("Write the metadata filter as key=value, such as team=billing.")
+    value = written.strip()
+    with suppress(ValueError, RecursionError):  # 7 is a number, and "7" is text.
+        value = json.loads(value)
+    return {key.strip(): value}
