@@ -48,7 +48,7 @@ def copy_write(batch: Batch, row: WriteRow, **changes: Any) -> None:
     copy = replace(row, seq=batch.thread.next_seq(), **changes)
     batch.add_rows([], [copy])
     batch.tx.run(
-        f"INSERT INTO {target('vs_json')} SELECT tk, ?, live, node, step, created_at, value "
+        f"INSERT INTO {target('vs_json')} SELECT tk, ?, live, node, step, created_at, value, input "
         "FROM vs_json WHERE tk = ? AND seq = ?",
         (copy.seq, batch.thread.tk, row.seq),
     )

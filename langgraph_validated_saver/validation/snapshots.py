@@ -77,7 +77,7 @@ class Snapshot:
         algorithm: The format of the captures.
         defaults: For each node that reads the context, the defaults of the fields that it names.
         migrations: Whether each of the saver's migrations converts values, by its name.
-        tools: The names of each node's tools and subagents. None in a capture of 0.1.0.
+        tools: The names of each node's tools and subagents. None where none is listed, as in 0.1.0.
     """
 
     bodies: Mapping[str, Capture]
@@ -231,7 +231,8 @@ def snapshots_of(
             p: node.defaults for p, node in graph.nodes.items() if not node.defaults.is_empty
         },
         migrations=migrations,
-        tools={path: sorted(node.tools) for path, node in graph.nodes.items() if node.tools},
+        tools={path: sorted(node.tools) for path, node in graph.nodes.items() if node.tools}
+        or None,
     )
     read = {path: node.ambient for path, node in graph.nodes.items() if not node.ambient.is_empty}
     return own, Snapshot(read) if read else NO_AMBIENT
