@@ -1,8 +1,8 @@
 """A release goes out and is rolled back under traffic, with real workers on PostgreSQL."""
 
-import itertools
 import json
 import os
+import random
 import shlex
 import subprocess
 import sys
@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psycopg
+import pytest
 
 from langgraph_validated_saver import ValidatedSaver
 from tests.support.processes import ROOT, start_python
@@ -69,6 +70,11 @@ WORKER = """
 """
 
 
+def send(worker, order, question):
+    print(json.dumps([order, question]), file=worker.stdin, flush=True)
+    return json.loads(worker.stdout.readline())
+
+
 class Traffic:
     """Starts orders and clicks Approve without a break, on whichever workers are in service."""
 
@@ -79,21 +85,22 @@ class Traffic:
         self._progress = threading.Condition()
 
     def run(self):
-        for turn in itertools.count():
-            if self.is_over and not self.waiting:
-                return
-            if len(self.waiting) < 6 and not self.is_over:
-                self.started.append(f"order {turn}")
+        chance = random.Random(0)
+        while self.waiting or not self.is_over:
+            while len(self.waiting) < 12 and not self.is_over:
+                self.started.append(f"order {len(self.started)}")
                 self.waiting.append((self.started[-1], None, None))
-            order, question, drafted_by = self.waiting.pop(0 if len(self.waiting) >= 6 else -1)
-            workers = self.workers
-            version, worker = workers[turn // 2 % len(workers)]
-            print(json.dumps([order, question]), file=worker.stdin, flush=True)
-            reply = json.loads(worker.stdout.readline())
+            order, question, drafted_by = self.waiting.pop(chance.randrange(len(self.waiting)))
+            version, worker = chance.choice(self.workers)
+            reply = send(worker, order, question)
             if reply.get("question"):
                 self.waiting.append((order, reply["question"], drafted_by or version))
+            errors = [reply["error"]] if "error" in reply else []
+            if question and chance.random() < 0.2:  # A double click, which any worker may get.
+                again = send(chance.choice(self.workers)[1], order, question)
+                errors += [] if again.get("error", "").startswith("StaleAnswerError") else [again]
             with self._progress:
-                self.errors += [reply["error"]] if "error" in reply else []
+                self.errors += errors
                 self.served[drafted_by, version] += 1
                 self._progress.notify_all()
 
@@ -105,9 +112,10 @@ class Traffic:
             def has_happened():
                 return self.errors or all((self.served - before)[pair] >= 2 for pair in until)
 
-            assert self._progress.wait_for(has_happened, timeout=120), self.served
+            assert self._progress.wait_for(has_happened, timeout=60), self.served
 
 
+@pytest.mark.slow
 def test_no_click_is_refused_or_applied_twice(postgres_url, tmp_path):
     environment = {"DATABASE": postgres_url, "PYTHONPATH": str(ROOT)}
     for version, greeting in [("1", "Hello"), ("2", "Dear customer")]:
