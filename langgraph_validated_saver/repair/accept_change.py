@@ -5,12 +5,12 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from .. import telemetry
-from ..errors import UsageError
-from ..storage import accepted_changes, captures
+from ..errors import StorageError, UsageError
+from ..storage import accepted_changes, captures, encryption
 from ..storage.backend import Transaction
 from ..storage.events import to_datetime
 from ..storage.store import Store
@@ -18,12 +18,13 @@ from ..validation import accepted
 from ..validation.accepted import AcceptedChange, Equivalence, Forms, ValueChange
 from ..validation.build_site import BuildSite
 from ..validation.checker import Checker
-from ..validation.evidence import load_capture
+from ..validation.evidence import Unreadable, load_capture
 from ..validation.files import FileText, read_now
 from ..validation.graph_identity import GraphIdentity, Relation, relation
 from ..validation.labels import graph_label
 from ..validation.report import Change, distinct, printable
 from ..validation.snapshots import CONTEXT_PREFIX, Current, NodeForm, Snapshot, is_under, shown
+from ..validation.start_up import unset_among
 from ..validation.verdict import as_change, comparison_for
 from .accept import decision_maker
 from .release_migrations import combined_renames
@@ -66,9 +67,16 @@ def accept_change(
     )
     if not dry_run:
         body = accepted.encode(decision, equivalence)
-        with telemetry.operation("acceptance", nodes=list(nodes), change_id=decision.id):
-            store.write(lambda tx: accepted_changes.add(tx, store.codec, decision.id, now, body))
+        with telemetry.operation(
+            "acceptance", nodes=list(nodes), change_id=decision.id, version=checker.version
+        ):
+            store.write(partial(_add, store=store, id_=decision.id, at=now, body=body))
     return decision
+
+
+def _add(tx: Transaction, store: Store, id_: str, at: int, body: bytes) -> None:
+    encryption.guard(tx, store)  # The body holds prompts and code.
+    accepted_changes.add(tx, store.codec, id_, at, body)
 
 
 def list_changes(store: Store, with_revoked: bool) -> list[AcceptedChange]:
@@ -117,6 +125,12 @@ def _read_known(
     known = Known([], [], [])
     for digest in captures.digests_before(tx, CONTEXT_PREFIX):
         found = load_capture(tx, store, checker, digest)
+        if found is Unreadable.ENCRYPTED and not store.codec.encrypted:
+            raise StorageError(
+                f"{store.backend.location} is encrypted and the saver has no key, so it cannot "
+                "read the earlier forms of these nodes. Nothing was changed. Pass the database's "
+                "EncryptedSerializer as serde=."
+            )
         if isinstance(found, FileText):
             known.files.append(found)
         elif isinstance(found, Snapshot) and not found.is_of_graph:
@@ -193,11 +207,11 @@ class Proposal:
                 values.add(ValueChange(path, old.name, *digests))
         # Which nodes read a file is known only to their threads.
         changes += [old.change_to(new, ", ".join(self.nodes)) for old, new in self._changed_files]
-        if unset := next((change for change in changes if change.kind == "unset"), None):
+        if unset := unset_among(changes, self.current.prints.folders):
             raise UsageError(
-                f"{printable(unset.name)} is not set until the app has started, so the form of "
-                f"{printable(unset.node)} is not known. Nothing was changed. Pass the graph of an "
-                "app that has started, or give the command a factory that starts it."
+                f"{printable(unset[0].name)} is not set until the app has started, so the form "
+                f"of {printable(unset[0].node)} is not known. Nothing was changed. Pass the graph "
+                "of an app that has started, or give the command a function that starts it."
             )
         return Equivalence(self.nodes, forms, frozenset(values)), changes
 

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from .report import Changes, Report
+from .start_up import unset_among
 from .verdict import Check
 
 
@@ -41,7 +42,7 @@ def ahead_of_resume(check: Check, report: Report, context: Any, has_configurable
         names = [name for name in missing if name.startswith(f"{kind}.")]
         if names and is_unknown:
             reasons.append(f"its results depend on {', '.join(names)}, which was not given")
-    unset = [change for change in report.changes if change.kind == "unset"]
+    unset = unset_among(report.changes, check.current.prints.folders)
     for name in dict.fromkeys(change.name for change in unset):
         reasons.append(f"{name} is not set until the app has started")
     # What only such a variable led to seems to be gone.

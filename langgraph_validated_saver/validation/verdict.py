@@ -448,8 +448,7 @@ def comparison_for(
 def as_change(path: str, difference: Difference) -> Change:
     """A difference in a node, under the node's path or that of the tool that it lies in."""
     node = f"{shown(path)}/{difference.tool}" if difference.tool else shown(path)
-    kind = "unset" if difference.unset else difference.kind
-    return Change(node, kind, difference.name, difference.before, difference.after)
+    return Change(node, difference.kind, difference.name, difference.before, difference.after)
 
 
 def _unreadable(path: str, found: Loaded) -> Change:

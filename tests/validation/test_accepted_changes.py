@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from langgraph_validated_saver import StaleCheckpointError, UsageError
+from langgraph_validated_saver import StaleCheckpointError, StorageError, UsageError
 from tests.support.releases import config_of
 
 SHOP = """
@@ -136,6 +137,56 @@ def test_a_dry_run_and_wrong_arguments_store_nothing(deploy):
         saver.revoke_change("'; --")
 
     assert saver.accepted_changes() == [] and new.changed("t") == ("draft",)
+
+
+def test_a_job_without_the_key_adds_nothing_to_an_encrypted_database(deploy):
+    serde = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
+    deploy(SHOP, serde=serde).start("t")
+    keyless, keyed = deploy(SHOP, *WARM), deploy(SHOP, *WARM, serde=serde)
+
+    for dry_run in (True, False):
+        with pytest.raises(StorageError, match="has no key"):
+            keyless.saver.accept_change(keyless.graph, "draft", reason="x", dry_run=dry_run)
+
+    assert keyed.saver.accepted_changes() == []
+    keyed.saver.accept_change(keyed.graph, "draft", reason="x")
+    assert keyed.changed("t") == ()
+
+
+def test_refusals_and_acceptances_are_logged_without_users_text(deploy, caplog):
+    deploy(SHOP).start("t", "u")
+    new = deploy(SHOP, *WARM, version="2")
+    caplog.set_level("INFO", "langgraph_validated_saver")
+
+    with pytest.raises(StaleCheckpointError):
+        new.answer("t")
+    new.saver.accept(new.graph, config_of("t"), reason="Dear is fine")
+    change = new.saver.accept_change(new.graph, "draft", reason="Dear is fine")
+    new.saver.revoke_change(change.id)
+
+    refusal, of_thread, of_change, revocation = caplog.records
+    assert (refusal.event, refusal.thread_id, refusal.nodes) == ("refusal", "t", ["draft"])
+    assert (of_thread.event, of_thread.thread_id, of_thread.version) == ("acceptance", "t", "2")
+    assert (of_change.change_id, of_change.nodes, of_change.version) == (change.id, ["draft"], "2")
+    assert (revocation.change_id, revocation.outcome) == (change.id, "revoked")
+    assert "Dear" not in caplog.text and "Hello" not in caplog.text
+
+
+async def test_each_method_has_an_async_twin(deploy):
+    deploy(SHOP, version="1").start("t")
+    new = deploy(SHOP, *WARM)
+    saver, graph = new.saver, new.graph
+
+    change = await saver.aaccept_change(graph, ["draft"], reason="warmer")
+    assert await saver.aaccepted_changes() == [change]
+    assert (await saver.acheck_all(graph)).passed
+    revoked = await saver.arevoke_change(change.id)
+    survey, report = await saver.acheck_all(graph), await saver.acheck(graph, config_of("t"))
+    (release,) = await saver.areleases()
+
+    data = json.loads(json.dumps([one.to_dict() for one in (revoked, survey, report, release)]))
+    assert data[0]["revoked_at"] and data[1]["stale"] == 1 and data[2]["stale"]
+    assert (data[3]["version"], data[3]["unfinished"]) == ("1", 1)
 
 
 def test_an_accepted_thread_is_still_fresh_after_a_rollback(deploy):

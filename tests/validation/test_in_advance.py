@@ -1,0 +1,96 @@
+"""A check ahead of the resume says so where it cannot tell, and does not pass."""
+
+import pytest
+
+from langgraph_validated_saver import UsageError
+
+SERVICE = """
+    import types
+
+    SETTING
+
+    class State(TypedDict, total=False):
+        text: str
+
+    def write(state):
+        return {"text": str(READING)}
+
+    def review(state):
+        interrupt("Send?")
+
+    builder = chain(State, write, review)
+"""
+START_UPS = {
+    "global": (
+        "model = None\n    def start():\n        global model\n        model = 'big'",
+        "model",
+    ),
+    "attribute": (
+        "app = types.SimpleNamespace(model=None)\n    def start():\n        app.model = 'big'",
+        "app.model",
+    ),
+    "item": ("shared = {}\n    def start():\n        shared['model'] = 'big'", "shared['model']"),
+}
+
+
+@pytest.mark.parametrize("kind", START_UPS)
+def test_a_variable_that_start_up_sets_is_no_change_and_no_pass(deploy, kind):
+    setting, reading = START_UPS[kind]
+    source = SERVICE.replace("SETTING", setting).replace("READING", reading)
+    server = deploy(source)
+    server.module.start()
+    server.start("t")
+    pipeline = deploy(source)
+
+    survey = pipeline.saver.check_all(pipeline.graph)
+
+    assert (survey.stale, survey.passed) == (0, False), str(survey)
+    assert "is not set until the app has started" in survey.undecided[0].reason
+    with pytest.raises(UsageError, match="until the app has started"):
+        pipeline.saver.accept_change(pipeline.graph, "write", reason="x")
+    pipeline.module.start()
+    assert pipeline.saver.check_all(pipeline.graph).passed
+    edited = deploy(source, "str(", "repr(")
+    assert edited.saver.check_all(edited.graph).stale == 1
+
+
+def test_a_value_that_a_release_empties_is_a_change(deploy):
+    source = SERVICE.replace("SETTING", "model = 'big'").replace("READING", "model")
+    deploy(source).start("t")
+    assert deploy(source, "'big'", "None").changed("t") == ("write",)
+
+
+TENANTS = """
+    from langgraph.runtime import Runtime
+
+    @dataclasses.dataclass
+    class Context:
+        email: str
+        prompt: str = "Be brief."
+
+    class State(TypedDict, total=False):
+        text: int
+
+    def write(state, runtime: Runtime[Context]):
+        return {"text": len(runtime.context.email + runtime.context.prompt)}
+
+    def review(state):
+        interrupt("Send?")
+
+    builder = StateGraph(State, context_schema=Context).add_sequence([write, review])
+    builder.add_edge(START, "write")
+"""
+
+
+def test_each_thread_is_judged_under_its_own_context(deploy, database):
+    app = deploy(TENANTS)
+    for name in ("ann", "bob", "cy"):
+        app.start(name, context={"email": f"{name}@example.com"})
+    emails = {"ann": "ann@example.com", "bob": "bob@example.com", "cy": "moved@example.com"}
+
+    unknown = app.saver.check_all(app.graph)
+    known = app.saver.check_all(app.graph, context=lambda name: {"email": emails[name]})
+
+    assert [group.thread_ids for group in unknown.undecided] == [["ann", "bob", "cy"]]
+    assert (known.fresh, [cause.thread_ids for cause in known.causes]) == (2, [["cy"]])
+    assert known.causes[0].nodes == ()
