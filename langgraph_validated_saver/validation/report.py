@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .diffs import diff_lines, visible
+from .notebook import ShownAsText
 
 # The kinds of change that are found in the stored state, and that only a migration or a repair
 # can mend. Like the others in `_SENTENCES`, they are described by a sentence, in `after`.
@@ -136,7 +137,7 @@ def describe(changes: Iterable[Change], with_steps: bool = True) -> list[str]:
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class Report(ShownAsText):
     """The verdict on one thread. `str()` gives it as text.
 
     Attributes:
@@ -197,8 +198,6 @@ class Report:
         if self.unchecked:
             lines += ["Unchecked:", *(f"  {printable(note)}" for note in self.unchecked)]
         return "\n".join(lines)
-
-    __repr__ = __str__
 
     def warning(self) -> str:
         """The text of the warning under `on_stale="warn"`."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .differences import qualified
+from .notebook import ShownAsText
 from .report import STRUCTURAL, Report, counted, describe, printable, some
 from .snapshots import reducer_path
 
@@ -90,7 +91,7 @@ Advice = Callable[[Cause | Undecided], Sequence[str]]
 
 
 @dataclass(repr=False)
-class Survey:
+class Survey(ShownAsText):
     """The verdict on many threads. `str()` gives it as text.
 
     Attributes:
@@ -154,8 +155,6 @@ class Survey:
 
     def __str__(self) -> str:
         return self.to_text()
-
-    __repr__ = __str__
 
     def to_markdown(self, advice: Advice = lambda _: ()) -> str:
         """The report for a pull request's comment. `advice` gives lines to add under each group.
