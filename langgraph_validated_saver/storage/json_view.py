@@ -55,7 +55,8 @@ def output_json(store: Store, node: str, writes: Sequence[names.Write]) -> str |
 
 def to_column(value: Any) -> str:
     """Return the text for a JSON column."""
-    return json.dumps(plain(value))
+    # Without escapes: PostgreSQL refuses one for a character that its encoding lacks.
+    return json.dumps(plain(value), ensure_ascii=False)
 
 
 def _portable(value: Any) -> Any:

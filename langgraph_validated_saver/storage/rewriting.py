@@ -43,14 +43,14 @@ def replace_writes(batch: Batch, rows: Sequence[WriteRow]) -> None:
     batch.add_rows([], rows)
 
 
-def copy_write(batch: Batch, row: WriteRow, **changes: Any) -> None:
-    """Add an altered copy of a row, with its entry in the vs_outputs view."""
+def copy_write(batch: Batch, row: WriteRow, *, on_branch: bool = True, **changes: Any) -> None:
+    """Add an altered copy of a row. If it is `on_branch`, the vs_outputs view shows it as well."""
     copy = replace(row, seq=batch.thread.next_seq(), **changes)
     batch.add_rows([], [copy])
     batch.tx.run(
-        f"INSERT INTO {target('vs_json')} SELECT tk, ?, live, node, step, created_at, value, input "
-        "FROM vs_json WHERE tk = ? AND seq = ?",
-        (copy.seq, batch.thread.tk, row.seq),
+        f"INSERT INTO {target('vs_json')} SELECT tk, ?, live * ?, node, step, created_at, "
+        "value, input FROM vs_json WHERE tk = ? AND seq = ?",
+        (copy.seq, int(on_branch), batch.thread.tk, row.seq),
     )
 
 
