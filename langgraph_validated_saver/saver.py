@@ -36,7 +36,8 @@ from .repair.release_migrations import as_migrated, migrate_for_run, migrate_thr
 from .repair.rerun import Request, Rerun, forecast
 from .repair.stale_run import SAME_INPUT
 from .repair.target import Target
-from .runs.address import Address
+from .runs import direct
+from .runs.address import Address, address_of
 from .runs.checkpointer import Checkpointer
 from .runs.lease import is_held
 from .runs.outputs import REQUIRED, Output, OutputReader
@@ -447,9 +448,17 @@ class ValidatedSaver(Checkpointer):
         decision = Decision(reason, by, renames, migrate, named)
         return accept(self._target(graph, config, context), decision)
 
-    def invalidate(self, thread_id: Any, node: str | None = None) -> int:
-        """Mark the results of one node, or of all, stale. Returns how many that adds."""
-        return invalidate(self._store, self._settings, thread_name(thread_id), node)
+    def invalidate(
+        self, thread_id: Any, node: str | None = None, *, where: Callable[[Any], Any] | None = None
+    ) -> int:
+        """Mark results of the thread's current run as stale. Returns how many that adds.
+
+        Args:
+            thread_id: The thread.
+            node: Only the results of this node, and of the nodes inside it.
+            where: Only those of the node's `Send`s for whose argument this returns true.
+        """
+        return invalidate(self._store, self._settings, thread_name(thread_id), node, where)
 
     def _migrate_for_run(self, start: Start, resumes: bool) -> None:
         migrate_for_run(self._target(start.graph, start.caller_config(), start.context), resumes)
@@ -546,6 +555,12 @@ class ValidatedSaver(Checkpointer):
         """
         wanted = None if nodes is None else names_in("nodes", nodes)
         return OutputReader(self._store, thread_name(thread_id)).all(wanted)
+
+    def _put_outputs(self, checkpoint: RunnableConfig, outputs: Mapping[str, Any]) -> None:
+        """Give nodes an output at this checkpoint without running them, for `testing.pause_at`."""
+        at = address_of(checkpoint)
+        change = direct.put_outputs(self._store, at.checkpoint_id or "", outputs)
+        direct.commit(self._store, at.thread_id, change)
 
     # Threads
 

@@ -123,6 +123,52 @@ class TestStartAt:
             "n": 8
         }
 
+    def test_earlier_outputs_are_found_and_stay_out_of_the_state(self, saver, thread_config):
+        thread_id = thread_config["configurable"]["thread_id"]
+
+        def join(state):
+            return {"log": [saver.output(thread_id, "draft"), saver.output(thread_id, "left/a")]}
+
+        graph, given = diamond(saver, join=join), {"draft": {"log": ["given"]}, "left/a": 7}
+
+        assert start_at(graph, thread_config, "join", outputs=given) == {"log": [*given.values()]}
+        assert [output.node for output in saver.outputs(thread_id)] == ["join", "left/a", "draft"]
+        assert_ran(graph, thread_config, "join")
+        assert saver.verify() == []
+
+    def test_a_given_output_lasts_until_its_node_runs(self, graph, validated_saver, thread_config):
+        thread_id = thread_config["configurable"]["thread_id"]
+        pause_at(graph, thread_config, "left", outputs={"draft": {"topic": "a"}, "left": "old"})
+        assert_fresh(graph, thread_config)
+        graph.invoke(None, thread_config)
+        graph.update_state(thread_config, {"log": ["fixed"]}, as_node="draft")
+        validated_saver.prune([thread_id])
+
+        assert validated_saver.output(thread_id, "left") == {"log": ["left"]}
+        assert validated_saver.output(thread_id, "draft") == {"topic": "a", "log": ["fixed"]}
+
+    @pytest.mark.parametrize("argument", [{"page": 3}, 0, "text"])
+    async def test_a_sends_node_gets_its_argument(self, saver, thread_config, argument):
+        builder = StateGraph(State).add_node("work", lambda job: {"log": [job]})
+        builder.add_conditional_edges(START, lambda state: [Send("work", "real")])
+        graph, other = builder.compile(saver), new_thread_config()
+        expected = {"log": ["given", argument]}
+
+        assert start_at(graph, thread_config, "work", {"log": ["given"]}, send=argument) == expected
+        assert await astart_at(graph, other, "work", {"log": ["given"]}, send=argument) == expected
+        assert [one.input for one in saver.outputs(other["configurable"]["thread_id"])] == [
+            argument
+        ]
+
+    def test_refuses_outputs_that_nothing_would_find(self, graph, thread_config):
+        with pytest.raises(UsageError, match="names 'darft', but the graph has draft"):
+            start_at(graph, thread_config, "join", outputs={"darft": {}})
+        with pytest.raises(UsageError, match="outputs must be a dict"):
+            start_at(graph, thread_config, "join", outputs=["draft"])
+        with pytest.raises(UsageError, match="validated_saver"):
+            start_at(diamond(InMemorySaver()), thread_config, "join", outputs={"draft": {}})
+        assert list(graph.get_state_history(thread_config)) == []
+
     def test_works_on_other_savers(self, thread_config):
         assert start_at(diamond(InMemorySaver()), thread_config, "join", {}) == {"log": ["join"]}
 

@@ -148,6 +148,22 @@ def put_writes(
     return change
 
 
+def put_outputs(store: Store, checkpoint_id: str, outputs: Mapping[str, Any]) -> Change:
+    """Return the change that gives nodes an output, as if they had run. The state is untouched."""
+    rows = []
+    for node, value in outputs.items():
+        writes = [(names.RETURN, value)]
+        # Like an output that has outlived its checkpoint, it is no task's pending write.
+        row = NewWrites("", checkpoint_id, node, "", pack_writes(store.codec, writes), Kind.KEPT)
+        rows.append(replace(row, node=node, json=output_json(store, node, writes)))
+
+    def change(batch: Batch) -> None:
+        for row in rows:
+            batch.put_writes(row)
+
+    return change
+
+
 def put_edit(
     store: Store, checker: Checker, edit: Edit, new: NewCheckpoint, config: RunnableConfig
 ) -> Change:

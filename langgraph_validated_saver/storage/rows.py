@@ -47,6 +47,8 @@ class TaskNote(NamedTuple):
     consulted: tuple[str, ...] = ()
     # What it did, as `runs.trace` encodes that. Empty if it was not traced.
     trace: bytes = b""
+    # Whether `invalidate(where=)` chose it. It counts while its node is `INVALID_IN_PART`.
+    invalidated: bool = False
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError
 from .history import has_finished, nodes_that_ran
-from .threads import listed, stored_state, thread_label
+from .threads import listed, saver_of, stored_state, thread_label
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def assert_ran(graph: Graph, config: RunnableConfig, *nodes: str) -> None:
-    """Exactly these nodes have finished, in the order of `nodes_that_ran`."""
+    """Assert that exactly these nodes have finished, in the order of `nodes_that_ran`."""
     __tracebackhide__ = True
     if not all(isinstance(node, str) for node in nodes):
         raise UsageError('Name each node by itself: assert_ran(graph, config, "draft", "review").')
@@ -30,7 +30,7 @@ def assert_ran(graph: Graph, config: RunnableConfig, *nodes: str) -> None:
 
 
 def assert_paused_before(graph: Graph, config: RunnableConfig, node: str, *others: str) -> None:
-    """Exactly these nodes wait, at a breakpoint or in `interrupt()`, and none has failed."""
+    """Assert that exactly these nodes wait, at a breakpoint or a question, and none has failed."""
     __tracebackhide__ = True
     snapshot, expected = stored_state(graph, config), {node, *others}
     if _waiting(snapshot) != expected or any(task.error for task in snapshot.tasks):
@@ -41,6 +41,7 @@ def assert_paused_before(graph: Graph, config: RunnableConfig, node: str, *other
 
 
 def assert_finished(graph: Graph, config: RunnableConfig) -> None:
+    """Assert that nothing is left to run."""
     __tracebackhide__ = True
     snapshot = stored_state(graph, config)
     if snapshot.tasks:
@@ -50,9 +51,16 @@ def assert_finished(graph: Graph, config: RunnableConfig) -> None:
 
 
 def assert_stale(graph: Graph, config: RunnableConfig, *nodes: str, context: Any = None) -> Report:
-    """This graph would refuse to resume the thread; if nodes are given, for exactly those."""
+    """Assert that this graph would refuse to resume the thread, and return the report.
+
+    Args:
+        graph: The graph of the new release.
+        config: Names the thread.
+        nodes: If any are given, exactly these must be the cause.
+        context: The `context=` that the resume would have.
+    """
     __tracebackhide__ = True
-    report = _check(graph, config, context)
+    report = saver_of(graph).check(graph, config, context=context)
     if not report.stale:
         raise AssertionError(f"{thread_label(config)} should be stale, but it is fresh.\n{report}")
     changed = {change.node for change in report.changes}
@@ -65,21 +73,12 @@ def assert_stale(graph: Graph, config: RunnableConfig, *nodes: str, context: Any
 
 
 def assert_fresh(graph: Graph, config: RunnableConfig, *, context: Any = None) -> Report:
-    """This graph would resume the thread."""
+    """Assert that this graph would resume the thread, and return the report."""
     __tracebackhide__ = True
-    report = _check(graph, config, context)
+    report = saver_of(graph).check(graph, config, context=context)
     if report.stale:
         raise AssertionError(f"{thread_label(config)} should be fresh, but it is stale.\n{report}")
     return report
-
-
-def _check(graph: Graph, config: RunnableConfig, context: Any) -> Report:
-    from ..saver import ValidatedSaver
-
-    saver = getattr(graph, "checkpointer", None)
-    if not isinstance(saver, ValidatedSaver):
-        raise UsageError("Pass a graph made by builder.compile(checkpointer=validated_saver).")
-    return saver.check(graph, config, context=context)
 
 
 def _waiting(snapshot: StateSnapshot) -> set[str]:

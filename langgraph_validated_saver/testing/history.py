@@ -29,14 +29,15 @@ def nodes_that_ran(graph: Graph, config: RunnableConfig) -> list[str]:
 
 
 def _ancestry(graph: Graph, snapshot: StateSnapshot) -> Iterator[StateSnapshot]:
+    """Yield the snapshot and those before it, back to the thread's first."""
     while True:
         yield snapshot
         parent = graph.get_state(snapshot.parent_config) if snapshot.parent_config else None
         if parent is not None and parent.created_at is None:
             parent = None
-        if parent is None and _step(snapshot) <= 0 and not _ends_a_step(snapshot):
+        if parent is None and _is_first(snapshot):
             return
-        if parent is None or (_ends_a_step(snapshot) and _step(snapshot) != _step(parent) + 1):
+        if parent is None or _skips_steps(parent, snapshot):
             raise UsageError(
                 f"{thread_label(snapshot.config)} has steps missing from its history, so what ran "
                 'is not known. Run it without durability="exit", and do not prune it.'
@@ -58,6 +59,7 @@ def _finished_in_step(
 
 
 def has_finished(task: PregelTask) -> bool:
+    """Whether the task has a result, and has neither failed nor asked since."""
     return task.result is not None and not task.error and not task.interrupts
 
 
@@ -65,6 +67,14 @@ def _inner_nodes(graph: Graph, task: PregelTask) -> list[str]:
     if not isinstance(task.state, dict) or graph.get_state(task.state).created_at is None:
         return []
     return nodes_that_ran(graph, task.state)
+
+
+def _is_first(snapshot: StateSnapshot) -> bool:
+    return _step(snapshot) <= 0 and not _ends_a_step(snapshot)
+
+
+def _skips_steps(parent: StateSnapshot, child: StateSnapshot) -> bool:
+    return _ends_a_step(child) and _step(child) != _step(parent) + 1
 
 
 def _ends_a_step(snapshot: StateSnapshot) -> bool:

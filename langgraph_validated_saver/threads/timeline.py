@@ -130,6 +130,14 @@ class _RootCheckpoint(NamedTuple):
     begins_run: bool
 
 
+class _Found(NamedTuple):
+    """An entry, with its row's number and the root graph's checkpoint under which it happened."""
+
+    seq: int
+    root_id: str
+    entry: TimelineEntry
+
+
 class _History:
     """Reads all of a thread's checkpoints, and keeps what they say without their values."""
 
@@ -143,15 +151,14 @@ class _History:
         self._outputs_on_branch = {row.seq for row in outputs.on_branch(tx, store, thread_id)}
         self._arguments = sends.SendArguments(tx, store, thread_id)
         self._roots: dict[str, _RootCheckpoint] = {}
-        # Newest first, each with the root graph's checkpoint under which it happened.
-        self._found: list[tuple[str, TimelineEntry]] = []
+        self._found: list[_Found] = []
         for stored in reading.listed(store, reading.Listing(thread_id), tx):
             self._add(stored)
 
     def entries(self) -> Iterator[TimelineEntry]:
-        """Yield the entries, oldest first."""
+        """Yield the entries in the order in which they were stored."""
         in_run = self._branch()
-        for root_id, entry in reversed(self._found):
+        for _, root_id, entry in sorted(self._found, key=lambda found: found.seq):
             on_branch = entry.on_branch and root_id in in_run
             step = entry.step
             # A subgraph counts steps of its own. Here it goes by that of the node around it.
@@ -173,11 +180,10 @@ class _History:
 
     def _add(self, stored: Stored) -> None:
         row = stored.row
-        found = list(self._of_checkpoint(stored))
-        for write in sorted(stored.writes, key=lambda write: write.seq):
-            found += self._of_write(stored, write)
         root_id = stored.skeleton[1].get("parents", {}).get("", "") if row.ns else row.id
-        self._found += [(root_id, entry) for entry in reversed(found)]
+        self._found += [_Found(row.seq, root_id, one) for one in self._of_checkpoint(stored)]
+        for write in stored.writes:
+            self._found += [_Found(write.seq, root_id, e) for e in self._of_write(stored, write)]
         if row.ns:
             return
         record = record_in(row.record)
