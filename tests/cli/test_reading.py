@@ -167,3 +167,27 @@ def test_a_pickled_value_asks_for_the_graphs_serializer(project):
     project.pause("t")
     assert "--graph" in project.run("output", "t", "research", status=2).stderr
     assert project.json("output", "t", "research", "--graph", "shop")["facts"] == "range(0, 3)"
+
+
+@pytest.mark.parametrize("command", [["show", "t"], ["output", "t", "research"]])
+def test_looking_without_a_graph_imports_nothing_that_the_data_names(project, database, command):
+    project.write("tickets.py", TICKETS)
+    project.edit("PROMPT = ", "from tickets import Ticket\nPROMPT = ")
+    project.edit("f\"{state['topic']} in {SOURCE}\"", "Ticket(4711)")
+    project.edit("f\"Send {len(state['draft'])} letters?\"", "Ticket(4711)")
+    project.pause("t")
+    (project.folder / "imported").unlink()
+
+    assert "4711" in project.run(*command).stdout
+    assert "imported" not in project.files()
+
+
+TICKETS = """
+    from dataclasses import dataclass
+
+    open("imported", "w").close()
+
+    @dataclass
+    class Ticket:
+        number: int
+"""

@@ -221,6 +221,51 @@ class TestBranches:
         assert saver.outputs("copy") == saver.outputs("t") != []
 
 
+class TestCorrections:
+    def corrected(self, saver):
+        def read(state):
+            return {"log": [saver.output("t", "draft")]}
+
+        graph = chain(saver, draft=lambda state: {"value": "teh", "log": ["d"]}, read=read)
+        graph.invoke({}, T, interrupt_before=["read"])
+        graph.update_state(T, {"value": "the"}, as_node="draft")
+        return graph
+
+    def test_a_later_node_reads_the_correction_laid_over_the_result(self, saver, via):
+        state = via(self.corrected(saver)).invoke(None, T)
+
+        assert state["log"][-1] == {"value": "the", "log": ["d"]}
+        assert saver.outputs("t", "draft")[0].value == {"value": "teh", "log": ["d"]}
+
+    def test_the_last_one_counts_and_survives_pruning(self, saver):
+        graph = self.corrected(saver)
+        graph.update_state(T, {"value": "The"}, as_node="draft")
+        graph.invoke(None, T)
+        for _ in range(2):
+            saver.prune(["t"])
+            assert saver.output("t", "draft") == {"value": "The", "log": ["d"]}
+
+    def test_it_lapses_when_the_node_runs_again(self, saver):
+        self.corrected(saver).invoke({}, T)
+
+        assert saver.output("t", "draft")["value"] == "teh"
+
+    def test_one_on_an_abandoned_fork_does_not_count(self, saver):
+        graph = self.corrected(saver)
+        original = [s.config for s in graph.get_state_history(T) if s.next == ("read",)][-1]
+
+        assert graph.invoke(None, original)["log"][-1]["value"] == "teh"
+        assert saver.output("t", "draft")["value"] == "teh"
+
+    def test_in_a_subgraph(self, saver):
+        graph = chain(saver, outer=chain(None, draft=lambda state: {"value": "teh"}, ask=ask))
+        graph.invoke({}, T)
+        inner = graph.get_state(T, subgraphs=True).tasks[0].state.config
+        graph.update_state(inner, {"value": "the"}, as_node="draft")
+
+        assert saver.output("t", "outer/draft") == {"value": "the"}
+
+
 class TestPruning:
     def test_the_latest_output_of_each_node_survives(self, saver, via):
         graph = chain(saver, a=echo, outer=chain(None, b=echo), c=says("c" * 5000))
