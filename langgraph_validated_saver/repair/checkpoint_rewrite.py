@@ -138,7 +138,7 @@ class CheckpointRewrite:
         row = replace(stored.row, seq=batch.thread.next_seq())
         batch.add_rows([rewriting.with_skeleton(batch, row, checkpoint, metadata)], [])
         for write in stored.writes:
-            rewriting.copy_write(batch, write, on_branch=False, checkpoint_id=checkpoint["id"])
+            rewriting.copy_write_aside(batch, write, checkpoint["id"])
 
     def _rewrite(self, step: RecordedStep, converted: Converted | None) -> None:
         stored, graph = step.stored, graph_of(step, self._current, self._renames)

@@ -43,9 +43,18 @@ def replace_writes(batch: Batch, rows: Sequence[WriteRow]) -> None:
     batch.add_rows([], rows)
 
 
-def copy_write(batch: Batch, row: WriteRow, *, on_branch: bool = True, **changes: Any) -> None:
-    """Add an altered copy of a row. If it is `on_branch`, the vs_outputs view shows it as well."""
-    copy = replace(row, seq=batch.thread.next_seq(), **changes)
+def copy_write(batch: Batch, row: WriteRow, **changes: Any) -> None:
+    """Add an altered copy of a row, with its entry in the vs_outputs view."""
+    _add_copy(batch, row, replace(row, **changes), on_branch=True)
+
+
+def copy_write_aside(batch: Batch, row: WriteRow, checkpoint_id: str) -> None:
+    """Copy a row to a checkpoint that is not on the thread's branch, which the view leaves out."""
+    _add_copy(batch, row, replace(row, checkpoint_id=checkpoint_id), on_branch=False)
+
+
+def _add_copy(batch: Batch, row: WriteRow, copy: WriteRow, on_branch: bool) -> None:
+    copy.seq = batch.thread.next_seq()
     batch.add_rows([], [copy])
     batch.tx.run(
         f"INSERT INTO {target('vs_json')} SELECT tk, ?, live * ?, node, step, created_at, "
