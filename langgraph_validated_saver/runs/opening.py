@@ -302,7 +302,7 @@ class Opening:
         if parent:
             record = replace(record, level=None)
         elif not self._director:
-            record = _with_limits(record, start.config)
+            record = _with_call(record, start.config, self._watcher.is_async)
         beginning = Beginning(
             Ledger(current, record, unsaved=has_learned),
             approvals,
@@ -369,10 +369,11 @@ def _place(
     return Placement(ns, f"{parent.shown_prefix}{node}/", parent, caller, host, owns_session)
 
 
-def _with_limits(record: Record, config: Any) -> Record:
-    """Return the record with the limits of the run's config, which a repair is to keep."""
+def _with_call(record: Record, config: Any, is_async: bool) -> Record:
+    """Return the record with how the graph was called, which a repair is to keep."""
     return replace(
         record,
         max_concurrency=config.get("max_concurrency"),
         recursion_limit=config.get("recursion_limit"),
+        is_async=is_async,
     )

@@ -26,6 +26,8 @@ from .listing import TaskProgress, ThreadInfo, is_cancellation, read_info
 
 # The argument by which deepagents' `task` tool names the subagent that it hands over to.
 _SUBAGENT_ARGUMENT = "subagent_type"
+# The key of a checkpoint's metadata under which `create_agent` puts the agent's name.
+_AGENT_NAME = "lc_agent_name"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class TimelineEntry:
         in_run: Whether it is of the current run: on the branch, and since the last new input.
         input: If it stands for one `Send`, the argument as JSON data, with what is long cut short.
         calls: The tools and subagents that a model asked for, or that the node ran.
+        subagent: The name of the agent in which it happened, if that runs inside another graph.
     """
 
     at: datetime
@@ -58,6 +61,7 @@ class TimelineEntry:
     in_run: bool = False
     input: Any = None
     calls: tuple[str, ...] = ()
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,12 +71,14 @@ class CallOptions:
     Attributes:
         interrupt_before, interrupt_after: Its breakpoints, if it stopped at one.
         max_concurrency, recursion_limit: Those of its config.
+        is_async: Whether it was `ainvoke` or `astream`.
     """
 
     interrupt_before: Sequence[str] | None = None
     interrupt_after: Sequence[str] | None = None
     max_concurrency: int | None = None
     recursion_limit: int | None = None
+    is_async: bool = False
 
 
 @dataclass(frozen=True)
@@ -194,7 +200,7 @@ class _History:
             self.invalidated = frozenset(shown(path) for path, _ in invalid)
             before, after = record.breakpoints or (None, None)
             limits = record.max_concurrency, record.recursion_limit
-            self.last_call = CallOptions(before, after, *limits)
+            self.last_call = CallOptions(before, after, *limits, record.is_async)
 
     def _of_checkpoint(self, stored: Stored) -> Iterator[TimelineEntry]:
         row = stored.row
@@ -215,6 +221,7 @@ class _History:
             to_datetime(write.created_at),
             step=stored.step + 1,
             checkpoint_id=stored.row.id,
+            subagent=stored.skeleton[1].get(_AGENT_NAME) if stored.row.ns else None,
         )
         argument = self._arguments.of(write)
         # An agent sends each tool call as a task of its own.
@@ -299,7 +306,7 @@ def _merged(entries: list[TimelineEntry]) -> list[TimelineEntry]:
         if merged and _is_passed_up(entry, merged[-1]):
             inner = merged[-1]
             if inner.input is None:
-                merged[-1] = replace(inner, input=entry.input, calls=inner.calls or entry.calls)
+                merged[-1] = replace(inner, input=entry.input, calls=_own_calls(inner, entry))
             continue
         key = entry.kind, entry.checkpoint_id, entry.node, entry.on_branch, entry.calls
         if key in index_of:
@@ -316,3 +323,10 @@ def _is_passed_up(entry: TimelineEntry, previous: TimelineEntry) -> bool:
     """Whether this is a subgraph's question or error again, as the node around it reports it."""
     is_same_kind = entry.kind == previous.kind and entry.kind in ("asked", "failed")
     return is_same_kind and previous.node.startswith(f"{entry.node}/")
+
+
+def _own_calls(inner: TimelineEntry, outer: TimelineEntry) -> tuple[str, ...]:
+    """The calls of an entry in a subgraph, or else the tool that the subgraph runs in."""
+    if inner.calls or inner.subagent:
+        return inner.calls
+    return outer.calls

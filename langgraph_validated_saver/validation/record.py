@@ -133,6 +133,7 @@ class Record:
         migrations: The names of the `Migration`s that the state has been through, or never needed.
         former_sources: The revisions that the run was accepted away from, for a rollback.
         max_concurrency, recursion_limit: Those of the run's config, for a repair to keep.
+        is_async: Whether the last call was `ainvoke` or `astream`, for the command to do likewise.
     """
 
     source: Source
@@ -146,6 +147,7 @@ class Record:
     former_sources: tuple[Source, ...] = ()
     max_concurrency: int | None = None
     recursion_limit: int | None = None
+    is_async: bool = False
 
     # As the run goes on
 
@@ -376,7 +378,8 @@ class Record:
             self.level,
         ]
         former = [sources.index(source) for source in self.former_sources]
-        extra = (details, former, self.migrations, self.max_concurrency, self.recursion_limit)
+        call = self.max_concurrency, self.recursion_limit, self.is_async
+        extra = (details, former, self.migrations, *call)
         if any(extra):
             fields.append(extra)
         return ormsgpack.packb(fields)
@@ -386,7 +389,8 @@ class Record:
         """The inverse of `encode`. Raises `Damaged` for anything else."""
         try:
             listed, flat, marks, classes, findings, breakpoints, level, *rest = unpack(data)
-            details, former, migrations, concurrency, recursion = rest[0] if rest else _NO_EXTRA
+            extra = rest[0] if rest else _NO_EXTRA
+            details, former, migrations, concurrency, recursion, is_async = extra
             sources = [Source(*source) for source in listed]
             return cls(
                 source=sources[0],
@@ -400,6 +404,7 @@ class Record:
                 former_sources=tuple(sources[index] for index in former),
                 max_concurrency=concurrency,
                 recursion_limit=recursion,
+                is_async=is_async,
             )
         except (TypeError, ValueError, LookupError, RecursionError) as error:
             raise Damaged("a run's record has the wrong shape") from error
@@ -412,7 +417,7 @@ def record_in(data: bytes | None) -> Record | None:
 
 _INVALID = UseFlag.INVALID | UseFlag.INVALID_IN_PART
 _PLAIN_USE = Use(0, UseFlag.NONE)[2:]
-_NO_EXTRA: Any = ((), (), (), None, None)
+_NO_EXTRA: Any = ((), (), (), None, None, False)
 
 
 def _after_step(_: str, flags: UseFlag) -> UseFlag:
