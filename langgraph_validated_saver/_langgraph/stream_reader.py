@@ -57,6 +57,14 @@ class Caller:
         task = self.task() if self.task else None
         return task is not None and task.cancelling() > self.cancellations
 
+    def is_current_task(self) -> bool:
+        """Whether `here` would give this again, for code in an asyncio task."""
+        task = self.task() if self.task else None
+        if task is None or self.thread != threading.get_ident():
+            return False
+        is_running = task is asyncio.current_task(task.get_loop())
+        return is_running and task.cancelling() == self.cancellations
+
     def continues(self, earlier: Caller) -> bool:
         """Whether this is the same flow of control as `earlier`, further on.
 
@@ -110,7 +118,8 @@ class StreamReader:
     def _take_chunk(self) -> Any:
         if self.suspended_at is not None:
             self.suspended_at = None
-            self.caller = Caller.here()
+            if not self.caller.is_current_task():  # Describing it anew is slow, for every chunk.
+                self.caller = Caller.here()
             self._on_wake()
         chunk = self._take()
         self.suspended_at = time.monotonic()

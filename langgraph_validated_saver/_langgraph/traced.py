@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
 from langgraph._internal import _constants as keys
@@ -13,11 +12,18 @@ from langgraph.errors import GraphInterrupt
 from .loop import Task, configurable_of
 
 
+class Gate(Protocol):
+    """Holds a task back until what came before it is durable."""
+
+    def commit(self) -> None: ...
+    async def acommit(self) -> None: ...
+
+
 class Observer(Protocol):
     """A context manager that is entered once for each attempt, in the task's own context."""
 
-    # Blocks until the task may start. None if it may start at once.
-    gate: Callable[[], None] | None
+    # None if the task may start at once.
+    gate: Gate | None
 
     def __enter__(self) -> None: ...
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None: ...
@@ -38,7 +44,7 @@ class _Observed:
 
     def invoke(self, value: Any, config: Any) -> Any:
         if self._observer.gate:
-            self._observer.gate()
+            self._observer.gate.commit()
         self._watch_questions(config)
         with self._observer:
             return self._runnable.invoke(value, config)
@@ -60,7 +66,7 @@ class _Observed:
 
     async def _pass_gate(self) -> None:
         if self._observer.gate:
-            await asyncio.to_thread(self._observer.gate)
+            await self._observer.gate.acommit()
 
     def _watch_questions(self, config: Any) -> None:
         """`interrupt()` first of all counts itself. Each retry is given a new counter."""

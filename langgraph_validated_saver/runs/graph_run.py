@@ -274,6 +274,10 @@ class GraphRun:
             run.watcher.wait_for_writes()
         self.session.queue.finish()
 
+    async def acommit(self) -> None:
+        """The async form of `commit`."""
+        await self.store.writing.call(self.commit)
+
     # What the loop reports
 
     def began(self) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
+from .workers import Workers
+
 T = TypeVar("T")
 Row = tuple[Any, ...]
 # A statement and its parameters.
@@ -70,6 +72,8 @@ class Backend(Protocol):
     location: str
     # Whether connecting runs the user's coroutines, so that their event loop should not be blocked.
     uses_event_loop: bool
+    # Threads to write on, as many at once as the database can serve.
+    writers: Workers
 
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
         """Commit what `work` does, exactly once, and return its result; or commit nothing.

@@ -13,9 +13,10 @@ from typing import Any, Generic
 
 from cachetools import LRUCache
 
+from .._langgraph.stream_reader import running_loop
 from .backend import Backend, T, Transaction
 from .codec import Codec
-from .workers import Pacer, Workers, running_loop
+from .workers import Pacer, Workers
 
 VALUE_CACHE_BYTES = 64 * 2**20
 STEP_CACHE_BYTES = 32 * 2**20
@@ -72,11 +73,15 @@ class Store:
     steps: Cache[Any] = field(default_factory=lambda: Cache(STEP_CACHE_BYTES))
     # What has been looked up once about the database.
     facts: dict[Hashable, bool] = field(default_factory=dict)
-    # These are apart, so that a dashboard's reads never queue behind a run's writes.
+    # These are apart from `writing`, so that a dashboard's reads never queue behind a run's writes.
     reading: Workers = field(default_factory=lambda: Workers("read"))
-    writing: Workers = field(default_factory=lambda: Workers("write"))
     listing: Workers = field(default_factory=lambda: Workers("list"))
     pacer: Pacer = field(default_factory=Pacer)
+
+    @property
+    def writing(self) -> Workers:
+        """The threads for a run's transactions."""
+        return self.backend.writers
 
     def open(self) -> Awaitable[None]:
         """Open the database now. The result may be awaited, and need not be."""

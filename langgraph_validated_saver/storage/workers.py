@@ -10,9 +10,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-from .backend import T
+T = TypeVar("T")
 
 # They are started as needed. There are many more than connections, because one that waits for a
 # locked row keeps its thread but not its connection.
@@ -20,6 +21,7 @@ MAX_WORKERS = 64
 # Python itself lets a busy thread keep another waiting this long.
 PACE_SECONDS = 0.005
 MAX_DELAY_SECONDS = 0.25
+STALL_SECONDS = 0.05
 
 
 class Workers:
@@ -53,6 +55,84 @@ class Workers:
         executor = self._executors.pop(os.getpid(), None)
         if executor is not None:
             executor.shutdown(wait=False)
+
+
+class _Job(NamedTuple):
+    """Work in the line of `SerialWorkers`."""
+
+    future: Future[Any]
+    work: Callable[[], Any]
+
+    def run(self) -> None:
+        if self.future.set_running_or_notify_cancel():
+            try:
+                self.future.set_result(self.work())
+            except BaseException as error:
+                self.future.set_exception(error)
+
+
+class SerialWorkers(Workers):
+    """Workers for jobs that would only wait for each other, as writes to SQLite do.
+
+    One thread does them in order, which spares many switches between threads. A second stands by,
+    and joins in once the line has not moved for `STALL_SECONDS`. So a job that is stuck, as in a
+    user's serializer, does not hold up the others.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._begin_empty()
+
+    def _begin_empty(self) -> None:
+        self._pid = os.getpid()
+        # It guards the attributes below.
+        self._changed = threading.Condition()
+        self._line: deque[_Job] = deque()
+        self._last_moved = 0.0
+        self._serving = 0
+        self._has_standby = False
+
+    def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
+        """Put `work` at the end of the line."""
+        if self._pid != os.getpid():  # The jobs that a fork copied are the parent's to do.
+            self._begin_empty()
+        future: Future[T] = Future()
+        with self._changed:
+            self._line.append(_Job(future, partial(work, *arguments)))
+            if not self._serving:
+                self._changed.notify()
+        self._call_standby()
+        return future
+
+    def _call_standby(self) -> None:
+        with self._changed:
+            if self._has_standby or not self._line:
+                return
+            self._has_standby = True
+        super().submit(self._stand_by)
+
+    def _stand_by(self) -> None:
+        with self._changed:
+            while self._line and self._serving and not self._is_stalled():
+                self._changed.wait(STALL_SECONDS)
+            self._has_standby = False
+            self._serving += 1
+        while job := self._next_job():
+            self._call_standby()
+            job.run()
+
+    def _is_stalled(self) -> bool:
+        return time.monotonic() - self._last_moved >= STALL_SECONDS
+
+    def _next_job(self) -> _Job | None:
+        """Take the first job. If there is none, this thread stops serving."""
+        with self._changed:
+            if not self._line:
+                self._serving -= 1
+                self._changed.notify()
+                return None
+            self._last_moved = time.monotonic()
+            return self._line.popleft()
 
 
 class _Waiting(NamedTuple):
@@ -110,11 +190,3 @@ class Pacer:
                 time.sleep(delay)
             if first.start():
                 last_started = time.monotonic()
-
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    """The event loop of this thread, if one is running."""
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -39,7 +39,7 @@ class TaskTracer:
     """Observes one task. It is entered once for each attempt, in the task's own context.
 
     Attributes:
-        gate: Blocks until the task may start, if it has anything to wait for.
+        gate: Commits what must be durable before the task starts, if there is any such thing.
         reports_to_caller: Whether its acts also count for the task that started its graph.
     """
 
@@ -53,7 +53,7 @@ class TaskTracer:
         self.task = task
         self.recorder = recorder
         self.earlier = earlier
-        self.gate: Callable[[], None] | None = None
+        self.gate: traced.Gate | None = None
         self.reports_to_caller = False
         self._node = node
         self._earlier_questions: Sequence[Question] = ()

@@ -96,7 +96,7 @@ class Traces:
         # Where the task's own trace is not stored with the caller's, the caller answers for it.
         tracer.reports_to_caller = run.parent is None or not run.watcher.saves_each_step
         if self._must_commit or self._has_acted:
-            tracer.gate = run.commit
+            tracer.gate = run
         self._tracers[task.id] = tracer
         self._own_tasks.add(task.id)
         traced.observe(task, tracer)

@@ -15,6 +15,7 @@ from ...errors import StorageError, UsageError
 from ..backend import Mode, T, Transaction
 from ..schema import TABLES
 from ..versioning import VersionedBackend
+from ..workers import Workers
 from .receipts import Slot, Slots
 from .setup import checked_schema, find_home, migrate_postgres, quoted
 from .sources import open_source
@@ -60,6 +61,7 @@ class PostgresBackend(VersionedBackend):
         if schema:
             location += f" (schema {schema})"
         super().__init__(location)
+        self.writers = Workers("write")
         # These are known once the server has been reached.
         self._path = SearchPath()
         self._path_as_found: str | None = None

@@ -24,9 +24,9 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq.abc import PGconn
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout, TooManyRequests
 
+from ..._langgraph.stream_reader import running_loop
 from ...errors import UsageError
 from ..backend import Mode, T
-from ..workers import running_loop
 from .address import libpq_keywords, location_of, postgres_address
 from .pool import WAIT_SECONDS, Connection, Pool, PoolBusy
 from .transaction import search_path_changed

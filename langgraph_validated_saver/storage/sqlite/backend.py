@@ -15,6 +15,7 @@ from ...errors import StorageError
 from ..address import DEFAULT_LOCK_SECONDS, SqliteAddress
 from ..backend import Mode, T, Transaction
 from ..versioning import VersionedBackend
+from ..workers import SerialWorkers, Workers
 from .file import SqliteFile, creating, refusal, require_recent_sqlite
 from .transaction import transact
 
@@ -43,6 +44,7 @@ class SqliteBackend(VersionedBackend):
         else:
             super().__init__(f":memory:{token_hex(8)}")
 
+        self.writers: Workers = SerialWorkers("write")
         # This lock guards the writer and the three attributes after it.
         self._write_lock = threading.RLock()
         self._writer = connection
