@@ -19,6 +19,7 @@ from ..storage.rows import Kind
 from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from ..validation.baseline import baseline
+from ..validation.labels import users_metadata
 from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import Changes, Report, quoted
 from ..validation.snapshots import Current, shown
@@ -245,6 +246,9 @@ class Resumption:
         return [one for key in keys for one in corrections_between(old.get(key), new[key])]
 
     def _store(self, thread: ThreadRow, question: Asked, value: Any) -> StoredAnswer:
+        config = self.start.config
+        # A checkpoint's metadata has only scalars, and who answered may be a nested value.
+        nested = users_metadata(config.get("metadata"))
         answer = StoredAnswer(
             question_id=question.id,
             node=question.node,
@@ -255,7 +259,7 @@ class Resumption:
             asked_at=question.asked_at,
             at=self.tx.now(),
             version=self.settings.checker.version,
-            metadata=stored_metadata(self.start.config, CheckpointMetadata()),
+            metadata=nested | stored_metadata(config, CheckpointMetadata()),
         )
         seq = answers.add(self.tx, self.store.codec, thread, self.stored.row.id, answer)
         return replace(answer, seq=seq)

@@ -89,7 +89,7 @@ def label_thread(
     metadata: Mapping[str, Any] | None = None,
 ) -> None:
     """Note in a locked row which graph and release are writing to it. The caller saves the row."""
-    given = _as_stored(_users_own(metadata or {}, _THEIR_KEYS))
+    given = users_metadata(metadata)
     is_unlabelled = thread.graph is None and thread.head is not None
     if given or is_unlabelled:
         earlier = LabelReader(tx, store).metadata_of(thread)
@@ -149,6 +149,11 @@ class LabelReader:
             return self._captures[digest]
         except (Damaged, StorageError):
             return None
+
+
+def users_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return what the user put in a config's `metadata`, as JSON data with credentials masked."""
+    return _as_stored(_users_own(metadata or {}, _THEIR_KEYS))
 
 
 def _users_own(metadata: Mapping[str, Any], theirs: tuple[str, ...]) -> dict[str, Any]:

@@ -533,12 +533,12 @@ class TestListing:
             graph.invoke({}, T)
             (question,) = saver.questions()
             assert question.to_dict()["value"] == "a"
-            graph.invoke(by_id(question), {**T, "metadata": {"reviewer": "r1"}})
+            graph.invoke(by_id(question), {**T, "metadata": {"reviewer": {"ids": ["r1"]}}})
 
             (answer,) = saver.answers("t")
 
         assert (answer.node, answer.question, answer.answer) == ("a", "a", "yes")
-        assert (answer.version, answer.metadata["reviewer"]) == ("v7", "r1")
+        assert (answer.version, answer.metadata["reviewer"]) == ("v7", {"ids": ["r1"]})
         assert question.asked_at <= answer.at
         assert answer.to_dict()["id"] == question.id
 
