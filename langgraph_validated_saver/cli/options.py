@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -13,6 +12,7 @@ from typer import Argument, Option
 from .. import UsageError
 from ..storage.threads import STATUSES, Status
 from ..threads import listing
+from ..views.formatting import JSON_HINT, from_json
 from .loading import find, users_code
 
 UNFINISHED: tuple[Status, ...] = ("paused", "failed", "abandoned", "running")
@@ -42,6 +42,10 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 By = Annotated[
     str | None,
     Option("--by", metavar="NAME", help="Who is recorded as deciding. Default: user@host."),
+]
+Awaited = Annotated[
+    bool | None,
+    Option("--async/--sync", help="How to run the graph. Default: as each thread was last run."),
 ]
 Statuses = Annotated[
     list[str] | None,
@@ -91,14 +95,17 @@ def age(option: str, text: str | None) -> timedelta | None:
 def json_value(option: str, text: str) -> Any:
     """JSON as it is typed, or from the file that `@path` names."""
     try:
-        if text.startswith("@"):
-            return json.loads(Path(text[1:]).expanduser().read_bytes())
-        return json.loads(text)
+        if text.startswith("@"):  # As bytes, so that json tells UTF-16 and a byte order mark.
+            return from_json(Path(text[1:]).expanduser().read_bytes())
+        return from_json(text)
     except OSError as error:
         raise UsageError(f"{option}: {text[1:]} cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
+    except UnicodeDecodeError:
+        raise UsageError(f"{option}: {text[1:]} is not in UTF-8. Save it as UTF-8.") from None
+    except ValueError as error:
         raise UsageError(
-            f"""{option} is not JSON ({error}). Write it as '{{"key": "value"}}', or as @file."""
+            f"{option} is not JSON: {error}. {JSON_HINT} "
+            "In a shell, put single quotes around it, or name a file as @path."
         ) from None
 
 

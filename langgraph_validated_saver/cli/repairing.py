@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
+from collections import defaultdict
 from contextlib import redirect_stdout
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from ..errors import UsageError
-from ..repair.plan import Plan, PlanStep
+from .. import Timeline, UsageError, ValidatedSaver
+from ..repair.plan import PlanStep
 from ..validation.report import counted, quoted, some
-from ..views.app import App
+from ..views.story import is_within
 from . import options
 from .options import (
+    Awaited,
     Configurable,
     Context,
     ContextFrom,
@@ -29,8 +32,8 @@ from .options import (
     Yes,
 )
 from .problems import ATTENTION, in_command_words
-from .selecting import All, Changed, Choice, Formerly, for_each, has_result, say_total
-from .terminal import confirm, note, say, table
+from .selecting import All, Changed, Choice, Formerly, for_each, say_total
+from .terminal import Cell, confirm, note, say, table
 from .workspace import Workspace
 
 _STYLES = {"run": "red", "may run": "yellow", "reuse": "green", "blocked": "bold red"}
@@ -46,18 +49,11 @@ Allow = Annotated[
 ]
 
 
-def _request(choice: Choice, new_input: str | None, allow: list[str] | None) -> dict[str, Any]:
-    """The arguments that `plan` and `rerun` give every thread."""
-    if new_input is None:
-        return {"allow": allow or ()}
-    if not choice.ids:
-        raise UsageError("--input replaces a run's own input. Name the threads that it is for.")
-    return {"allow": allow or (), "input": options.json_value("--input", new_input)}
+class _Outline(NamedTuple):
+    """The steps and notes of a plan or a repair. Threads with equal ones are told together."""
 
-
-def _plan_of(app: App, thread_id: str, request: dict[str, Any]) -> Plan:
-    context = app.context_of(thread_id)
-    return app.saver.plan(app.graph, app.config(thread_id), context=context, **request)
+    steps: tuple[PlanStep, ...]
+    notes: tuple[str, ...]
 
 
 def plan(
@@ -82,23 +78,24 @@ def plan(
     """Say what `rerun` would run, reuse and refuse to repeat. Runs nothing."""
     choice = Choice(threads, every, status, waiting_at, idle_for, changed)
     request = _request(choice, new_input, allow)
-    space = Workspace(call, graph, db, schema)
-    app = space.app(context, context_from, configurable)
+    app = Workspace(call, graph, db, schema).app(context, context_from, configurable)
     chosen = choice.stale(app, formerly)
 
-    def one(thread_id: str) -> dict[str, Any]:
-        return _plan_of(app, thread_id, request).to_dict()
+    def plan_one(thread_id: str) -> dict[str, Any]:
+        return app.plan(thread_id, **request).to_dict()
 
-    plans, failed = for_each(chosen.thread_ids, "Planning", one, json, chosen.left_alone)
-    blocked = list(dict.fromkeys(node for made in plans for node in made["blocked"]))
+    plans, exit_status = for_each(chosen.thread_ids, "Planning", plan_one, json, chosen.left_alone)
+    blocked = dict.fromkeys(node for made in plans for node in made["blocked"])
     if not json:
         _say_steps(plans, "Plan for")
         if blocked:
-            flags = " ".join(f"--allow {node}" for node in blocked)
+            flags = " ".join(f"--allow {shlex.quote(node)}" for node in blocked)
             say(f"Side effects are not repeated unasked. To permit them, add: {flags}")
         if not chosen:
             say("No stale thread matches.")
-    raise typer.Exit(failed or (ATTENTION if blocked else 0))
+    if blocked and not exit_status:
+        exit_status = ATTENTION
+    raise typer.Exit(exit_status)
 
 
 def rerun(
@@ -117,10 +114,7 @@ def rerun(
     force: Annotated[
         bool, typer.Option("--force", help="Also where the results come from a newer graph.")
     ] = False,
-    awaited: Annotated[
-        bool | None,
-        typer.Option("--async/--sync", help="How to run it. Default: async if a node is."),
-    ] = None,
+    awaited: Awaited = None,
     context: Context = None,
     context_from: ContextFrom = None,
     configurable: Configurable = None,
@@ -132,36 +126,35 @@ def rerun(
     choice = Choice(threads, every, status, waiting_at, idle_for, changed)
     request = _request(choice, new_input, allow)
     space = Workspace(call, graph, db, schema)
-    app = space.app(context, context_from, configurable)
+    app = space.app(context, context_from, configurable, awaited=awaited)
     chosen = choice.stale(app, formerly)
-    saver, ids = app.saver, chosen.thread_ids
-    is_async = space.has_async_nodes() if awaited is None else awaited
+    ids = chosen.thread_ids
     if ids and not yes:
-        first = _plan_of(app, ids[0], request) if not ids[1:] else None
-        note(in_command_words(str(first)) if first else f"Chosen: {some(ids)}")
+        if len(ids) == 1:
+            note(in_command_words(str(app.plan(ids[0], **request))))
+        else:
+            note(f"Chosen: {some(ids)}")
         confirm(f"Run the changed nodes of {counted(len(ids), 'thread')} again?", yes)
 
-    def one(thread_id: str) -> dict[str, Any]:
-        before, arguments = len(saver.events(thread_id)), (app.graph, app.config(thread_id))
-        settings = {"context": app.context_of(thread_id), "force": force, **request}
+    def repair_one(thread_id: str) -> dict[str, Any]:
+        earlier_events = len(app.saver.events(thread_id))
         with redirect_stdout(sys.stderr):
-            if is_async:
-                space.loader.runner.run(_awaited(saver.arerun(*arguments, **settings)))
-            else:
-                saver.rerun(*arguments, **settings)
-        made = saver.events(thread_id)[before:]
-        return {"repaired": bool(made), "steps": made[0].details["steps"] if made else []}
+            if app.repairs_async(thread_id):
+                space.loader.runner.run(app.arepair(thread_id, force=force, **request))
+            else:  # On the main thread, where Ctrl-C reaches it.
+                app.repair(thread_id, force=force, **request)
+        # A repair leaves an event with its steps. A thread that was fresh gets none.
+        for event in app.saver.events(thread_id)[earlier_events:]:
+            if event.kind == "rerun":
+                return {"repaired": True, "steps": event.details["steps"]}
+        return {"repaired": False, "steps": []}
 
-    results, failed = for_each(ids, "Repairing", one, json, chosen.left_alone)
+    results, exit_status = for_each(ids, "Repairing", repair_one, json, chosen.left_alone)
     if not json:
         repaired = [result for result in results if result["repaired"]]
         _say_steps(repaired, "Repaired")
         say_total("repaired", len(repaired), len(results), len(chosen))
-    raise typer.Exit(failed)
-
-
-async def _awaited(work: Any) -> Any:
-    return await work
+    raise typer.Exit(exit_status)
 
 
 def invalidate(
@@ -182,45 +175,76 @@ def invalidate(
 ) -> None:
     """Mark results as stale, so that a resume is refused until they are redone or accepted."""
     choice = Choice(threads, every, status, waiting_at, idle_for)
-    space = Workspace(call, graph, db, schema)
-    chosen = choice.matching(space.saver)
-    if node and not choice.ids:  # Other graphs' threads have no such node.
-        had_any, chosen = chosen, [name for name in chosen if has_result(space, name, node)]
-        if had_any and not chosen:
-            raise UsageError(f"No matching thread has a result of {node!r}. Check the node's name.")
-    if chosen:
+    saver = Workspace(call, graph, db, schema).saver
+    ids = choice.matching(saver)
+    if node and not choice.ids:
+        ids = _with_result_of(node, saver, ids)
+    if ids:
         what = f"the results of {node}" if node else "every result"
-        confirm(f"Mark {what} as stale in {counted(len(chosen), 'thread')} ({some(chosen)})?", yes)
+        confirm(f"Mark {what} as stale in {counted(len(ids), 'thread')} ({some(ids)})?", yes)
 
-    def one(thread_id: str) -> dict[str, Any]:
-        return {"invalidated": space.saver.invalidate(thread_id, node)}
+    def invalidate_one(thread_id: str) -> dict[str, Any]:
+        return {"invalidated": saver.invalidate(thread_id, node)}
 
-    results, failed = for_each(chosen, "Invalidating", one, json)
+    results, exit_status = for_each(ids, "Invalidating", invalidate_one, json)
     if not json:
-        counts = [result["invalidated"] for result in results if result["invalidated"]]
-        done = (
-            f"Marked {counted(sum(counts), 'result')} as stale in {counted(len(counts), 'thread')}."
-        )
-        say(done if chosen else "No thread matches.")
-    raise typer.Exit(failed)
+        if ids:
+            counts = [result["invalidated"] for result in results if result["invalidated"]]
+            marked = counted(sum(counts), "result")
+            say(f"Marked {marked} as stale in {counted(len(counts), 'thread')}.")
+        else:
+            say("No thread matches.")
+    raise typer.Exit(exit_status)
+
+
+def _request(choice: Choice, new_input: str | None, allow: list[str] | None) -> dict[str, Any]:
+    """The arguments that `plan` and `rerun` give every thread."""
+    request: dict[str, Any] = {"allow": allow or ()}
+    if new_input is not None:
+        if not choice.ids:
+            raise UsageError("--input replaces a run's own input. Name the threads that it is for.")
+        request["input"] = options.json_value("--input", new_input)
+    return request
+
+
+def _with_result_of(node: str, saver: ValidatedSaver, thread_ids: list[str]) -> list[str]:
+    """Those of the threads whose current run has used the node. Other graphs have no such node."""
+    found = [thread_id for thread_id in thread_ids if _has_used(saver.timeline(thread_id), node)]
+    if thread_ids and not found:
+        raise UsageError(f"No matching thread has a result of {node!r}. Check the node's name.")
+    return found
+
+
+def _has_used(timeline: Timeline, node: str) -> bool:
+    for entry in timeline.entries:
+        if entry.in_run or entry.kind == "progress":
+            paths = [entry.node, *(f"{entry.node}/{tool}" for tool in entry.calls)]
+            if any(is_within(path, node) for path in paths):
+                return True
+    return False
 
 
 def _say_steps(results: list[dict[str, Any]], title: str) -> None:
-    """Threads whose steps are the same are told together."""
-    alike: dict[tuple[Any, ...], list[str]] = {}
+    """Print each outline once, with the threads that have it. The largest group comes first."""
+    alike: dict[_Outline, list[str]] = defaultdict(list)
     for result in results:
         steps = tuple(PlanStep(**step) for step in result["steps"])
-        alike.setdefault((steps, tuple(result.get("notes", ()))), []).append(result["thread_id"])
-    groups = sorted(alike.items(), key=lambda group: -len(group[1]))
-    for (steps, notes), ids in groups[:_PLANS_SHOWN]:
-        whose = f"{len(ids):,} threads ({some(ids)})" if ids[1:] else f"thread {quoted(ids[0])}"
-        say(f"{title} {whose}:", "bold")
-        table([], [_step_row(step) for step in steps])
-        say("".join(f"{line}\n" for line in notes))
-    if rest := groups[_PLANS_SHOWN:]:
-        say(f"… and {sum(len(ids) for _, ids in rest):,} more; --json lists them all.")
+        alike[_Outline(steps, tuple(result.get("notes", ())))].append(result["thread_id"])
+    groups = sorted(alike.items(), key=lambda group: len(group[1]), reverse=True)
+    for outline, ids in groups[:_PLANS_SHOWN]:
+        if len(ids) == 1:
+            say(f"{title} thread {quoted(ids[0])}:", "bold")
+        else:
+            say(f"{title} {len(ids):,} threads ({some(ids)}):", "bold")
+        table([], [_step_row(step) for step in outline.steps])
+        say("\n".join([*outline.notes, ""]))
+    not_shown = sum(len(ids) for _, ids in groups[_PLANS_SHOWN:])
+    if not_shown:
+        say(f"… and {not_shown:,} more; --json lists them all.")
 
 
-def _step_row(step: PlanStep) -> list[Any]:
-    times = f" (x{step.count})" if step.count > 1 else ""
-    return [(f"  {step.action}", _STYLES.get(step.action, "")), step.node + times, step.reason]
+def _step_row(step: PlanStep) -> list[Cell]:
+    node = step.node
+    if step.count > 1:
+        node += f" (x{step.count})"
+    return [(f"  {step.action}", _STYLES.get(step.action, "")), node, step.reason]

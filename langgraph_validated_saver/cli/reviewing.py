@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from .. import Question, UsageError
 from ..validation.report import quoted
-from ..views.app import ANSWERED_BY, App
 from ..views.formatting import ago, brief, indented, local_time, readable
-from ..views.questions import headline, in_words
+from ..views.questions import answer_in_words, headline, in_words
+from ..views.resuming import ANSWERED_BY, Resume
 from ..views.story import standing
 from . import options
 from .loading import users_code
 from .options import (
+    Awaited,
     By,
     Configurable,
     Context,
@@ -33,11 +33,6 @@ from .paging import After, GraphName, Limit, Metadata, Paging
 from .problems import ATTENTION, UsersCodeError
 from .terminal import Cell, complain, note, say, say_json, table
 from .workspace import Workspace
-
-Awaited = Annotated[
-    bool | None,
-    typer.Option("--async/--sync", help="How to run the graph. Default: async if a node is."),
-]
 
 
 def questions(
@@ -120,8 +115,10 @@ def answer(
     """Answer a question by its id, and run the thread until it ends or waits again."""
     given = options.json_value("The answer", value)
     space = Workspace(call, graph, db, schema)
-    app = _acting(space, space.app(context, context_from, configurable), by, awaited)
+    app = space.app(context, context_from, configurable, by=by, awaited=awaited)
     _refuse_no_at_a_breakpoint(app.question(thread, question_id), given)
+    with users_code(f"Checking thread {quoted(thread)}"):
+        resume = Resume.answering(app, thread, question_id, given)
 
     def on_node(node: str) -> None:
         note(f"ran {node}")
@@ -129,10 +126,10 @@ def answer(
     status = 0
     try:
         with users_code("The run"):
-            if app.is_async:
-                space.loader.runner.run(app.aanswer(thread, question_id, given, on_node))
-            else:
-                app.answer(thread, question_id, given, on_node)
+            if resume.is_async:
+                space.loader.runner.run(resume.arun(on_node))
+            else:  # On the main thread, where Ctrl-C reaches it.
+                resume.run(on_node)
     except UsersCodeError as error:
         complain(str(error))
         status = ATTENTION
@@ -174,7 +171,7 @@ def answers(
     for one in given:
         who = brief(one.metadata.get(ANSWERED_BY, ""))
         asked = "(breakpoint)" if one.is_breakpoint else brief(in_words(one.question))
-        rows.append([local_time(one.at), who, one.node, brief(one.answer), asked])
+        rows.append([local_time(one.at), who, one.node, brief(answer_in_words(one)), asked])
     if rows:
         table(["TIME", "BY", "NODE", "ANSWER", "QUESTION"], rows)
     else:
@@ -209,9 +206,7 @@ def serve(
             f"The page needs {error.name}: pip install 'langgraph-validated-saver[web]'"
         ) from None
     space = Workspace(call, graph, db, schema, only_reads=graph is None)
-    app = space.app(context, context_from, configurable)
-    if graph is not None:
-        app = _acting(space, app, by, awaited)
+    app = space.app(context, context_from, configurable, by=by, awaited=awaited)
     site = Site(app, graph or app.saver.location)
     with listen(port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}{site.url('/')}"
@@ -222,10 +217,3 @@ def serve(
         # On the loop on which a factory opened its clients, since they are tied to it.
         with suppress(KeyboardInterrupt):
             space.loader.runner.run(server_for(site).serve([listener]))
-
-
-def _acting(space: Workspace, app: App, by: str | None, awaited: bool | None) -> App:
-    """The app with what it needs to run its graph in someone's name."""
-    if awaited is None:
-        awaited = space.has_async_nodes()
-    return replace(app, user=by or app.user, is_async=awaited)

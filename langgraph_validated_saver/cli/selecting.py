@@ -32,7 +32,6 @@ from .loading import users_code
 from .options import UNFINISHED
 from .problems import ATTENTION, exit_code, in_command_words
 from .terminal import complain, note, progress_bar, say, say_json
-from .workspace import Workspace
 
 All = Annotated[bool, typer.Option("--all", help="Every unfinished thread that matches.")]
 Changed = Annotated[
@@ -175,13 +174,6 @@ def require_threads(saver: ValidatedSaver, thread_ids: Sequence[str]) -> None:
     """Raise `ThreadNotFoundError` for the first of these that is not stored."""
     for thread_id in thread_ids:
         saver.thread(thread_id)
-
-
-def has_result(space: Workspace, thread_id: str, node: str) -> bool:
-    """Whether the node has run in the thread's current run."""
-    entries = space.saver.timeline(thread_id).entries
-    used = [one.node for one in entries if one.in_run or one.kind == "progress"]
-    return any(is_under(path, node) for path in used)
 
 
 def for_each(

@@ -100,7 +100,7 @@ def _tell(story: Story, last: int) -> None:
     if thread.error:
         say(f"Stopped by: {thread.error}", "red")
     say()
-    earlier = len(story.timeline.entries) - last
+    earlier = len(story.happenings) - last
     if last and earlier > 0:
         say(f"… {earlier:,} earlier lines; --last 0 shows them.", "dim")
     table(["TIME", "STEP", "WHAT", "NODE", "", "DETAIL"], [*map(_row, story.lines(last))])

@@ -17,7 +17,7 @@ from langgraph.pregel import Pregel
 from .. import UsageError, ValidatedSaver
 from ..storage.codec import PlainDataSerializer
 from ..storage.connect import is_postgres
-from ..views.app import App
+from ..views.app import App, current_user
 from . import options
 from .databases import Database
 from .loading import Loader, find, users_code
@@ -100,18 +100,14 @@ class Workspace:
         context: str | None = None,
         context_from: str | None = None,
         configurable: str | None = None,
+        *,
+        by: str | None = None,
+        awaited: bool | None = None,
     ) -> App:
-        """The saver and the graph, with the text of the three options that describe a run."""
+        """The saver and the graph, with what the options of these names say of its runs."""
         given = options.context(context, context_from)
         keys = options.json_object("--configurable", configurable) or {}
-        return App(self.saver, self.graph, given, keys)
-
-    def has_async_nodes(self) -> bool:
-        """Whether some node has no sync form."""
-        levels = self.model.fingerprint(self.bare_graph).levels.values()
-        bodies = [node.bound for level in levels for node in level.graph.nodes.values()]
-        steps = [step for body in bodies for step in getattr(body, "steps", [body])]
-        return any(hasattr(step, "afunc") and not getattr(step, "func", None) for step in steps)
+        return App(self.saver, self.graph, given, keys, by or current_user(), awaited)
 
     def command(self, name: str, *arguments: str) -> str:
         """A command line to suggest, on the same database. A URL is left out, for its password."""

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import getpass
-import re
 import socket
 from asyncio import to_thread
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
 
 from .. import Plan, Question, RepairError, Report, UsageError, ValidatedSaver
 from ..validation.differences import is_of_field
 from ..validation.report import quoted
-
-# The key of a resuming call's metadata that says who answered.
-ANSWERED_BY = "answered_by"
-
-OnNode = Callable[[str], object]
 
 
 def current_user() -> str:
@@ -57,7 +50,7 @@ class App:
         context: The `context` of its runs, or a function from a thread's id to its context.
         configurable: Its runs' `configurable` keys, beside the thread's id.
         user: Who is recorded as having answered or accepted.
-        is_async: Whether the graph is run with `astream`, since some of it has no sync form.
+        is_async: Whether threads are run on an event loop. With None, each is run as it last was.
     """
 
     saver: ValidatedSaver
@@ -65,7 +58,7 @@ class App:
     context: Any = None
     configurable: Mapping[str, Any] = field(default_factory=dict)
     user: str = field(default_factory=current_user)
-    is_async: bool = False
+    is_async: bool | None = None
 
     def config(self, thread_id: str) -> RunnableConfig:
         """The config that the app itself would run the thread with."""
@@ -94,12 +87,15 @@ class App:
         report = self.check(thread_id)
         if not report.stale:
             return Verdict(report)
-        context = self.context_of(thread_id)
         try:
-            plan = self.saver.plan(self.graph, self.config(thread_id), context=context)
+            return Verdict(report, self.plan(thread_id))
         except RepairError as error:
             return Verdict(report, obstacle=str(error))
-        return Verdict(report, plan)
+
+    def plan(self, thread_id: str, **options: Any) -> Plan:
+        """What `repair` would do. `options` are those of `saver.plan`."""
+        context = self.context_of(thread_id)
+        return self.saver.plan(self.graph, self.config(thread_id), context=context, **options)
 
     def for_thread(self, thread_id: str) -> App:
         """This app, but with no graph if the thread is or may be another graph's."""
@@ -134,30 +130,29 @@ class App:
             given += [f"context.{key}" for key in self.context]
         return [name for name in names if is_of_field(name, given)]
 
-    def answer(self, thread_id: str, question_id: str, value: Any, on_node: OnNode) -> None:
-        """Answer a question by its id, and run the thread until it ends or waits again.
+    def needs_async(self, was_async: bool) -> bool:
+        """Whether to run a thread on an event loop, given how the app itself last ran it."""
+        if self.is_async is not None:
+            return self.is_async
+        # The graph decides too, since a release may have made a part of it async.
+        return was_async or _has_async_only_part(self.graph)
 
-        `on_node` is told the name of each node that finishes.
-        """
-        for update in self.graph.stream(**self._resume(thread_id, question_id, value)):
-            _report_nodes(update, on_node)
+    def repairs_async(self, thread_id: str) -> bool:
+        """Whether the thread is to be repaired with `arepair`."""
+        return self.needs_async(self.saver.timeline(thread_id).last_call.is_async)
 
-    async def aanswer(self, thread_id: str, question_id: str, value: Any, on_node: OnNode) -> None:
-        """`answer` on an event loop. A sync graph runs on a worker thread."""
-        if not self.is_async:
-            await to_thread(self.answer, thread_id, question_id, value, on_node)
+    def repair(self, thread_id: str, **options: Any) -> None:
+        """Redo what has changed. `options` are those of `saver.rerun`."""
+        context = self.context_of(thread_id)
+        self.saver.rerun(self.graph, self.config(thread_id), context=context, **options)
+
+    async def arepair(self, thread_id: str, **options: Any) -> None:
+        """`repair` from an event loop. That of a sync thread runs on a worker thread."""
+        if not await to_thread(self.repairs_async, thread_id):
+            await to_thread(self.repair, thread_id, **options)
             return
-        arguments = await to_thread(self._resume, thread_id, question_id, value)
-        async for update in self.graph.astream(**arguments):
-            _report_nodes(update, on_node)
-
-    async def arepair(self, thread_id: str, allow: Iterable[str]) -> None:
-        """Redo what has changed. `allow` names the nodes that may repeat their side effects."""
-        options = {"context": await to_thread(self.context_of, thread_id), "allow": allow}
-        if self.is_async:
-            await self.saver.arerun(self.graph, self.config(thread_id), **options)
-        else:
-            await to_thread(self.saver.rerun, self.graph, self.config(thread_id), **options)
+        context = await to_thread(self.context_of, thread_id)
+        await self.saver.arerun(self.graph, self.config(thread_id), context=context, **options)
 
     def accept(self, thread_id: str, reason: str) -> None:
         """Keep the thread's results under this graph, in the name of `user`."""
@@ -165,44 +160,13 @@ class App:
         config = self.config(thread_id)
         self.saver.accept(self.graph, config, reason=reason, context=context, by=self.user)
 
-    def _resume(self, thread_id: str, question_id: str, value: Any) -> dict[str, Any]:
-        """The arguments of the `stream` call that gives an answer."""
-        # LangGraph would take a dictionary with any other key for the answer itself.
-        if not re.fullmatch(r"[0-9a-f]{32}", question_id):
-            raise UsageError(
-                f"{question_id[:80]!r} is not a question's id, which has 32 hexadecimal digits. "
-                "`validated-saver questions` lists them."
-            )
-        if value is None:
-            raise UsageError("To LangGraph, null is no answer. Give false, or an empty text.")
-        self.require_own(thread_id)
-        # Without the last call's breakpoints, this answer would also pass the next one.
-        last = self.saver.timeline(thread_id).last_call
-        config = self.config(thread_id)
-        config["metadata"] = {ANSWERED_BY: self.user}
-        if last.max_concurrency:
-            config["max_concurrency"] = last.max_concurrency
-        if last.recursion_limit:
-            config["recursion_limit"] = last.recursion_limit
-        return {
-            "input": Command(resume={question_id: value}),
-            "config": config,
-            "interrupt_before": _either(last.interrupt_before, self.graph.interrupt_before_nodes),
-            "interrupt_after": _either(last.interrupt_after, self.graph.interrupt_after_nodes),
-            "context": self.context_of(thread_id),
-            "stream_mode": "updates",
-        }
 
-
-def _either(of_call: Sequence[str] | None, of_graph: Sequence[str]) -> str | list[str]:
-    """The breakpoints of both. A call's own would replace any that a deploy has added since."""
-    nodes = [*(of_call or ()), *of_graph]
-    if "*" in nodes:
-        return "*"
-    return nodes
-
-
-def _report_nodes(update: Iterable[str], on_node: OnNode) -> None:
-    for node in update:
-        if not node.startswith("__"):  # Such as "__interrupt__", which is no node.
-            on_node(node)
+def _has_async_only_part(graph: Any) -> bool:
+    """Whether some node or tool, at any depth, has no sync form."""
+    graphs = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
+    bodies = [node.bound for one in graphs for node in one.nodes.values()]
+    parts = [step for body in bodies for step in getattr(body, "steps", [body])]
+    parts += [tool for part in parts for tool in getattr(part, "tools_by_name", {}).values()]
+    # A node keeps its async form in `afunc`, and a tool in `coroutine`.
+    has_async = [part for part in parts if hasattr(part, "afunc") or hasattr(part, "coroutine")]
+    return any(getattr(part, "func", None) is None for part in has_async)

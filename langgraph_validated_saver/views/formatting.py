@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import traceback
+from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from ..validation.report import printable
 
+JSON_HINT = """Write true, false, 12.5, "text" or {"key": "value"}, with plain double quotes."""
 _UNITS = {"d": 86400, "h": 3600, "min": 60}
 
 
@@ -47,6 +49,27 @@ def as_text(value: Any, indent: int | None = None) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(plain(value), ensure_ascii=False, indent=indent)
+
+
+def from_json(text: str | bytes) -> Any:
+    """Read the JSON that a person typed or saved.
+
+    Raises:
+        ValueError: Also for what Python alone would take: NaN, 1e999, or a key that comes twice.
+    """
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats)
+        json.dumps(value, allow_nan=False)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key[:80]!r} comes twice")
+    return dict(pairs)
 
 
 def brief(value: Any, width: int = 80) -> str:

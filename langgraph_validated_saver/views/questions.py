@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+from .. import Answer, Question
 from .formatting import as_text, brief, plain
-
-if TYPE_CHECKING:
-    from .. import Question
 
 DECISIONS = ("approve", "edit", "reject", "respond")
 # The keys under which apps usually put the words of a question.
-_HEADLINE_KEYS = ("question", "prompt", "message", "title", "description")
+_TITLE_KEYS = ("question", "prompt", "message", "title", "description")
 
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A call that `HumanInTheLoopMiddleware` holds for review."""
+    """A call that `HumanInTheLoopMiddleware` holds for review.
+
+    Attributes:
+        name: The tool.
+        args: The arguments that the model gave it.
+        description: What the app tells the reviewer about the call.
+        decisions: Those of `DECISIONS` that the reviewer may make.
+    """
 
     name: str
     args: dict[str, Any]
     description: str
-    # Those of `DECISIONS` that the reviewer may make.
     decisions: tuple[str, ...]
 
 
@@ -77,25 +81,77 @@ def _decisions_in(schema: dict[str, Any]) -> list[str]:
     return list(DECISIONS)
 
 
-def headline(question: Question, width: int = 80) -> str:
-    """The question on one line, for a list."""
+class Summary(NamedTuple):
+    """A question for a list: its own words, and the values beside them, with long ones cut."""
+
+    title: str
+    details: str = ""
+
+
+def summary(question: Question) -> Summary:
+    """What an open question or a breakpoint is about."""
     if question.is_breakpoint:
-        return f"Paused before {question.node}"
-    return brief(" ".join(in_words(question.value).split()), width)
+        return Summary(f"Paused before {question.node}")
+    return _summary_of(question.value)
+
+
+def headline(question: Question, width: int = 80) -> str:
+    """The question on one line of at most `width` characters."""
+    return brief(" ".join(" ".join(summary(question)).split()), width)
 
 
 def in_words(value: Any) -> str:
-    """What a question asks, with its long parts cut short."""
+    """What a question with this value asks, with its long parts cut short."""
+    return " ".join(filter(None, _summary_of(value)))
+
+
+def split_title(data: Any) -> tuple[str | None, Any]:
+    """The words of a question that is a dictionary, if it has any, and the rest of it."""
+    if isinstance(data, dict):
+        for key in _TITLE_KEYS:
+            if isinstance(data.get(key), str):
+                return data[key], {name: item for name, item in data.items() if name != key}
+    return None, data
+
+
+def _summary_of(value: Any) -> Summary:
     review = tool_review(value)
     if review:
-        return "; ".join(f"{call.name}({_pairs(call.args, '=')})" for call in review.calls)
-    data = plain(value)
-    if not isinstance(data, dict) or not data:
+        return Summary("; ".join(_call_in_words(call.name, call.args) for call in review.calls))
+    title, rest = split_title(plain(value))
+    if title is not None:
+        return Summary(title, _pairs(rest, ": "))
+    if rest and isinstance(rest, dict):
+        return Summary(_pairs(rest, ": "))
+    return Summary(as_text(rest))
+
+
+def answer_in_words(answer: Answer) -> str:
+    """What was answered. The decisions of a tool review are told as such."""
+    if answer.is_breakpoint:
+        return "passed the breakpoint"
+    data = plain(answer.answer)
+    if tool_review(answer.question) is None:
         return as_text(data)
-    for key in _HEADLINE_KEYS:
-        if isinstance(data.get(key), str):
-            return f"{data.pop(key)} {_pairs(data, ': ')}"
-    return _pairs(data, ": ")
+    match data:
+        case {"decisions": [*decisions], **rest} if not rest:
+            return "; ".join(map(_decision_in_words, decisions))
+    return _decision_in_words(data)
+
+
+def _decision_in_words(decision: Any) -> str:
+    match decision:
+        case {"type": "edit", "edited_action": {"name": str(name), "args": dict(args)}}:
+            return f"edit: {name}({as_text(args)})"
+        case {"type": str(kind), "message": str(message)}:
+            return f"{kind}: {message}"
+        case {"type": str(kind), **rest} if not rest:
+            return kind
+    return as_text(decision)
+
+
+def _call_in_words(name: str, args: dict[str, Any]) -> str:
+    return f"{name}({_pairs(args, '=')})"
 
 
 def _pairs(values: dict[str, Any], between: str) -> str:

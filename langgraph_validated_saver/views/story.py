@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import merge
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from .. import Answer, Question, Report, ThreadInfo, Timeline, TimelineEntry
 from .app import App, Verdict
 from .formatting import amount, brief, local_time
-from .questions import in_words
+from .questions import answer_in_words, in_words
+from .resuming import ANSWERED_BY
 
 _VERBS = {"accept": "accepted", "invalidate": "invalidated", "rerun": "repaired", "edit": "edited"}
 
@@ -80,33 +83,58 @@ class Story:
             return "failed" if self.thread.status == "failed" else "waiting"
         if node not in self._finished_nodes:
             return "ahead"
+        if not self.stale:
+            return "done"
         return "doubtful" if self._may_be_redone(node) else "reused"
 
+    @cached_property
+    def happenings(self) -> list[TimelineEntry | Answer]:
+        """The timeline's entries and the answers, oldest first."""
+        entries = self.timeline.entries
+        if self.answers:  # The timeline has some answers too, but not who gave them.
+            first = self.answers[0].at
+            entries = [one for one in entries if one.kind != "answered" or one.at < first]
+        return list(merge(entries, self.answers, key=attrgetter("at")))
+
     def lines(self, last: int, width: int = 80) -> Iterator[Line]:
-        """The `last` entries, or with 0 all. A value in them is cut at `width` characters."""
-        for entry in self.timeline.entries[-last:]:
-            step = ""
-            if entry.step is not None and entry.kind != "input":
-                step = str(entry.step)
-            node = entry.node
-            if entry.tasks > 1:
-                node += f" (x{entry.tasks})"
-            what = _VERBS.get(entry.kind, entry.kind)
-            detail = _detail(entry, width)
-            yield Line(local_time(entry.at), step, what, node, self._mark(entry), detail)
+        """The `last` happenings, or with 0 all. A value in them is cut at `width` characters."""
+        for one in self.happenings[-last:]:
+            if isinstance(one, Answer):
+                yield _line_of_answer(one, width)
+            else:
+                yield self._line_of_entry(one, width)
 
     def to_dict(self, last: int) -> dict[str, Any]:
-        """The story as data for JSON, with the `last` entries of the timeline, or with 0 all."""
+        """The story as data for JSON, with the `last` happenings, or with 0 all."""
         return {
             **self.thread.to_dict(),
-            "timeline": [
-                {**vars(entry), "stale": self._mark(entry) == "stale"}
-                for entry in self.timeline.entries[-last:]
-            ],
+            "timeline": [self._as_data(one) for one in self.happenings[-last:]],
             "questions": [question.to_dict() for question in self.questions],
             "answers": [answer.to_dict() for answer in self.answers],
             "report": None if self.report is None else self.report.to_dict(),
         }
+
+    def _as_data(self, one: TimelineEntry | Answer) -> dict[str, Any]:
+        if isinstance(one, Answer):
+            one = TimelineEntry(one.at, "answered", node=one.node, detail=one.answer)
+        return {**vars(one), "stale": self._mark(one) == "stale"}
+
+    def _line_of_entry(self, entry: TimelineEntry, width: int) -> Line:
+        step = ""
+        if entry.step is not None and entry.kind != "input":
+            step = str(entry.step)
+        node = entry.node
+        if entry.tasks > 1:
+            node += f" (x{entry.tasks})"
+        what = _VERBS.get(entry.kind, entry.kind)
+        detail = _detail(entry, self._subagent_of(entry), width)
+        return Line(local_time(entry.at), step, what, node, self._mark(entry), detail)
+
+    def _subagent_of(self, entry: TimelineEntry) -> str | None:
+        # An unnamed subgraph inherits the name of the agent around it.
+        if entry.subagent == self.thread.graph:
+            return None
+        return entry.subagent
 
     @cached_property
     def _finished_nodes(self) -> set[str]:
@@ -133,8 +161,27 @@ class Story:
         is_result = entry.in_run and entry.kind in ("ran", "asked")
         if not is_result and entry.kind != "progress":
             return False
+        subagent = self._subagent_of(entry)
+        if subagent is not None:
+            return self._is_stale_in_subagent(entry, subagent)
         paths = [entry.node, *(f"{entry.node}/{name}" for name in entry.calls)]
         return not self.stale.isdisjoint(paths)
+
+    def _is_stale_in_subagent(self, entry: TimelineEntry, subagent: str) -> bool:
+        """All subagents of one node have the same paths inside, such as "tools/model"."""
+        host = entry.node.partition("/")[0]
+        named = {name for name in self._subagents if f"{host}/{name}" in self.stale}
+        if named:
+            return subagent in named
+        if self.report is None:
+            return entry.node in self.stale
+        # The report does not name the subagent, but it has the step of the first stale result.
+        steps = [change.step for change in self.report.changes if change.node == entry.node]
+        return any((step or 0) <= (entry.step or 0) for step in steps)
+
+    @cached_property
+    def _subagents(self) -> set[str]:
+        return {entry.subagent for entry in self.timeline.entries if entry.subagent}
 
     def _was_reused(self, entry: TimelineEntry) -> bool:
         """Whether a repair copied this result, and did not run the node."""
@@ -150,9 +197,8 @@ class Story:
         for event in self.timeline.events:
             if event.kind != "rerun":
                 continue
-            for node in set(_nodes_of(event.details, "reuse")) - set(
-                _nodes_of(event.details, "run")
-            ):
+            reused = set(_nodes_of(event.details, "reuse"))
+            for node in reused.difference(_nodes_of(event.details, "run")):
                 reuses.setdefault(node, []).append((event.details["replaced"], event.at))
         return reuses
 
@@ -177,12 +223,21 @@ def _nodes_of(repair: dict[str, Any], action: str) -> list[str]:
     return [step["node"] for step in repair.get("steps", ()) if step["action"] == action]
 
 
-def _detail(entry: TimelineEntry, width: int) -> str:
+def _line_of_answer(answer: Answer, width: int) -> Line:
+    detail = brief(answer_in_words(answer), width)
+    if ANSWERED_BY in answer.metadata:
+        detail = f"by {brief(answer.metadata[ANSWERED_BY], width)}: {detail}"
+    return Line(local_time(answer.at), "", "answered", answer.node, "", detail)
+
+
+def _detail(entry: TimelineEntry, subagent: str | None, width: int) -> str:
     """What the entry says: the keys written, the question, the error, or who decided and why."""
     parts = []
+    if subagent is not None:
+        parts.append(f"in {brief(subagent, width)}")
     if entry.calls:
         parts.append(f"calls {brief(', '.join(entry.calls), width)}")
-    elif entry.input is not None:
+    elif entry.input is not None and subagent is None:
         parts.append(f"sent {brief(entry.input, min(width, 200))}")
     if entry.detail is not None:
         parts.append(_own_detail(entry.kind, entry.detail, width))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -10,9 +11,17 @@ from http import HTTPStatus
 
 from pydantic import ValidationError
 
-from .. import StaleAnswerError, StaleCheckpointError, StorageError, Survey, UsageError
+from .. import (
+    StaleAnswerError,
+    StaleCheckpointError,
+    StorageError,
+    Survey,
+    UsageError,
+    ValidatedSaverError,
+)
 from ..views.app import App
 from ..views.formatting import describe_error
+from ..views.resuming import Resume
 from .diffs import cause_id
 from .editing import PausedState
 from .forms import Filled, FormError, form_for
@@ -21,9 +30,11 @@ from .pages import PAGE_SIZE, Pages, Query, required
 
 _UNFINISHED = ("paused", "failed", "abandoned", "running")
 
+logger = logging.getLogger(__name__)
+
 
 class Actions:
-    """Answering, correcting, checking, repairing and accepting. Each is the work of a `Job`."""
+    """The work of each button, as a `Job` that ends with a page."""
 
     def __init__(self, app: App, pages: Pages) -> None:
         self._app = app
@@ -37,25 +48,45 @@ class Actions:
         if question is None:
             return await to_thread(self._pages.closed_question, query, was_answered=True)
 
-        def on_node(node: str) -> None:
-            job.step = f"{node} has finished."
-
         try:
             value = form_for(question).read(filled)
-            await self._app.aanswer(thread_id, question.id, value, on_node)
+            resume = await to_thread(Resume.answering, self._app, thread_id, question.id, value)
+            await resume.arun(job.node_finished)
         except StaleAnswerError:
             return await to_thread(self._pages.closed_question, query, was_answered=True)
-        except StaleCheckpointError:
-            problem = "Your answer was not applied, because the thread is stale."
-            page = await to_thread(self._pages.question, query, filled, problem)
-            return page._replace(status=HTTPStatus.CONFLICT)
-        except (FormError, ValidationError) as error:
-            # LangGraph leaves a question open if the answer does not fit its schema. If it is
-            # closed, the error is a later node's own.
-            if await to_thread(self._app.question, thread_id, question.id) is None:
-                raise
-            return await to_thread(self._pages.question, query, filled, _complaint(error))
+        except Exception as error:
+            return await to_thread(self._after_failed_answer, error, query, filled)
         return await self._outcome("Your answer was applied", thread_id)
+
+    def _after_failed_answer(self, error: Exception, query: Query, filled: Filled) -> Page:
+        """Tell a refused answer from one that was taken before the run failed."""
+        thread_id = query["thread"]
+        if not isinstance(error, ValidatedSaverError) and self._has_taken(thread_id, query["id"]):
+            logger.error("The run failed after an answer.", exc_info=error)
+            page = self._outcome_now("Your answer was taken, and then the run failed", thread_id)
+            return page._replace(status=HTTPStatus.INTERNAL_SERVER_ERROR)
+        if isinstance(error, StaleCheckpointError):
+            problem = "Your answer was not applied, because the thread is stale."
+            return self._pages.question(query, filled, problem)._replace(status=HTTPStatus.CONFLICT)
+        # LangGraph leaves a question open if the answer does not fit its schema.
+        if isinstance(error, FormError | ValidationError):
+            return self._pages.question(query, filled, _complaint(error))
+        raise error
+
+    def _has_taken(self, thread_id: str, question_id: str) -> bool:
+        if self._app.question(thread_id, question_id) is not None:
+            return False
+        return any(answer.id == question_id for answer in self._saver.answers(thread_id))
+
+    async def retry(self, job: Job, query: Query, filled: Filled) -> Page:
+        """Go on with a thread that has failed or was abandoned."""
+        thread_id = required(query, "thread")
+        thread = await self._saver.athread(thread_id)
+        if thread.cursor != required(query, "at"):
+            raise UsageError("The thread has moved on since it was shown. Look at it again.")
+        resume = await to_thread(Resume.retrying, self._app, thread_id)
+        await resume.arun(job.node_finished)
+        return await self._outcome("The thread went on", thread_id)
 
     async def correct(self, job: Job, query: Query, filled: Filled) -> Page:
         """Replace one key of the state at a breakpoint."""

@@ -31,6 +31,7 @@ _CAPTIONS = {
     "stale": "stale",
     "doubtful": "may run again",
     "reused": "reused",
+    "done": "done",
     "waiting": "waiting",
     "failed": "failed",
 }

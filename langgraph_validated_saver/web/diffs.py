@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .. import Change, Report
-from ..views.formatting import as_text
+from ..views.formatting import plain, readable
 
 _TAGS = {"  - ": "del", "  + ": "ins"}
 
@@ -35,7 +35,10 @@ def by_node(changes: Iterable[Change]) -> dict[str, list[Change]]:
 
 def question_change(node: str, before: Any, after: Any) -> Change:
     """How a question differs from the one that was shown."""
-    return Change(node, "value", "question", as_text(before, indent=2), as_text(after, indent=2))
+    texts = [readable(before), readable(after)]
+    if texts[0] == texts[1]:  # Only JSON tells 5 from "5".
+        texts = [json.dumps(plain(value), indent=2) for value in (before, after)]
+    return Change(node, "value", "question", texts[0], texts[1])
 
 
 def cause_id(report: Report) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from .. import Question, UsageError
-from ..views.formatting import as_text, printable_lines
+from ..views.formatting import JSON_HINT, as_text, from_json, printable_lines
 from ..views.questions import ToolCall, ToolReview, tool_review
 
 Filled = Mapping[str, str]
@@ -65,7 +67,17 @@ class Field:
         """The labels of the choices."""
         return [_choice_label(choice) for choice in self.choices]
 
+    @property
+    def bounds(self) -> str:
+        """The range of a number, in words."""
+        if self.minimum is None:
+            return "" if self.maximum is None else f"at most {self.maximum}"
+        if self.maximum is None:
+            return f"at least {self.minimum}"
+        return f"{self.minimum} to {self.maximum}"
+
     def is_empty(self, filled: Filled) -> bool:
+        """Whether nothing but spaces was entered."""
         return not filled.get(self.name, "").strip()
 
     def read(self, filled: Filled) -> Any:
@@ -84,27 +96,35 @@ class Field:
                 raise FormError(f"Choose one of the values of {self.label}.")
             return self.choices[int(text)]
         if self.kind == "json":
-            return self._json(text, 'JSON, such as {"key": "value"}')
+            return self._json(text)
         return self._number(text)
 
-    def _json(self, text: str, wanted: str) -> Any:
+    def _json(self, text: str) -> Any:
         try:
-            value = json.loads(text)
-            json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999, which JSON has not.
-        except (ValueError, RecursionError) as error:
-            raise FormError(f"{self.label} must be {wanted}: {error}.") from None
-        return value
+            return from_json(text)
+        except ValueError as error:
+            raise FormError(f"{self.label} is not JSON: {error}. {JSON_HINT}") from None
 
     def _number(self, text: str) -> int | float:
-        wanted = "a whole number" if self.kind == "integer" else "a number, such as 12.5"
-        number: int | float = self._json(text, wanted)
-        if type(number) not in ((int,) if self.kind == "integer" else (int, float)):
-            raise FormError(f"{self.label} must be {wanted}.")
+        number = _as_number(text)
+        if self.kind == "integer" and not isinstance(number, int):
+            raise FormError(f"{self.label} must be a whole number, in digits alone, such as 1200.")
+        if number is None:
+            raise FormError(f"{self.label} must be a number with no comma or unit, such as 1200.5.")
         if self.minimum is not None and number < self.minimum:
             raise FormError(f"{self.label} must be at least {self.minimum}.")
         if self.maximum is not None and number > self.maximum:
             raise FormError(f"{self.label} must be at most {self.maximum}.")
         return number
+
+
+def _as_number(text: str) -> int | float | None:
+    """None also for "1,200", which is 1.2 in some countries."""
+    for kind in (int, float):
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(number := kind(text)):
+                return number
+    return None
 
 
 def _json_text(value: Any) -> str:

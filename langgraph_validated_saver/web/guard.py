@@ -46,7 +46,7 @@ class Guard:
         given = request.query_params.get("token", "").encode()
         if not secrets.compare_digest(given, self._token):
             return (
-                "The address lacks the right token. Open the one that `validated-saver serve` "
+                "The address lacks the right token. Open the one that the serve command "
                 "printed; it is new at each start."
             )
         return None

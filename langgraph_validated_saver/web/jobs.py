@@ -41,7 +41,12 @@ class Job:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def advance(self, count: int = 1) -> None:
+        """Note that so many more threads are done."""
         self.done += count
+
+    def node_finished(self, node: str) -> None:
+        """Note that a node of the job's run has finished."""
+        self.step = f"{node} has finished."
 
 
 class Started(NamedTuple):
@@ -59,6 +64,8 @@ class Jobs:
         self._finished: LRUCache[str, Started] = LRUCache(_FINISHED_JOBS_KEPT)
 
     def start(self, job: Job, work: Callable[[Job], Awaitable[Page]]) -> None:
+        """Begin the work on the running event loop."""
+
         def retire(_: object) -> None:
             self._finished[job.id] = self._running.pop(job.id)
 
@@ -67,6 +74,7 @@ class Jobs:
         task.add_done_callback(retire)
 
     def find(self, job_id: str) -> Started | None:
+        """The job of this id, or None if it is no longer kept."""
         return self._running.get(job_id) or self._finished.get(job_id)
 
     async def finish(self) -> None:

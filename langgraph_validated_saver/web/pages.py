@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 from cachetools import LRUCache
 
-from .. import Change, Question, UsageError
+from .. import Change, Question, UsageError, ValidatedSaverError
 from ..views.app import App
+from ..views.formatting import from_json
 from ..views.state import read_state
 from ..views.story import read_story
 from .diffs import question_change
@@ -46,26 +47,27 @@ class Pages:
 
     def inbox(self, query: Query) -> Page:
         """A page of the open questions that match the filters."""
-        filters = {name: query.get(name, "").strip() for name in ("graph", "node", "metadata")}
-        questions = self._saver.questions(
-            graph=filters["graph"] or None,
-            waiting_at=filters["node"] or None,
-            metadata=_metadata_filter(filters["metadata"]),
-            limit=PAGE_SIZE + 1,
-            after=query.get("after"),
-        )
-        return _listing("inbox", questions, filters, query)
+        filters = _filters(query, "graph", "node", "metadata")
+        found = _read_page(self._saver.questions, filters, query)
+        page = _listing("inbox", found, filters, query)
+        thread_ids = {question.thread_id for question in found}
+        page.values["stale"] = set(filter(self._is_stale, thread_ids))
+        return page
+
+    def _is_stale(self, thread_id: str) -> bool:
+        """For a mark in the inbox. A thread that cannot be checked says why on its own page."""
+        if self._app.graph is None:
+            return False
+        with suppress(ValidatedSaverError):
+            report = self._app.check(thread_id)
+            return report.stale and not report.other_graph
+        return False
 
     def threads(self, query: Query) -> Page:
         """A page of the threads that match the filters."""
-        filters = {name: query.get(name, "").strip() for name in ("status", "node")}
-        threads = self._saver.threads(
-            filters["status"] or None,
-            filters["node"] or None,
-            limit=PAGE_SIZE + 1,
-            after=query.get("after"),
-        )
-        return _listing("threads", threads, filters, query)
+        filters = _filters(query, "status", "graph", "node", "metadata")
+        read = partial(self._saver.threads, filters["status"] or None)
+        return _listing("threads", _read_page(read, filters, query), filters, query)
 
     def thread(self, query: Query) -> Page:
         """One thread: its graph, diffs, questions, state, answers and timeline."""
@@ -143,8 +145,26 @@ class Pages:
         return changes
 
 
+def _filters(query: Query, *names: str) -> dict[str, str]:
+    return {name: query.get(name, "").strip() for name in names}
+
+
+def _read_page(read: Callable[..., list[Any]], filters: dict[str, str], query: Query) -> list[Any]:
+    """A page of what `read` lists, and one row more if there is a next page."""
+    for metadata in _metadata_filters(filters["metadata"]):
+        found = read(
+            graph=filters["graph"] or None,
+            waiting_at=filters["node"] or None,
+            metadata=metadata,
+            limit=PAGE_SIZE + 1,
+            after=query.get("after"),
+        )
+        if found:
+            return found
+    return []
+
+
 def _listing(template: str, found: list[Any], filters: dict[str, str], query: Query) -> Page:
-    """`found` has one row more than a page if there is a next page."""
     rows = found[:PAGE_SIZE]
     values = {
         "rows": rows,
@@ -155,13 +175,14 @@ def _listing(template: str, found: list[Any], filters: dict[str, str], query: Qu
     return Page(template, values)
 
 
-def _metadata_filter(text: str) -> dict[str, Any] | None:
+def _metadata_filters(text: str) -> list[dict[str, Any] | None]:
+    """What `key=value` can stand for: "order=7" is the number, or else the text "7"."""
     if not text:
-        return None
-    key, equals, written = text.partition("=")
+        return [None]
+    key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UsageError("Write the metadata filter as key=value, such as team=billing.")
-    value = written.strip()
-    with suppress(ValueError, RecursionError):  # 7 is a number, and "7" is text.
-        value = json.loads(value)
-    return {key.strip(): value}
+    try:
+        return [{key: from_json(value)}, {key: value}]
+    except ValueError:
+        return [{key: value}]

@@ -13,8 +13,8 @@ from markupsafe import Markup
 
 from ..validation.report import counted
 from ..views import formatting
-from ..views.app import ANSWERED_BY
-from ..views.questions import headline, tool_review
+from ..views.questions import answer_in_words, headline, split_title, summary, tool_review
+from ..views.resuming import ANSWERED_BY
 from ..views.state import messages_in
 from ..views.story import Story
 from . import diffs
@@ -53,6 +53,7 @@ def _environment() -> Environment:
     environment.filters.update(
         ago=formatting.ago,
         amount=formatting.amount,
+        answer_in_words=answer_in_words,
         as_text=formatting.as_text,
         brief=formatting.brief,
         by_node=diffs.by_node,
@@ -63,6 +64,8 @@ def _environment() -> Environment:
         local_time=formatting.local_time,
         messages=messages_in,
         plain=formatting.plain,
+        split_title=split_title,
+        summary=summary,
         tool_review=tool_review,
     )
     return environment

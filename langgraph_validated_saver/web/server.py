@@ -8,7 +8,7 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -64,6 +64,7 @@ class Site:
 
     @property
     def is_read_only(self) -> bool:
+        """Whether it has no graph, and so can neither check nor change a thread."""
         return self.app.graph is None
 
     def url(self, path: str, **query: str | None) -> str:
@@ -72,6 +73,7 @@ class Site:
         return f"{path}?{urlencode({**given, 'token': self.token}, errors='replace')}"
 
     def asgi(self) -> Starlette:
+        """The application, with every route behind the `Guard`."""
         pages = Pages(self.app)
         actions = Actions(self.app, pages)
         routes = [
@@ -82,6 +84,7 @@ class Site:
             self._page("/value", pages.value),
             self._action("/stale", "Looking for stale threads", actions.check, "GET"),
             self._action("/answer", "Applying your answer", actions.answer),
+            self._action("/retry", "Going on with the thread", actions.retry),
             self._action("/correct", "Correcting the state", actions.correct),
             self._action("/repair", "Repairing", actions.repair),
             self._action("/accept", "Accepting", actions.accept),
@@ -138,7 +141,8 @@ class Site:
             return await asyncio.to_thread(self._respond, started.task.result())
         progress: Any = ()
         if started.job.thread_id is not None:
-            progress = (await self.app.saver.athread(started.job.thread_id)).progress
+            with suppress(ValidatedSaverError):  # The job meets that error too, and reports it.
+                progress = (await self.app.saver.athread(started.job.thread_id)).progress
         return self._respond(Page("job", {"job": started.job, "progress": progress}))
 
     def _show_http_error(self, request: Request, error: Any) -> Response:

@@ -85,13 +85,14 @@ def test_show_tells_steps_forks_edits_accepts_and_progress(project, database):
         ("ran", "write", ""),
         ("edit", "write", ""),
         ("accept", "", ""),
+        ("answered", "review", ""),  # It passed the breakpoint after `write`.
         ("progress", "review", ""),
         ("asked", "review", ""),
     ]
     text = project.run("show", "t", "--graph", "shop:graph").stdout
     for words in ("paused at review", "by release 7: only the tone", "2 of 5", "the wiki"):
         assert words in text
-    assert "7 earlier lines" in project.run("show", "t", "--last", "3").stdout
+    assert "8 earlier lines" in project.run("show", "t", "--last", "3").stdout
 
 
 def test_show_marks_only_the_current_run_as_stale(project):

@@ -3,8 +3,10 @@
 import operator
 import re
 import threading
-from typing import Annotated, Any, TypedDict
+from inspect import signature
+from typing import Annotated, Any, Literal, TypedDict
 
+import pydantic
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
@@ -12,6 +14,7 @@ from pydantic import BaseModel
 
 from langgraph_validated_saver import ValidatedSaver, declare, progress
 from langgraph_validated_saver.web import pages, server
+from langgraph_validated_saver.web.forms import Field
 from tests.web.conftest import Forms
 
 CONFIG = {"configurable": {"thread_id": "t"}}
@@ -112,7 +115,7 @@ def test_without_a_graph_it_only_reads(saver, visit):
 
     assert "Pay 10?" in page and "<form" not in page
     assert "Pay 10?" in visitor.get("/thread", thread="t")
-    for path in ("/answer", "/correct", "/repair", "/accept"):
+    for path in ("/answer", "/retry", "/correct", "/repair", "/accept"):
         address = visitor.site.url(path, thread="t", id=question.id)
         assert visitor.client.post(address, data={"as": "yes"}).status_code == 403
 
@@ -136,6 +139,7 @@ def test_the_inbox_pages_and_filters(database, visit, monkeypatch):
         assert "<h2>Nothing" in visitor.get("/")
         for number in range(5):
             config = {"configurable": {"thread_id": number}, "metadata": {"odd": number % 2}}
+            config["metadata"]["order"] = str(number)
             graph.invoke({"note": f"Claim {number}?"}, config)
 
         def claims(**filters):
@@ -148,6 +152,7 @@ def test_the_inbox_pages_and_filters(database, visit, monkeypatch):
 
         assert claims() == claims(graph="claims", node="review") == ["43", "21", "0"]
         assert claims(metadata="odd=0") == ["42", "0"]
+        assert claims(metadata="order = 3") == ["3"]
         assert claims(graph="other") == claims(node="pay") == [""]
         assert "key=value" in visitor.get("/", 400, metadata="odd")
         assert "No thread matches" in visitor.get("/threads", status="failed")
@@ -207,7 +212,7 @@ def test_a_free_question_takes_yes_no_text_or_json_once(saver, visit, filled, an
     assert values(graph)["answer"] == answer and values(graph)["log"] == ["paid 10"]
 
 
-@pytest.mark.parametrize("text", ["", "{", "NaN", "null", "[" * 100_000])
+@pytest.mark.parametrize("text", ["", "{", "NaN", "null", '{"a": 1, "a": 2}', "[" * 100_000])
 def test_what_is_no_answer_leaves_the_question_open(saver, visit, text):
     graph = priced(saver, 10)
     graph.invoke({}, CONFIG)
@@ -219,18 +224,13 @@ def test_what_is_no_answer_leaves_the_question_open(saver, visit, text):
 
 
 def test_a_response_schema_becomes_a_form(saver, visit):
-    from inspect import signature
-    from typing import Literal
-
-    from pydantic import Field
-
     if "response_schema" not in signature(interrupt).parameters:
         pytest.skip("This LangGraph has no response_schema.")
 
     class Decision(BaseModel):
         verdict: Literal["pay", "refuse"]
-        amount: int = Field(ge=0, le=100)
-        code: str = Field("A1", pattern="^[A-Z][0-9]$")
+        amount: int = pydantic.Field(ge=0, le=100)
+        code: str = pydantic.Field("A1", pattern="^[A-Z][0-9]$")
         note: str | None = None
 
     def decide(state):
@@ -353,8 +353,53 @@ def test_long_work_shows_its_progress_and_a_failure_its_cause(saver, visit, monk
     assert "2 of 5" in visitor.client.get(job).text
     monkeypatch.setattr(server, "PATIENCE_SECONDS", 120)
     go_on.set()
-    assert "the bank is down" in visitor.client.get(job).text
-    assert re.search("What stopped it.*send.*the bank is down", visitor.get("/thread", thread="t"))
+    for page in (visitor.client.get(job).text, visitor.get("/thread", thread="t")):
+        assert re.search("(?s)What stopped it.*send.*the bank is down", page)
+    assert "Your answer was taken" in visitor.client.get(job).text
+
+
+def test_trying_again_finishes_a_failed_run_and_approves_nothing(saver, visit):
+    outage = [ConnectionError("the bank is down")]
+
+    @declare(auto=False, version="1")
+    def reserve(state):
+        if outage:
+            raise outage.pop()
+
+    graph = line(saver, draft, reserve, pay, interrupt_before=["pay"])
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, CONFIG)
+    visitor = visit(graph)
+    page = visitor.get("/thread", thread="t")
+
+    assert "Paused before" in visitor.submit(page, "/retry")
+    assert "moved on" in visitor.submit(page, "/retry", status=400)
+    assert values(graph)["log"] == ["draft"] and saver.answers("t") == []
+
+
+def test_the_inbox_marks_the_stale_questions(saver, visit):
+    priced(saver, 10).invoke({}, {"configurable": {"thread_id": "old"}})
+    priced(saver, 20).invoke({}, {"configurable": {"thread_id": "new"}})
+
+    new, old = visit(priced(saver, 20)).get("/").split("<li>")[1:]
+
+    assert "Pay 10?" in old and ">stale<" in old and ">stale<" not in new
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [(" 12 ", 12), ("+5", 5), (".5", 0.5), ("007", 7), ("\uff11\uff12", 12), ("1e3", 1000.0)],
+)
+def test_a_number_is_read_as_people_type_it(text, number):
+    read = Field("n", "Amount", "number").read({"n": text})
+
+    assert (read, type(read)) == (number, type(number))
+
+
+@pytest.mark.parametrize("text", ["1,200", "1 200", "$5", "5%", "nan", "1e999", "9" * 5000, "true"])
+def test_a_number_that_could_be_misread_is_refused(text):
+    with pytest.raises(ValueError, match="Amount must be a number"):
+        Field("n", "Amount", "number").read({"n": text})
 
 
 def test_an_async_graph_is_answered_and_repaired(saver, visit):
@@ -367,7 +412,7 @@ def test_an_async_graph_is_answered_and_repaired(saver, visit):
 
         return line(saver, assess, review, pay)
 
-    visitor = visit(build(20), is_async=True)
+    visitor = visit(build(20))
     visitor.client.portal.call(build(10).ainvoke, {}, CONFIG)
 
     visitor.submit(visitor.open_question(), "/repair")

@@ -1,0 +1,115 @@
+"""The commands on agents: their tools and subagents by name, and their async parts."""
+
+import asyncio
+
+import pytest
+
+from tests.docs.pages import ROOT, blocks_of
+
+AGENT = blocks_of(ROOT / "docs/agent-approvals.md")[0].text + "graph = agent\n"
+APPROVE = '{"decisions": [{"type": "approve"}]}'
+ASYNC_MIDDLEWARE = """
+from langchain.agents.middleware import wrap_model_call
+
+@wrap_model_call
+async def passing(request, handler):
+    return await handler(request)
+
+saver = """
+DEEP_AGENT = """
+from deepagents import create_deep_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from langgraph_validated_saver import ValidatedSaver
+
+
+class Scripted(BaseChatModel):
+    calls: list = []
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        made = sum(message.type == "tool" for message in messages)
+        due = [{"name": n, "args": a, "id": f"call-{made}"} for n, a in self.calls[made : made + 1]]
+        return ChatResult(generations=[ChatGeneration(message=AIMessage("ok", tool_calls=due))])
+
+
+def refund(order: int) -> str:
+    "Pay money back."
+    return "refunded"
+
+
+def subagent(name, prompt):
+    return {"name": name, "description": name, "system_prompt": prompt, "model": Scripted()}
+
+
+tasks = [("task", {"description": "7", "subagent_type": name}) for name in ORDER]
+graph = create_deep_agent(
+    model=Scripted(calls=[*tasks, ("refund", {"order": 7})]),
+    tools=[refund],
+    subagents=[subagent("researcher", "Research."), subagent("billing", "Refund up to 100.")],
+    interrupt_on={"refund": True},
+    checkpointer=ValidatedSaver("runs.db"),
+)
+"""
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [("def refund", "async def refund"), ("middleware=[", "middleware=[passing, ")],
+    ids=["tool", "middleware"],
+)
+def test_an_agent_with_an_async_part_is_repaired_and_answered(project, edit):
+    project.write("shop.py", AGENT.replace("saver = ", ASYNC_MIDDLEWARE).replace(*edit))
+    asyncio.run(project.load().graph.ainvoke({"messages": ["It broke."]}, project.config("t")))
+    project.edit("at most 80", "at most 5")
+
+    project.run("rerun", "shop", "t", "--yes")
+    (question,) = project.json("questions")
+    project.run("answer", "shop", "t", question["id"], APPROVE, "--by", "desk")
+
+    assert "Refunded 5 on order 7." in project.run("state", "t").stdout
+    assert "by desk: approve" in project.run("show", "t").stdout
+
+
+def test_a_tool_that_a_release_made_async_is_awaited(project):
+    project.write("shop.py", AGENT)
+    project.load().graph.invoke({"messages": ["It broke."]}, project.config("t"))
+    project.edit("def refund", "async def refund")
+
+    (question,) = project.json("questions")
+    project.run("accept", "shop", "t", "--reason", "the same tool", "--yes")
+    project.run("answer", "shop", "t", question["id"], APPROVE)
+
+    assert "Refunded 80 on order 7." in project.run("state", "t").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "order",
+    [
+        ("researcher", "billing"),
+        pytest.param(
+            ("billing", "researcher"),
+            marks=pytest.mark.xfail(strict=True, reason="The report does not name the subagent."),
+        ),
+    ],
+)
+def test_show_names_each_subagent_and_marks_only_the_one_that_changed(project, order):
+    project.write("shop.py", DEEP_AGENT.replace("ORDER", repr(order)))
+    project.load().graph.invoke({"messages": ["Hi"]}, project.config("t"))
+    project.edit("up to 100", "up to 20")
+
+    rows = project.json("show", "t", "--graph", "shop")["timeline"]
+
+    marks = {row["subagent"]: row["stale"] for row in rows if row["node"].endswith("/model")}
+    assert marks == {"researcher": False, "billing": True}
+    text = project.run("show", "t").stdout
+    assert "calls billing" in text and "in researcher; wrote messages" in text
