@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
 from .. import telemetry
 from ..errors import StorageError, UsageError
-from ..storage import accepted_changes, captures, encryption
+from ..storage import accepted_changes, captures, encryption, reading
 from ..storage.backend import Transaction
 from ..storage.events import to_datetime
+from ..storage.frames import Damaged
 from ..storage.store import Store
 from ..validation import accepted
 from ..validation.accepted import AcceptedChange, Equivalence, Forms, ValueChange
@@ -22,10 +24,11 @@ from ..validation.evidence import Unreadable, load_capture
 from ..validation.files import FileText, read_now
 from ..validation.graph_identity import GraphIdentity, Relation, relation
 from ..validation.labels import graph_label
+from ..validation.node_changes import as_change, comparison_for
+from ..validation.record import Record
 from ..validation.report import Change, distinct, printable
 from ..validation.snapshots import CONTEXT_PREFIX, Current, NodeForm, Snapshot, is_under, shown
 from ..validation.start_up import unset_among
-from ..validation.verdict import as_change, comparison_for
 from .accept import decision_maker
 from .release_migrations import combined_renames
 from .renames import Renames
@@ -53,7 +56,6 @@ def accept_change(
         lambda tx: (_read_known(tx, store, checker, current, formerly), tx.now())
     )
     proposal = Proposal(checker, current, known, tuple(dict.fromkeys(nodes)))
-    proposal.check_names()
     equivalence, changes = proposal.build()
     decision = AcceptedChange(
         id=secrets.token_hex(6),
@@ -110,19 +112,19 @@ class Known:
     Attributes:
         graphs: Its captures, one for each release whose threads are still stored.
         contexts: The captures of contexts that 0.1.0 stored, which alone hold their defaults.
-        files: The versions of the files that nodes have read.
+        files: Each version of a file that nodes have read, with the nodes that were seen to.
     """
 
-    graphs: list[Snapshot]
-    contexts: list[Snapshot]
-    files: list[FileText]
+    graphs: list[Snapshot] = field(default_factory=list)
+    contexts: list[Snapshot] = field(default_factory=list)
+    files: dict[FileText, set[str]] = field(default_factory=dict)
 
 
 def _read_known(
     tx: Transaction, store: Store, checker: Checker, current: Current, formerly: Sequence[str]
 ) -> Known:
-    """Reads no thread, but for a few rows for each capture, which say where its graph was built."""
-    known = Known([], [], [])
+    """Read the stored captures and a few threads of each, so that the cost is that of releases."""
+    known = Known()
     for digest in captures.digests_before(tx, CONTEXT_PREFIX):
         found = load_capture(tx, store, checker, digest)
         if found is Unreadable.ENCRYPTED and not store.codec.encrypted:
@@ -132,7 +134,7 @@ def _read_known(
                 "EncryptedSerializer as serde=."
             )
         if isinstance(found, FileText):
-            known.files.append(found)
+            known.files[found] = set(_readers(tx, store, found))
         elif isinstance(found, Snapshot) and not found.is_of_graph:
             known.contexts.append(found)
         elif isinstance(found, Snapshot):
@@ -143,6 +145,16 @@ def _read_known(
     return known
 
 
+def _readers(tx: Transaction, store: Store, file: FileText) -> Iterator[str]:
+    """The nodes that have read a file, in a few of the threads that use it."""
+    for tk, head in captures.users(tx, file.version.digest, _THREADS_SAMPLED):
+        with suppress(Damaged):
+            row = reading.find_row(tx, store, tk, "", head)
+            if row and row.record:
+                uses = Record.decode(row.record).uses
+                yield from (path for (path, _), use in uses.items() if file.version in use.files)
+
+
 @dataclass(frozen=True)
 class Proposal:
     """Works out what an accepted change for these nodes has to hold."""
@@ -151,6 +163,53 @@ class Proposal:
     current: Current
     known: Known
     nodes: tuple[str, ...]
+
+    def build(self) -> tuple[Equivalence, list[Change]]:
+        """What to store, and the changes that it covers.
+
+        Raises:
+            UsageError: A name is unknown, or it cannot be told what the change is.
+        """
+        self._check_names()
+        added = self._added()
+        # A tool's form is part of its node's.
+        owners = {name.rpartition("/")[0] for name in (*self.nodes, *added)}
+        named = list(filter(self._is_named, self._paths))
+        others = [path for path in self._paths if path in added or shown(path) in owners]
+        forms = {path: self._forms(path) for path in (*named, *others)}
+        changes = [c for path in forms for c in self._form_changes(path) if self._is_named(c.node)]
+        values = set()
+        for path in named:
+            for value, change in (*self._default_changes(path), *self._file_changes(path)):
+                values.add(value)
+                if change:
+                    changes.append(change)
+        self._check_started(changes)
+        return Equivalence(self.nodes, forms, frozenset(values), added), changes
+
+    # What is refused
+
+    def _check_names(self) -> None:
+        graphs = [self.current.snapshot, *self.known.graphs]
+        tools = {path for graph in graphs for path in graph.tool_paths}
+        for name in self.nodes:
+            if name in tools or any(is_under(path, name) for path in self._paths):
+                continue
+            nodes = [shown(path) for path in self.current.prints.nodes if "__" not in path]
+            raise UsageError(
+                f"The graph has no node {name!r:.200}, and the database knows of none that it had. "
+                f"Nothing was changed. Its nodes are: {printable(', '.join(nodes[:_NODES_NAMED]))}."
+            )
+
+    def _check_started(self, changes: list[Change]) -> None:
+        if unset := unset_among(changes, self.current.prints.folders):
+            raise UsageError(
+                f"{printable(unset[0].name)} is not set until the app has started, so the form "
+                f"of {printable(unset[0].node)} is not known. Nothing was changed. Pass the graph "
+                "of an app that has started, or give the command a function that starts it."
+            )
+
+    # The nodes
 
     @cached_property
     def _old_forms(self) -> list[dict[str, NodeForm]]:
@@ -168,87 +227,67 @@ class Proposal:
         forms = [self.current.snapshot.forms, *self._old_forms]
         return list(dict.fromkeys(path for one in forms for path in one))
 
-    def check_names(self) -> None:
-        """Raise `UsageError` for a name that is no node, tool or reducer, now or earlier."""
-        for name in self.nodes:
-            if any(is_under(path, name) for path in self._paths) or self._is_tool(name):
-                continue
-            nodes = [shown(path) for path in self.current.prints.nodes if "__" not in path]
-            raise UsageError(
-                f"The graph has no node {name!r:.200}, and the database knows of none that it had. "
-                f"Nothing was changed. Its nodes are: {printable(', '.join(nodes[:_NODES_NAMED]))}."
-            )
-
-    def _is_tool(self, name: str) -> bool:
-        owner, _, tool = name.rpartition("/")
-        for path, node in self.current.prints.nodes.items():
-            if shown(path) == owner:
-                return tool in node.tools or any(c.node == name for c in self._of_forms(path)[1])
-        return False
-
-    def build(self) -> tuple[Equivalence, list[Change]]:
-        """What to store, and the changes that it covers."""
-        forms: dict[str, Forms] = {}
-        values: set[ValueChange] = set()
-        changes: list[Change] = []
-        owners = {name.rpartition("/")[0] for name in self.nodes}
-        for path in self._paths:
-            if not self._is_named(path) and shown(path) not in owners:
-                continue
-            forms[path], found = self._of_forms(path)
-            changes += [change for change in found if self._is_named(change.node)]
-            if not self._is_named(path):
-                continue
-            for value, change in self._of_defaults(path):
-                values.add(value)
-                changes.append(change)
-            for old, new in self._changed_files if path in self.current.prints.nodes else ():
-                digests = old.version.digest.hex(), new.version.digest.hex()
-                values.add(ValueChange(path, old.name, *digests))
-        # Which nodes read a file is known only to their threads.
-        changes += [old.change_to(new, ", ".join(self.nodes)) for old, new in self._changed_files]
-        if unset := unset_among(changes, self.current.prints.folders):
-            raise UsageError(
-                f"{printable(unset[0].name)} is not set until the app has started, so the form "
-                f"of {printable(unset[0].node)} is not known. Nothing was changed. Pass the graph "
-                "of an app that has started, or give the command a function that starts it."
-            )
-        return Equivalence(self.nodes, forms, frozenset(values)), changes
-
     def _is_named(self, path: str) -> bool:
         return any(is_under(path, name) for name in self.nodes)
 
-    def _of_forms(self, path: str) -> tuple[Forms, list[Change]]:
-        new = self.current.snapshot.form(path)
-        distinct_forms = {_identity(one.get(path)): one.get(path) for one in self._old_forms}
-        distinct_forms.pop(_identity(new), None)
-        how = comparison_for(self.checker, self.current, path)
-        changes = []
-        for old in distinct_forms.values():
-            if old and new:
-                changes += [as_change(path, found) for found in how.of_forms(old, new)]
-            elif old:
-                changes.append(Change(shown(path), "removed", shown(path), None, "is gone"))
-        return Forms(new, tuple(distinct_forms.values())), changes
+    def _added(self) -> frozenset[str]:
+        """The nodes and tools that some known release lacks."""
+        now, added = self.current.snapshot, set()
+        for graph, forms in zip(self.known.graphs, self._old_forms, strict=True):
+            added |= now.bodies.keys() - forms.keys()
+            added |= set(now.tool_paths) - set(graph.tool_paths)
+        return frozenset(added)
 
-    def _of_defaults(self, path: str) -> Iterator[tuple[ValueChange, Change]]:
+    def _forms(self, path: str) -> Forms:
+        new = self.current.snapshot.form(path)
+        old = {_identity(one.get(path)): one.get(path) for one in self._old_forms}
+        old.pop(_identity(new), None)
+        return Forms(new, tuple(old.values()))
+
+    def _form_changes(self, path: str) -> Iterator[Change]:
+        new, old_forms = self._forms(path)
         how = comparison_for(self.checker, self.current, path)
-        new = self.current.snapshot.defaults.get(path)
-        pairs = [(one.defaults[path], new) for one in self.known.graphs if path in one.defaults]
-        pairs += [(one.body(path), self.current.ambient.body(path)) for one in self.known.contexts]
+        for old in filter(None, old_forms):
+            if new is None:
+                yield Change(shown(path), "removed", shown(path), None, "is gone")
+            else:
+                yield from (as_change(path, found) for found in how.of_forms(old, new))
+
+    # What they read
+
+    def _default_changes(self, path: str) -> Iterator[tuple[ValueChange, Change]]:
+        how = comparison_for(self.checker, self.current, path)
+        pairs = [(one.body(path), self.current.ambient.body(path)) for one in self.known.contexts]
+        if new := self.current.snapshot.defaults.get(path):
+            pairs += [(g.defaults[path], new) for g in self.known.graphs if path in g.defaults]
         for before, after in pairs:
-            for found in how.of_captures(before, after) if after else ():
-                yield (
-                    ValueChange(path, found.name, found.before, found.after),
-                    as_change(path, found),
-                )
+            for found in how.of_captures(before, after):
+                value = ValueChange(path, found.name, found.before, found.after)
+                yield value, as_change(path, found)
+
+    def _file_changes(self, path: str) -> Iterator[tuple[ValueChange, Change | None]]:
+        """Only a thread knows which files a node has read, so each changed file is covered.
+
+        One that other nodes alone were seen to read is not shown as a change.
+        """
+        if path not in self.current.prints.nodes:
+            return
+        for old, readers in self.known.files.items():
+            new = self._files_now[old.name]
+            if old.version == new.version:
+                continue
+            value = ValueChange(path, old.name, old.version.digest.hex(), new.version.digest.hex())
+            if readers and path not in readers:
+                yield value, None
+            else:
+                yield value, old.change_to(new.like(old), shown(path))
 
     @cached_property
-    def _changed_files(self) -> list[tuple[FileText, FileText]]:
-        now = {name: read_now(self.current, name) for name in {f.name for f in self.known.files}}
-        pairs = ((old, now[old.name]) for old in self.known.files)
-        return [(old, new) for old, new in pairs if old.version != new.version]
+    def _files_now(self) -> dict[str, FileText]:
+        return {name: read_now(self.current, name) for name in {f.name for f in self.known.files}}
 
 
 def _identity(form: NodeForm | None) -> tuple[str, str] | None:
-    return (form.body.digest, form.routes.digest) if form else None
+    if form is None:
+        return None
+    return form.body.digest, form.routes.digest

@@ -21,7 +21,7 @@ from ..storage.threads import ThreadRow
 from ..validation.baseline import baseline
 from ..validation.labels import users_metadata
 from ..validation.record import Record, RunFlag, UseFlag, record_in
-from ..validation.report import Changes, Report, quoted
+from ..validation.report import STRUCTURAL, Changes, Report, quoted
 from ..validation.snapshots import Current, shown
 from ..validation.succession import (
     continued_record,
@@ -103,6 +103,8 @@ class Resumption:
             self.tx, self.store, checker, self.current, self.stored, record, not replays
         )
         report = check.report()
+        if record and not is_trusted and self._is_settled_by_outer_node(report):
+            return self.check(record, is_trusted=True)
         warning = None
         if not self.is_directed:
             warning = self._judge(check.in_full(report) if report.stale else report, record)
@@ -146,6 +148,20 @@ class Resumption:
         if not report.stale:
             record = with_present_classes(record)
         return Resumed(record, None, warning)
+
+    def _is_settled_by_outer_node(self, report: Report) -> bool:
+        """Whether this subgraph is stale only in code, and is built in a node that was accepted.
+
+        That node's capture has the subgraph's code, so the decision on it was one on this change.
+        """
+        if not report.stale or any(change.kind in STRUCTURAL for change in report.changes):
+            return False
+        parent, caller = self.placement.parent, self.placement.caller
+        while parent and caller and not self.is_directed:
+            if parent.ledger.record.is_held_by_other_code(parent.prefix + caller.name):
+                return True
+            caller, parent = parent.caller, parent.parent
+        return False
 
     def _for_time_travel(self, record: Record) -> Record:
         """The checkpoint's own tasks will run afresh, so what they stored does not count."""

@@ -140,6 +140,15 @@ def build_sites(tx: Transaction, digest: bytes, sample: int) -> set[str | None]:
     return {site for (site,) in tx.rows(sql, (digest, sample))}
 
 
+def users(tx: Transaction, digest: bytes, sample: int) -> list[tuple[bytes, str]]:
+    """The key and the latest checkpoint's id of up to `sample` threads that use a capture."""
+    sql = (
+        "SELECT u.tk, (SELECT head FROM vs_thread_rows t WHERE t.tk = u.tk) "
+        "FROM vs_print_uses u WHERE u.digest = ? LIMIT ?"
+    )
+    return [(tk, head) for tk, head in tx.rows(sql, (digest, sample)) if head]
+
+
 def share(tx: Transaction, tk: bytes, digests: Collection[bytes]) -> None:
     """Note that the thread uses these captures too, which another thread has stored."""
     if digests:

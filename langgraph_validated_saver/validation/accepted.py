@@ -13,7 +13,6 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..capture import ALGORITHM, Capture
-from ..compare import Difference
 from ..errors import StorageError
 from ..storage import accepted_changes
 from ..storage.backend import Transaction
@@ -89,39 +88,43 @@ class Equivalence:
     """What one accepted change says is interchangeable. It holds in both directions.
 
     Attributes:
-        nodes: The nodes and tools that were named. It says nothing of any other.
+        nodes: The nodes and tools that were named.
         forms: By the node's path.
         values: The changes that are not part of a node's form.
+        added: The nodes and tools that are new in the accepted release. Only a changed node can
+            lead to one, so its results stand after a rollback if those of that node do.
     """
 
     nodes: tuple[str, ...]
     forms: Mapping[str, Forms] = field(default_factory=dict)
     values: frozenset[ValueChange] = frozenset()
+    added: frozenset[str] = frozenset()
 
     def covers_form(
         self, path: str, tool: str, then: NodeForm | None, now: NodeForm | None, how: Comparison
     ) -> bool:
         """Whether it relates these two forms of a node, or of one of its tools."""
+        name = path
+        if tool:
+            name += f"/{tool}"
+        if any(is_under(name, node) for node in self.nodes):
+            is_made = self.is_undone(path, tool, now, then, how)
+            return is_made or self.is_undone(path, tool, then, now, how)
+        return name in self.added and self.is_undone(path, tool, then, now, how)
+
+    def is_undone(
+        self, path: str, tool: str, then: NodeForm | None, now: NodeForm | None, how: Comparison
+    ) -> bool:
+        """Whether `then` is the accepted form and `now` an earlier one, as after a rollback."""
         forms = self.forms.get(path)
-        if forms is None or not self._names(f"{path}/{tool}" if tool else path):
+        if forms is None or not how.is_same(forms.new, then, tool):
             return False
-        if how.is_same(forms.new, now, tool):
-            return any(how.is_same(old, then, tool) for old in forms.old)
-        if how.is_same(forms.new, then, tool):  # A rollback, or an old worker beside a canary.
-            return any(how.is_same(old, now, tool) for old in forms.old)
-        return False
+        return any(how.is_same(old, now, tool) for old in forms.old)
 
     def covers_value(self, path: str, name: str, then: str | None, now: str | None) -> bool:
         """Whether it relates these two values of a node's file or default."""
         pairs = {ValueChange(path, name, then, now), ValueChange(path, name, now, then)}
         return then != now and not pairs.isdisjoint(self.values)
-
-    def covers_default(self, path: str, found: Difference) -> bool:
-        """Whether it covers this change to a default of the context's class."""
-        return self.covers_value(path, found.name, found.before, found.after)
-
-    def _names(self, path: str) -> bool:
-        return any(is_under(path, node) for node in self.nodes)
 
 
 def encode(decision: AcceptedChange, equivalence: Equivalence) -> bytes:
@@ -132,7 +135,6 @@ def encode(decision: AcceptedChange, equivalence: Equivalence) -> bytes:
     }
     fields = {
         "graph": decision.graph,
-        "named": decision.nodes,
         "reason": decision.reason,
         "by": decision.by,
         "version": decision.version,
@@ -140,6 +142,7 @@ def encode(decision: AcceptedChange, equivalence: Equivalence) -> bytes:
         "nodes": equivalence.nodes,
         "forms": forms,
         "values": list(equivalence.values),
+        "added": sorted(equivalence.added),
     }
     return json.dumps(fields).encode()
 
@@ -150,7 +153,7 @@ def decision_in(row: accepted_changes.AcceptedRow) -> AcceptedChange:
     return AcceptedChange(
         id=row.id,
         graph=fields["graph"],
-        nodes=tuple(fields["named"]),
+        nodes=tuple(fields["nodes"]),
         reason=fields["reason"],
         by=fields["by"],
         at=to_datetime(row.created_at),
@@ -186,7 +189,7 @@ def _equivalence_in(body: bytes) -> Equivalence:
             new, *old = map(_form_from_json, stored)
             forms[path] = Forms(new, tuple(old))
     values = frozenset(ValueChange(*value) for value in fields["values"])
-    return Equivalence(tuple(fields["nodes"]), forms, values)
+    return Equivalence(tuple(fields["nodes"]), forms, values, frozenset(fields["added"]))
 
 
 def _form_to_json(form: NodeForm | None) -> Any:

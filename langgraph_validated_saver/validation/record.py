@@ -76,6 +76,10 @@ class Basis(NamedTuple):
     # The (old, new) names of all nodes that have been renamed since. Edges mention them.
     renames: tuple[tuple[str, str], ...] = ()
 
+    def path_then(self, path: str) -> str:
+        """What the node that now has this path was called in this revision."""
+        return self.former_path or path
+
 
 class Use(NamedTuple):
     """The results that one node has in this run, under one revision.
@@ -240,7 +244,7 @@ class Record:
         def follow(path: str, basis: Basis) -> Basis:
             pairs = {old: names.get(new, new) for old, new in basis.renames}
             renames = tuple(sorted({**names, **pairs}.items()))
-            return basis._replace(former_path=basis.former_path or path, renames=renames)
+            return basis._replace(former_path=basis.path_then(path), renames=renames)
 
         moves = []
         for (path, source), use in self.uses.items():
@@ -310,6 +314,16 @@ class Record:
     def sources(self) -> list[Source]:
         """The revision that wrote the checkpoint, and then those that results are filed under."""
         return list(dict.fromkeys([self.source, *(source for _, source in self.uses)]))
+
+    def is_held_by_other_code(self, path: str) -> bool:
+        """Whether a node goes on from what other code than the running one has begun."""
+        held = (key for key, use in self.uses.items() if use.flags & UseFlag.HELD)
+        return any(own == path and source.code != self.source.code for own, source in held)
+
+    def renames_since(self, source: Source) -> dict[str, str]:
+        """The new name of each node that has been renamed since a revision."""
+        uses = (use for (_, own), use in self.uses.items() if own == source)
+        return dict(pair for use in uses for pair in use.renames)
 
     def bases(self) -> list[Basis]:
         """Every basis under which some result is valid."""

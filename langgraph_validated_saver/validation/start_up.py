@@ -17,7 +17,7 @@ from pathlib import Path
 from .file_names import is_inside
 from .report import Change
 
-_EMPTY = (None, "None", "{}", "[]", "(not set)")
+_EMPTY = ("None", "{}", "[]", "(not set)")
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _FILLING_METHODS = ("update", "append", "extend", "setdefault")
 
@@ -54,7 +54,7 @@ class _Assigned:
 
 def unset_among(changes: Iterable[Change], folders: Sequence[str]) -> list[Change]:
     """The changes to an empty value that a function of the app, in these folders, would fill."""
-    emptied = [change for change in changes if change.before and change.after in _EMPTY]
+    emptied = [change for change in changes if _is_emptied(change)]
     if not emptied:
         return []
     assigned = _Assigned()
@@ -62,6 +62,10 @@ def unset_among(changes: Iterable[Change], folders: Sequence[str]) -> list[Chang
         for node in ast.walk(function):
             assigned.add(node)
     return list(filter(assigned.explains, emptied))
+
+
+def _is_emptied(change: Change) -> bool:
+    return bool(change.before) and change.after in _EMPTY
 
 
 def _functions(folders: Sequence[str]) -> Iterator[ast.AST]:

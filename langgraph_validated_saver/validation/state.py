@@ -200,6 +200,8 @@ class StateCheck:
 
     def classes(self, codec: Codec, changed: Collection[str] | None) -> Iterator[Change]:
         """The stored objects that cannot be rebuilt, of the `changed` classes or of any."""
+        if changed is not None and not changed:
+            return
         for key, packed in self._packed_values():
             # A question or an error is only shown, and is made anew when its task runs.
             if key in (names.INTERRUPT, names.ERROR):
