@@ -39,7 +39,6 @@ from .repair.target import Target
 from .runs import direct
 from .runs.address import Address, address_of
 from .runs.checkpointer import Checkpointer
-from .runs.lease import is_held
 from .runs.outputs import REQUIRED, Output, OutputReader
 from .runs.questions import Question
 from .runs.settings import OnBusy, Settings
@@ -53,7 +52,7 @@ from .storage.keys import thread_key, thread_name
 from .storage.store import Store
 from .threads import deleting, listing, transfer, verifying
 from .threads.baselines import set_baseline
-from .threads.checking import check_thread, subject
+from .threads.checking import check_all, check_thread, subject
 from .threads.deleting import Expiry
 from .threads.listing import OnProgress, ThreadInfo, ThreadListing
 from .threads.questions import Answer, QuestionListing, list_answers
@@ -66,7 +65,7 @@ from .validation.labels import LabelFilter
 from .validation.migrations import Migrate, Migration, checked_migrations
 from .validation.report import Report
 from .validation.survey import Survey
-from .validation.surveying import Surveyor, SurveyRequest
+from .validation.surveying import SurveyRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -277,8 +276,10 @@ class ValidatedSaver(Checkpointer):
             own = with_classes_of(one, self)
             subjects.append(subject(own._store, settings, own.serde, one, configurable))
         statuses = None if status is None else listing.statuses(status)
-        request = SurveyRequest(context, configurable, statuses, names_in("formerly", formerly))
-        return Surveyor(subjects, request, is_held).run(on_progress)
+        labels = names_in("formerly", formerly)
+        return check_all(
+            subjects, SurveyRequest(context, configurable, statuses, labels, on_progress)
+        )
 
     def fingerprint(self, graph: Any, *, context: Any = None) -> GraphPrint:
         """Return what counts for each node of the graph. Reads no database.

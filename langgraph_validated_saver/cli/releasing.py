@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -13,9 +13,9 @@ import typer
 
 from .. import Change, UsageError
 from ..validation.report import counted, describe, some
-from ..validation.survey import Cause, Undecided
 from ..views.formatting import ago
 from . import options
+from .advice import Advisor
 from .loading import find, users_code
 from .options import (
     By,
@@ -39,6 +39,10 @@ from .terminal import confirm, note, say, say_json, say_report, table
 from .workspace import Workspace
 
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why the results still hold. Required.")]
+_NO_OTHER_FORM = (
+    "The database knows no other form of these nodes. "
+    "If the graph was renamed or moved, add the --formerly that `check` gives."
+)
 
 
 def check(
@@ -70,7 +74,7 @@ def check(
         raise UsageError("These graphs have different databases. Check each alone, or pass --db.")
     statuses = options.statuses(status, ()) or None
     survey = surveyed(app, [space.graph for space in spaces], statuses, formerly)
-    advice = partial(_advice, spaces, formerly or ())
+    advice = Advisor(spaces, formerly or (), context, context_from, configurable)
     if json:
         say_json(survey.to_dict())
     elif markdown:
@@ -79,39 +83,6 @@ def check(
         say_report(survey.to_text(advice))
     if not survey.passed:
         raise typer.Exit(ATTENTION)
-
-
-def _advice(
-    spaces: Sequence[Workspace], formerly: Sequence[str], group: Cause | Undecided
-) -> list[str]:
-    """What settles a group of threads, as commands to copy."""
-    if isinstance(group, Undecided):
-        return _advice_on_doubt(spaces[0], group)
-    space = spaces[group.graph_index]
-    graph = str(space.spec)
-    former = [word for label in formerly for word in ("--formerly", label)]
-    lines = []
-    if group.needs_migration:
-        lines.append("To carry them over, add a Migration to the saver's migrations=.")
-    if group.nodes:
-        command = space.command("accept-change", graph, *group.nodes, *former, "--reason", "WHY")
-        lines.append(f"If the results still hold: {command}")
-    if group.report.other_context:
-        lines.append("If they have contexts of their own, pass --context-from MODULE:NAME.")
-    elif not group.report.for_new_input:
-        changed = group.report.changes.nodes[:1]
-        chosen = ["--changed", *changed] if changed else ["--all"]
-        lines.append(f"To redo them: {space.command('rerun', graph, *chosen, *former)}")
-    return lines
-
-
-def _advice_on_doubt(space: Workspace, group: Undecided) -> list[str]:
-    if group.graph_in_doubt:
-        command = space.command("check", str(space.spec), "--formerly", group.graph_in_doubt)
-        return [f"If it was renamed or moved: {command}", "If not, name that graph too."]
-    if group.missing_context:
-        return ["Pass what the app does, with --context, --context-from or --configurable."]
-    return ["Name a function that does the app's start-up, and then returns the graph."]
 
 
 def accept_change(
@@ -148,8 +119,7 @@ def accept_change(
     if json:
         say_json(decision.to_dict())
         return
-    lines = describe(decision.changes) or ["The database knows no other form of these nodes."]
-    say_report("\n".join(lines))
+    say_report("\n".join(describe(decision.changes)) or _NO_OTHER_FORM)
     if dry_run:
         say("Nothing was stored.")
     else:

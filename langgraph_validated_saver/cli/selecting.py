@@ -125,6 +125,10 @@ class Choice:
             if group.graph_in_doubt:
                 for thread_id in narrowed(group.thread_ids):
                     chosen.leave_for_graph(thread_id, group.graph_in_doubt)
+            elif app.context is not None:  # Else no more was asked for than what is certain.
+                for thread_id in narrowed(group.thread_ids):
+                    reason = f"Thread {quoted(thread_id)} was left alone: {group.reason}."
+                    chosen.left_alone[thread_id] = printable(reason)
         return chosen
 
     def _named(self, app: App, formerly: list[str]) -> Chosen:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from contextlib import ExitStack
 from functools import cached_property
@@ -21,6 +22,9 @@ from ..views.app import App, current_user
 from . import options
 from .databases import Database
 from .loading import Loader, find, users_code
+
+# A URL with neither a password nor parameters.
+_PLAIN_URL = re.compile(r"[\w+]+://([\w.-]+@)?[\w.-]*(:\d+)?(/[\w.-]*)?")
 
 
 class _Loaded(NamedTuple):
@@ -110,10 +114,11 @@ class Workspace:
         return App(self.saver, self.graph, given, keys, by or current_user(), awaited)
 
     def command(self, name: str, *arguments: str) -> str:
-        """A command line to suggest, on the same database. A URL is left out, for its password."""
+        """A command line to suggest, on the same database. A URL that may be secret is left out."""
         words = ["validated-saver", name, *arguments]
         if self._db is not None and self._db != os.environ.get("VALIDATED_SAVER_DB"):
-            words += ["--db", "URL" if is_postgres(self._db) else self._db]
+            is_secret = is_postgres(self._db) and not _PLAIN_URL.fullmatch(self._db)
+            words += ["--db", "URL" if is_secret else self._db]
         if self._schema:
             words += ["--schema", self._schema]
         return shlex.join(words)

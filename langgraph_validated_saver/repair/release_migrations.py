@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import telemetry
 from ..errors import RepairError, StaleCheckpointError
+from ..runs.importing import takeover
 from ..storage import accepted_changes, copying, events, reading, threads
 from ..storage.backend import Transaction
 from ..storage.connect import open_backend
@@ -97,7 +98,7 @@ def as_migrated(target: Target) -> Iterator[Target]:
         yield target
         return
     thread_id, store = target.at.thread_id, target.store
-    rows = store.read(partial(copying.dump, tk=thread_key(thread_id)))
+    rows = takeover.read(store, thread_id, partial(copying.dump, tk=thread_key(thread_id)))
     decisions = store.read(accepted_changes.stored_rows)
 
     def restore(tx: Transaction) -> None:
@@ -124,8 +125,9 @@ def pending_migrations(target: Target) -> list[Migration]:
     migrations = target.settings.checker.migrations
     if not migrations:
         return []
-    with reporting_damage(target.store, target.at.thread_id):
-        head = target.store.read(lambda tx: reading.fetch(tx, target.store, target.at.thread_id))
+    store, thread_id = target.store, target.at.thread_id
+    with reporting_damage(store, thread_id):
+        head = takeover.read(store, thread_id, lambda tx: reading.fetch(tx, store, thread_id))
         return pending_for(record_in(head.row.record), migrations) if head else []
 
 

@@ -152,6 +152,14 @@ class StockTables:
         stamp = " ".join(map(str, (latest_id, *sizes[0])))
         return StockThread(self, head_id, stamp, noted_stamp, our_head, tuple(our_version))
 
+    def not_taken_over(self, tx: Transaction, after: str, limit: int) -> list[str]:
+        """The ids of the next threads that our tables lack, in order."""
+        sql = (
+            "SELECT thread_id FROM checkpoints WHERE thread_id > ? EXCEPT "
+            f"SELECT thread_id FROM {THREADS} WHERE head IS NOT NULL ORDER BY 1 LIMIT ?"
+        )
+        return [thread_id for (thread_id,) in tx.rows(sql, (after, limit))]
+
     def addresses(self, tx: Transaction, thread_id: str) -> list[Address]:
         """All the thread's checkpoints, oldest first."""
         sql = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?"

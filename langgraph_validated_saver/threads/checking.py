@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ..errors import RepairError, ThreadNotFoundError
+from ..errors import CorruptCheckpointError, RepairError, ThreadNotFoundError
 from ..repair.release_migrations import as_migrated
 from ..repair.target import Target
 from ..runs.address import Address
 from ..runs.importing import takeover
+from ..runs.lease import is_held
 from ..runs.session import settle
 from ..runs.settings import Settings
 from ..storage import threads
@@ -21,11 +22,12 @@ from ..storage.backend import Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.keys import thread_key
 from ..storage.store import Store
-from ..validation.graph_identity import Relation
+from ..validation.graph_identity import Relation, owner_of
 from ..validation.in_advance import ahead_of_resume
 from ..validation.report import Report
 from ..validation.snapshots import Current
-from ..validation.surveying import Subject, failed_migration, owner_of
+from ..validation.survey import Survey
+from ..validation.surveying import Subject, Surveyor, SurveyRequest, failed_migration
 from ..validation.verdict import Check
 
 
@@ -44,6 +46,23 @@ def check_thread(target: Target) -> Report:
     return replace(report, other_graph=other_graph)
 
 
+def check_all(subjects: Sequence[Subject], request: SurveyRequest) -> Survey:
+    """Judge the threads in our tables, and those that a stock saver's tables beside them hold."""
+    store = subjects[0].store
+    surveyor = Surveyor(subjects, request, is_held)
+    surveyor.survey(store)
+    for thread_id in takeover.not_taken_over(store):
+        try:
+            with reporting_damage(store, thread_id):
+                preview = takeover.as_taken_over(store, thread_id)
+        except CorruptCheckpointError:
+            surveyor.tally.add_damaged(thread_id)
+            continue
+        if preview is not store:  # Else a run has taken it over meanwhile.
+            surveyor.survey(preview)
+    return surveyor.tally.result()
+
+
 def subject(
     store: Store,
     settings: Settings,
@@ -53,24 +72,26 @@ def subject(
 ) -> Subject:
     """A graph for `check_all`, with a saver's settings."""
 
-    def migrated(current: Current, thread_id: str) -> Check:
+    def migrated(holder: Store, current: Current, thread_id: str) -> Check:
         config = {"configurable": {**(configurable or {}), "thread_id": thread_id}}
         at = Address(thread_id, "", None)
-        return _check_migrated(Target(store, settings, serde, current, at, config, None))
+        return _check_migrated(Target(holder, settings, serde, current, at, config, None))
 
     return Subject(graph, settings.checker, store, migrated)
 
 
 def _read(tx: Transaction, target: Target) -> tuple[Check, str | None]:
+    """The check, and what the thread's graph is called if it may not be the one at hand."""
     check = target.check(tx)
-    record = check.record
-    if record and record.source.code == target.current.source.code:
+    if check.record and check.record.source.code == target.current.source.code:
         return check, None
     thread = threads.find(tx, thread_key(target.at.thread_id))
     if thread is None:
         raise ThreadNotFoundError(target.at.thread_id)
     owner = owner_of(tx, target.store, check.checker, [target.current], thread, formerly=())
-    return check, owner.label if owner.relation <= Relation.IN_DOUBT else None
+    if owner.relation > Relation.IN_DOUBT:
+        return check, None
+    return check, owner.label
 
 
 def _check_migrated(target: Target) -> Check:

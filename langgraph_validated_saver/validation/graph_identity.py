@@ -7,14 +7,23 @@ in common. Where that leaves a doubt, the doubt is reported: it is never resolve
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from .._langgraph.names import is_state_key, waiting_nodes
+from ..errors import ThreadNotFoundError
+from ..storage import reading
+from ..storage.backend import Transaction
 from ..storage.reading import Stored
+from ..storage.store import Store
+from ..storage.threads import ThreadRow, ThreadSummary
 from .build_site import BuildSite, build_site, is_same_build, loaded_graph, loaded_names
+from .checker import Checker
+from .evidence import load_capture
 from .labels import UNNAMED
+from .record import record_in
 from .snapshots import Current, Snapshot
 
 # Every prebuilt agent has one of these nodes and the same state, so its shape says little.
@@ -77,10 +86,46 @@ class GraphIdentity:
         """Whether it has the shape that every prebuilt agent has."""
         return any(node in self.nodes for node in _AGENT_NODES)
 
+    @property
     def tools(self) -> set[str]:
         """The names of its tools, if it has a capture."""
-        paths = self.capture.tool_paths if self.capture else ()
-        return {path.rpartition("/")[2] for path in paths}
+        if self.capture is None:
+            return set()
+        return {path.rpartition("/")[2] for path in self.capture.tool_paths}
+
+
+class Owner(NamedTuple):
+    """Whose thread it is."""
+
+    # The graphs that it is most likely to belong to, by their place among those at hand.
+    candidates: tuple[int, ...]
+    relation: Relation
+    # What its own graph is called.
+    label: str
+
+
+def owner_of(
+    tx: Transaction,
+    store: Store,
+    checker: Checker,
+    graphs: Sequence[Current],
+    thread: ThreadRow | ThreadSummary,
+    formerly: Collection[str],
+) -> Owner:
+    """Which of the graphs a thread belongs to. Raises `ThreadNotFoundError` if it is empty."""
+    head = reading.fetch(tx, store, thread.thread_id)
+    if head is None:
+        raise ThreadNotFoundError(thread.thread_id)
+    site = BuildSite.decode(thread.built_at)
+    theirs = GraphIdentity.of_checkpoint(head, site)
+    if record := record_in(head.row.record):
+        capture = load_capture(tx, store, checker, record.source.graph)
+        if isinstance(capture, Snapshot):
+            theirs = GraphIdentity.of_capture(capture, site)
+    relations = [relation(theirs, current, formerly) for current in graphs]
+    best = max(relations)
+    candidates = tuple(index for index, found in enumerate(relations) if found == best)
+    return Owner(candidates, best, theirs.label)
 
 
 def relation(theirs: GraphIdentity, current: Current, formerly: Collection[str] = ()) -> Relation:
@@ -92,35 +137,39 @@ def relation(theirs: GraphIdentity, current: Current, formerly: Collection[str] 
         formerly: Labels that the user says the graph at hand used to have.
     """
     ours = GraphIdentity.of_capture(current.snapshot, build_site(current.graph))
-    if theirs.label in formerly or (theirs.name and theirs.name == ours.name):
+    if theirs.label in formerly:
         return Relation.SAME
-    is_alike = _is_alike(theirs, ours)
     if theirs.capture is None:
-        return Relation.ALIKE if is_alike else Relation.OTHER
+        return Relation.ALIKE if _is_alike(theirs, ours) else Relation.OTHER
+    if theirs.name and theirs.name == ours.name:
+        return Relation.SAME
     holder = loaded_graph(theirs.site.variable)
-    is_same_place = _is_same_place(theirs.site, ours.site)
-    if holder is not None:
-        if is_same_build(holder, current.graph):
-            is_same_place = True
-        elif theirs.name or ours.site.variable:  # Else this may be a second build of that graph.
-            return Relation.OTHER
-    if theirs.name or ours.name:
-        return _across_names(theirs, ours, is_alike, is_same_place)
+    if holder is not None and is_same_build(holder, current.graph):
+        is_same_place = True
+    elif holder is not None and (theirs.name or ours.site.variable):
+        # Its global holds another graph, and the one at hand is no second build of that.
+        return Relation.OTHER
+    else:
+        is_same_place = _is_same_place(theirs.site, ours.site)
+    if theirs.name != ours.name:
+        return _across_names(theirs, ours, is_same_place)
     if is_same_place:
         return Relation.SAME
-    if not is_alike:
+    if not _is_alike(theirs, ours):
         return Relation.OTHER
-    return Relation.IN_DOUBT if _look_alike_may_be_another(theirs, ours) else Relation.ALIKE
+    if _look_alike_may_be_another(theirs, ours):
+        return Relation.IN_DOUBT
+    return Relation.ALIKE
 
 
-def _across_names(
-    theirs: GraphIdentity, ours: GraphIdentity, is_alike: bool, is_same_place: bool
-) -> Relation:
+def _across_names(theirs: GraphIdentity, ours: GraphIdentity, is_same_place: bool) -> Relation:
     """The names differ: it is another graph, or this one before it was renamed."""
     modules = {caller.partition(":")[0] for caller in theirs.site.callers}
     if theirs.name in loaded_names(filter(None, map(sys.modules.get, modules))):
         return Relation.OTHER
-    if is_same_place or (is_alike and not _have_other_tools(theirs, ours)):
+    if is_same_place:
+        return Relation.IN_DOUBT
+    if _is_alike(theirs, ours) and not _have_other_tools(theirs, ours):
         return Relation.IN_DOUBT
     return Relation.OTHER
 
@@ -151,8 +200,9 @@ def _look_alike_may_be_another(theirs: GraphIdentity, ours: GraphIdentity) -> bo
 
 
 def _have_other_tools(theirs: GraphIdentity, ours: GraphIdentity) -> bool:
-    old, new = theirs.tools(), ours.tools()
-    return bool(old and new and old.isdisjoint(new))
+    if not theirs.tools or not ours.tools:
+        return False
+    return theirs.tools.isdisjoint(ours.tools)
 
 
 def _is_alike(theirs: GraphIdentity, ours: GraphIdentity) -> bool:
@@ -166,8 +216,9 @@ def _is_alike(theirs: GraphIdentity, ours: GraphIdentity) -> bool:
     if same_nodes == 1:
         return True
     # One review node that two small graphs share does not make them one.
-    has_most = same_nodes > 0.5 or (same_nodes == 0.5 and 2 * kept >= len(ours.nodes))
-    return has_most and same_nodes + same_keys > 1
+    if same_nodes == 0.5 and _share(kept, len(ours.nodes)) < 0.5:
+        return False
+    return same_nodes >= 0.5 and same_nodes + same_keys > 1
 
 
 def _share(part: int, whole: int) -> float:

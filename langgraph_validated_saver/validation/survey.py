@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..storage.threads import ThreadSummary
 from .differences import qualified
 from .notebook import ShownAsText
 from .report import STRUCTURAL, Report, counted, describe, printable, some
 from .snapshots import reducer_path
 
 _CAUSES_SHOWN = 20
+_EXAMPLES = 6
 # GitHub refuses a comment of more than 65,536 characters.
 _MARKDOWN_LENGTH = 60_000
 # What `accept_change` cannot settle, since it is no difference between two forms of a node.
@@ -75,12 +78,14 @@ class Undecided:
         thread_ids: The threads, the least recently updated first.
         graph_in_doubt: If they may belong to another graph, what their graph was called.
         missing_context: The values that their results depend on, and that were not given.
+        graph_index: The place of their most likely graph among those that were checked.
     """
 
     reason: str
     thread_ids: list[str] = field(default_factory=list)
     graph_in_doubt: str | None = None
     missing_context: tuple[str, ...] = ()
+    graph_index: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """The same as data for JSON."""
@@ -221,6 +226,72 @@ class Survey(ShownAsText):
         if unknown := sum(len(group.thread_ids) for group in self.undecided):
             totals += f", {unknown:,} undecided"
         return totals
+
+
+class Tally:
+    """Sorts verdicts into a `Survey`.
+
+    Args:
+        graphs: What the graphs that are being checked are called, in order.
+    """
+
+    def __init__(self, graphs: Sequence[str]) -> None:
+        self._survey = Survey()
+        self._graphs = graphs
+        self._groups: dict[Hashable, Cause | Undecided] = {}
+        # The time of the last write and the id of each thread in a group.
+        self._members: defaultdict[Hashable, list[tuple[int, str]]] = defaultdict(list)
+
+    def add(self, thread: ThreadSummary, report: Report, graph_index: int) -> None:
+        """Count a thread of one of the graphs."""
+        key: Hashable
+        if report.stale:
+            changes = frozenset(change.identity for change in report.changes)
+            key = (graph_index, report.for_new_input, changes, report.other_context)
+            if key not in self._groups:
+                own = replace(report, thread_id=thread.thread_id)
+                self._groups[key] = Cause(own, [], self._graphs[graph_index], graph_index)
+        elif report.undecided:
+            key = (graph_index, report.undecided)
+            if key not in self._groups:
+                reason, missing = "; ".join(report.undecided), report.missing_context
+                self._groups[key] = Undecided(reason, [], None, missing, graph_index)
+        else:
+            self._survey.fresh += 1
+            self._survey.unfingerprinted += not report.fingerprinted
+            return
+        self._members[key].append((thread.updated_at, thread.thread_id))
+
+    def add_doubt(self, thread: ThreadSummary, label: str, candidates: Sequence[int]) -> None:
+        """Count a thread of the graph `label`, which may be one of these graphs or another."""
+        ours = " or ".join(self._graphs[index] for index in candidates)
+        reason = f"its graph, {label}, may be another graph or an earlier form of {ours}"
+        self._groups.setdefault(reason, Undecided(reason, [], label, graph_index=candidates[0]))
+        self._members[reason].append((thread.updated_at, thread.thread_id))
+
+    def add_other(self, thread: ThreadSummary, label: str) -> None:
+        """Count a thread of another graph."""
+        self._survey.other_graphs[label] = self._survey.other_graphs.get(label, 0) + 1
+        examples = self._survey.other_threads.setdefault(label, [])
+        if len(examples) < _EXAMPLES:
+            examples.append(thread.thread_id)
+
+    def add_damaged(self, thread_id: str) -> None:
+        """Count a thread that cannot be read."""
+        self._survey.damaged.append(thread_id)
+
+    def result(self) -> Survey:
+        """The survey, with the largest groups first, and the oldest first among equals."""
+        for members in self._members.values():
+            members.sort()
+        for key, members in sorted(self._members.items(), key=lambda i: (-len(i[1]), i[1][0])):
+            group = self._groups[key]
+            group.thread_ids = [thread_id for _, thread_id in members]
+            if isinstance(group, Cause):
+                self._survey.causes.append(group)
+            else:
+                self._survey.undecided.append(group)
+        return self._survey
 
 
 def _count_of(cause: Cause) -> str:

@@ -6,34 +6,30 @@ in full and stands for the rest, so the cost is little more than one pass over t
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from ..errors import CorruptCheckpointError, RepairError, ThreadNotFoundError
-from ..storage import captures, reading, threads
+from ..errors import CorruptCheckpointError, RepairError, ThreadNotFoundError, UsageError
+from ..storage import captures, threads
 from ..storage.backend import Transaction
 from ..storage.integrity import reporting_damage
 from ..storage.store import Store
 from ..storage.threads import Status, ThreadRow, ThreadSummary
-from .build_site import BuildSite
 from .checker import Checker
-from .evidence import load_capture
-from .graph_identity import GraphIdentity, Relation, relation
+from .graph_identity import Owner, Relation, owner_of
 from .in_advance import ahead_of_resume, as_a_run_gets_it
 from .labels import graph_label
-from .record import record_in
 from .report import Change, Changes, Report
-from .snapshots import CONTEXT_PREFIX, Current, Snapshot
-from .survey import Cause, Survey, Undecided
+from .snapshots import CONTEXT_PREFIX, Current
+from .survey import Tally
 from .verdict import Check, check_of
 
-UNFINISHED: tuple[Status, ...] = ("paused", "failed", "abandoned", "running")
 _PAGE = 5000
-_EXAMPLES = 6
 _KINDS_REMEMBERED = 10_000
 
 
@@ -51,81 +47,60 @@ class Subject:
     graph: Any
     checker: Checker
     store: Store
-    migrated: Callable[[Current, str], Check]
+    migrated: Callable[[Store, Current, str], Check]
+
+    def capture(self, context: Any, configurable: Mapping[str, Any] | None) -> Current:
+        """The graph as a run with these arguments sees it, with what `with_config` has bound."""
+        bound = (self.graph.config or {}).get("configurable")
+        if bound:
+            configurable = {**bound, **(configurable or {})}
+        return self.checker.current(self.store, self.graph, context, configurable)
 
 
 @dataclass(frozen=True)
 class SurveyRequest:
-    """The arguments of `check_all`.
-
-    Attributes:
-        context: One context for all threads, or a function from a thread's id to its own.
-        configurable: The `configurable` keys of the runs. None if they were not given.
-        statuses: Which threads to judge as a resume would. None is the unfinished ones, and then
-            the finished ones are judged as new input would be.
-        formerly: What the graph used to be called.
-    """
+    """The arguments of `check_all`, which explains them."""
 
     context: Any = None
     configurable: Mapping[str, Any] | None = None
     statuses: Collection[Status] | None = None
     formerly: Collection[str] = ()
-
-    def context_of(self, graph: Any, thread_id: str) -> Any:
-        """The context of one thread's resume."""
-        is_function = is_context_function(graph, self.context)
-        return as_a_run_gets_it(graph, self.context(thread_id) if is_function else self.context)
+    on_progress: Callable[[int], object] | None = None
 
 
 def is_context_function(graph: Any, context: Any) -> bool:
     """Whether `context=` is a function of the thread id, and not a context that is callable."""
     schema = getattr(graph, "context_schema", None)
-    return callable(context) and not (isinstance(schema, type) and schema in type(context).__mro__)
+    return callable(context) and schema not in type(context).__mro__
 
 
-class Owner(NamedTuple):
-    """Whose thread it is."""
+class _Setting(NamedTuple):
+    """A graph under one context."""
 
-    # The graphs that it is most likely to belong to, by their place among the subjects.
-    candidates: tuple[int, ...]
-    relation: Relation
-    # What its own graph is called.
-    label: str
+    subject: Subject
+    context: Any
+    current: Current
 
 
-def owner_of(
-    tx: Transaction,
-    store: Store,
-    checker: Checker,
-    graphs: Sequence[Current],
-    thread: ThreadRow | ThreadSummary,
-    formerly: Collection[str],
-) -> Owner:
-    """Which of the graphs a thread belongs to. Raises `ThreadNotFoundError` if it is empty."""
-    head = reading.fetch(tx, store, thread.thread_id)
-    if head is None:
-        raise ThreadNotFoundError(thread.thread_id)
-    record = record_in(head.row.record)
-    capture = load_capture(tx, store, checker, record.source.graph) if record else None
-    site = BuildSite.decode(thread.built_at)
-    if isinstance(capture, Snapshot):
-        theirs = GraphIdentity.of_capture(capture, site)
-    else:
-        theirs = GraphIdentity.of_checkpoint(head, site)
-    relations = [relation(theirs, current, formerly) for current in graphs]
-    best = max(relations)
-    candidates = tuple(index for index, found in enumerate(relations) if found == best)
-    return Owner(candidates, best, theirs.label)
+class _Thread(NamedTuple):
+    """A thread that is to be judged."""
 
-
-class _Verdict(NamedTuple):
-    report: Report
-    # Whether it holds for every thread of the same kind.
-    is_shared: bool
+    store: Store
+    row: ThreadSummary
+    # The keys of its stored captures, if they are needed to tell its kind.
+    captures: tuple[bytes, ...]
+    # Whether its next run is taken to be a resume, and not new input.
+    is_resumed: bool
 
 
 class Surveyor:
-    """One pass over the threads. `run` gives the result."""
+    """Judges threads, and counts the verdicts in `tally`.
+
+    Args:
+        subjects: The release's graphs.
+        request: Which threads to judge, and under what context.
+        is_held: Whether a live run holds a thread's lease at a given time.
+    """
 
     def __init__(
         self,
@@ -133,152 +108,147 @@ class Surveyor:
         request: SurveyRequest,
         is_held: Callable[[ThreadRow, int], bool],
     ) -> None:
-        self._subjects = subjects
+        self.tally = Tally([graph_label(subject.graph) for subject in subjects])
         self._request = request
         self._is_held = is_held
-        self._store = subjects[0].store
+        # Each graph under the context that all threads share, which may be none.
+        self._shared = [self._shared_setting(subject) for subject in subjects]
         self._owners: LRUCache[Hashable, Owner] = LRUCache(_KINDS_REMEMBERED)
-        self._verdicts: LRUCache[Hashable, Report] = LRUCache(_KINDS_REMEMBERED)
-        self._tally = _Tally([graph_label(subject.graph) for subject in subjects])
+        self._reports: LRUCache[Hashable, Report] = LRUCache(_KINDS_REMEMBERED)
 
-    def run(self, on_progress: Callable[[int], object] | None) -> Survey:
-        """Judge every thread."""
-        self._currents  # noqa: B018 (A graph that cannot be captured fails even with no thread.)
-        for page, used in self._pages():
+    def survey(self, store: Store) -> None:
+        """Judge every thread of a database."""
+        for page in self._pages(store):
             for thread in page:
                 try:
-                    self._survey(thread, used.get(thread.tk, ()))
+                    self._survey_thread(thread)
                 except CorruptCheckpointError:
-                    self._tally.survey.damaged.append(thread.thread_id)
+                    self.tally.add_damaged(thread.row.thread_id)
                 except ThreadNotFoundError:  # It has no checkpoint yet, or was deleted meanwhile.
                     pass
-            if on_progress:
-                on_progress(sum(map(self._is_resumed, page)))
-        return self._tally.result()
+            if self._request.on_progress:
+                self._request.on_progress(sum(thread.is_resumed for thread in page))
 
-    @cached_property
-    def _currents(self) -> list[Current]:
-        """Each graph under the context that all threads share, which may be none."""
-        request = self._request
-        found = []
-        for subject in self._subjects:
-            is_shared = not is_context_function(subject.graph, request.context)
-            context = request.context_of(subject.graph, "") if is_shared else None
-            found.append(self._capture(subject, context))
-        return found
-
-    def _capture(self, subject: Subject, context: Any) -> Current:
-        configurable = _with_bound_keys(subject.graph, self._request.configurable)
-        return subject.checker.current(subject.store, subject.graph, context, configurable)
-
-    def _is_resumed(self, thread: ThreadSummary) -> bool:
-        return self._request.statuses is not None or thread.status != "done"
-
-    def _survey(self, thread: ThreadSummary, used: tuple[bytes, ...]) -> None:
+    def _survey_thread(self, thread: _Thread) -> None:
         owner = self._owner(thread)
-        is_resumed = self._is_resumed(thread)
         if owner.relation == Relation.OTHER:
-            if is_resumed:
-                self._tally.add_other(thread, owner.label)
+            if thread.is_resumed:
+                self.tally.add_other(thread.row, owner.label)
             return
-        if owner.relation == Relation.IN_DOUBT and is_resumed:
-            self._tally.add_doubt(thread, owner)
+        is_in_doubt = owner.relation == Relation.IN_DOUBT
+        if is_in_doubt and thread.is_resumed:
+            self.tally.add_doubt(thread.row, owner.label, owner.candidates)
             return
-        reports = {index: self._report(index, thread, used) for index in owner.candidates}
+        # Of several graphs that it may belong to, one that would take it is as good as its own.
+        reports = {index: self._report(index, thread) for index in owner.candidates}
         index = min(reports, key=lambda index: reports[index].stale)
-        if reports[index].stale and (len(reports) > 1 or owner.relation == Relation.IN_DOUBT):
-            self._tally.add_doubt(thread, owner)
-        elif reports[index].stale or is_resumed:
-            self._tally.add(thread, reports[index], index)
+        if reports[index].stale and (is_in_doubt or len(reports) > 1):
+            self.tally.add_doubt(thread.row, owner.label, owner.candidates)
+        elif reports[index].stale or thread.is_resumed:
+            self.tally.add(thread.row, reports[index], index)
 
-    def _owner(self, thread: ThreadSummary) -> Owner:
-        kind = (thread.summary, thread.built_at)
+    def _owner(self, thread: _Thread) -> Owner:
+        store, row = thread.store, thread.row
+        kind = (row.summary, row.built_at)
         owner = self._owners.get(kind)
         if owner is None:
-            store, checker = self._store, self._subjects[0].checker
-            graphs, formerly = self._currents, self._request.formerly
-            with reporting_damage(store, thread.thread_id):
-                owner = store.read(
-                    lambda tx: owner_of(tx, store, checker, graphs, thread, formerly)
-                )
-            if thread.summary is not None:
+            checker, formerly = self._shared[0].subject.checker, self._request.formerly
+            graphs = [setting.current for setting in self._shared]
+            with reporting_damage(store, row.thread_id):
+                owner = store.read(lambda tx: owner_of(tx, store, checker, graphs, row, formerly))
+            if row.summary is not None:
                 self._owners[kind] = owner
         return owner
 
-    def _report(self, index: int, thread: ThreadSummary, used: tuple[bytes, ...]) -> Report:
-        subject, current = self._subjects[index], self._currents[index]
-        is_resumed = self._is_resumed(thread)
-        context = None
-        if is_resumed and is_context_function(subject.graph, self._request.context):
-            context = self._request.context_of(subject.graph, thread.thread_id)
-            current = self._capture(subject, context)
-        contexts = _contexts_among(used, thread, current) if is_resumed else ()
+    # Contexts
+
+    def _shared_setting(self, subject: Subject) -> _Setting:
+        if is_context_function(subject.graph, self._request.context):
+            return self._setting(subject, None)
+        return self._setting(subject, self._request.context)
+
+    def _setting(self, subject: Subject, given: Any) -> _Setting:
+        if inspect.iscoroutine(given):
+            given.close()
+            raise UsageError(
+                "The function that gives each thread's context is async. Pass a plain function."
+            )
+        context = as_a_run_gets_it(subject.graph, given)
+        return _Setting(subject, context, subject.capture(context, self._request.configurable))
+
+    # Verdicts
+
+    def _report(self, index: int, thread: _Thread) -> Report:
+        """The verdict of the graph at this place on the thread, or on another of its kind."""
+        setting, row = self._shared[index], thread.row
+        if thread.is_resumed and is_context_function(setting.subject.graph, self._request.context):
+            try:
+                given = self._request.context(row.thread_id)
+            except Exception as error:
+                # Its message may hold a caller's data, and differs from thread to thread.
+                name = type(error.__cause__ or error).__name__
+                reason = f"the function that gives its context raised {name}"
+                return Report(row.thread_id, undecided=(reason,), missing_context=("context",))
+            setting = self._setting(setting.subject, given)
+        stored, own = _stored_contexts(thread, setting.current), setting.current.source.ambient
         # Threads that each have their own context, unchanged, are all alike.
-        if contexts == (current.source.ambient,):
-            kind: Hashable = (index, thread.summary, "same", context is None)
-        else:
-            kind = (index, thread.summary, is_resumed, contexts, current.source.ambient)
-        report = self._verdicts.get(kind)
+        contexts = "unchanged" if stored == (own,) else (stored, own)
+        kind = (index, row.summary, thread.is_resumed, contexts, setting.context is None)
+        report = self._reports.get(kind)
         if report is None:
-            if not is_context_function(subject.graph, self._request.context):
-                context = self._request.context_of(subject.graph, "")
-            report, is_shared = self._judge(subject, current, thread, context, contexts)
-            if is_shared and thread.summary is not None:
-                self._verdicts[kind] = report
+            with reporting_damage(thread.store, row.thread_id):
+                report, is_typical = self._judge(setting, thread, stored)
+            if is_typical and row.summary is not None:
+                self._reports[kind] = report
         return report
 
     def _judge(
-        self,
-        subject: Subject,
-        current: Current,
-        thread: ThreadSummary,
-        context: Any,
-        contexts: tuple[bytes, ...],
-    ) -> _Verdict:
-        store, thread_id = subject.store, thread.thread_id
-        with reporting_damage(store, thread_id):
-            check = store.read(lambda tx: check_of(tx, store, subject.checker, current, thread_id))
-            converts = any(one.migrate is not None for one in check.pending_migrations)
-            if check.pending_migrations:
-                try:
-                    check = subject.migrated(current, thread_id)
-                except RepairError as error:
-                    report = failed_migration(check, error)
-                    return _Verdict(
-                        replace(report, for_new_input=not self._is_resumed(thread)), False
-                    )
-            if self._is_resumed(thread):
-                report = check.report()
-                if report.stale:
-                    report = replace(report, other_context=check.other_context())
-                has_configurable = self._request.configurable is not None
-                report = ahead_of_resume(check, report, context, has_configurable)
-            else:
-                report = check.new_input_report()
-            reads_values = check.reads_values(for_new_input=report.for_new_input)
+        self, setting: _Setting, thread: _Thread, contexts: tuple[bytes, ...]
+    ) -> tuple[Report, bool]:
+        """The thread's own verdict, and whether that holds for every thread of its kind."""
+        subject, context, current = setting
+        store, thread_id = thread.store.with_codec(subject.store.codec), thread.row.thread_id
+        check = store.read(lambda tx: check_of(tx, store, subject.checker, current, thread_id))
+        converts_values = any(one.migrate is not None for one in check.pending_migrations)
+        if check.pending_migrations:
+            try:
+                check = subject.migrated(store, current, thread_id)
+            except RepairError as error:
+                report = failed_migration(check, error)
+                return replace(report, for_new_input=not thread.is_resumed), False
+        if thread.is_resumed:
+            report = check.report()
+            if report.stale:
+                report = replace(report, other_context=check.other_context())
+            report = ahead_of_resume(check, report, context, self._request.configurable is not None)
+        else:
+            report = check.new_input_report()
+        if converts_values or check.reads_values(report.for_new_input):
+            return report, False
         # With several stored contexts, the summary does not say which one the run had.
-        graphs = {source.graph for source in check.record.all_sources()} if check.record else set()
-        is_plain = len(set(contexts) - graphs) <= 1
-        return _Verdict(report, is_plain and not converts and not reads_values)
+        sources = check.record.all_sources() if check.record else []
+        return report, len(set(contexts) - {source.graph for source in sources}) <= 1
 
-    def _pages(self) -> Iterator[tuple[list[ThreadSummary], dict[bytes, tuple[bytes, ...]]]]:
-        """The threads with the keys of their captures. By key, so that none is met twice."""
+    # Reading
+
+    def _pages(self, store: Store) -> Iterator[list[_Thread]]:
+        """The threads in the order of their keys, so that none is met twice."""
+        has_contexts = self._request.context is not None
+        has_contexts |= any(_passes_values(setting.current) for setting in self._shared)
+        resumes_all = self._request.statuses is not None
         after = b""
-        while page := self._store.read(partial(threads.summaries, after=after, limit=_PAGE)):
-            after = page[-1].tk
+        while rows := store.read(partial(threads.summaries, after=after, limit=_PAGE)):
+            after = rows[-1].tk
             used = {}
-            if self._needs_contexts or any(thread.graph is None for thread in page):
-                used = self._store.read(
-                    partial(captures.used_between, first=page[0].tk, last=after)
-                )
-            yield [thread for thread in page if self._has_wanted_status(thread)], used
+            if has_contexts or any(row.graph is None for row in rows):
+                used = store.read(partial(captures.used_between, first=rows[0].tk, last=after))
+            yield [
+                _Thread(store, row, used.get(row.tk, ()), resumes_all or row.status != "done")
+                for row in rows
+                if self._has_wanted_status(store, row)
+            ]
 
-    @cached_property
-    def _needs_contexts(self) -> bool:
-        is_given = self._request.context is not None
-        return is_given or any(_passes_values(current) for current in self._currents)
-
-    def _has_wanted_status(self, thread: ThreadSummary) -> bool:
+    def _has_wanted_status(self, store: Store, thread: ThreadSummary) -> bool:
         wanted = self._request.statuses
         if wanted is None:
             return True
@@ -289,7 +259,7 @@ class Surveyor:
             row = threads.find(tx, thread.tk)
             return "running" if row and self._is_held(row, tx.now()) else "abandoned"
 
-        return self._store.read(status) in wanted
+        return store.read(status) in wanted
 
 
 def failed_migration(check: Check, error: RepairError) -> Report:
@@ -299,81 +269,16 @@ def failed_migration(check: Check, error: RepairError) -> Report:
     return Report(check.head.thread_id, Changes([change]), version=check.checker.version)
 
 
-def _with_bound_keys(graph: Any, given: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-    """A run also gets the `configurable` keys that `with_config` has bound to the graph."""
-    bound = (graph.config or {}).get("configurable")
-    return {**bound, **(given or {})} if bound else given
-
-
 def _passes_values(current: Current) -> bool:
     return any(capture.fields for capture in current.ambient.bodies.values())
 
 
-def _contexts_among(
-    used: tuple[bytes, ...], thread: ThreadSummary, current: Current
-) -> tuple[bytes, ...]:
+def _stored_contexts(thread: _Thread, current: Current) -> tuple[bytes, ...]:
     """Those of a thread's captures that may be of its context, where its summary is not enough."""
-    if thread.graph is None:  # 0.1.0's keys and summaries say nothing of a context.
-        return used
+    if not thread.is_resumed:
+        return ()
+    if thread.row.graph is None:  # 0.1.0's keys and summaries say nothing of a context.
+        return thread.captures
     if not _passes_values(current):
         return ()
-    return tuple(key for key in used if key.startswith(CONTEXT_PREFIX))
-
-
-class _Tally:
-    """Sorts verdicts into a `Survey`."""
-
-    def __init__(self, labels: Sequence[str]) -> None:
-        self.survey = Survey()
-        self._labels = labels
-        self._groups: dict[Hashable, Cause | Undecided] = {}
-        self._members: dict[Hashable, list[tuple[int, str]]] = {}
-
-    def add(self, thread: ThreadSummary, report: Report, index: int) -> None:
-        """Count a thread of the graph at this place."""
-        if report.stale:
-            changes = frozenset(change.identity for change in report.changes)
-            key: Hashable = (index, report.for_new_input, changes, report.other_context)
-            if key not in self._groups:
-                own = replace(report, thread_id=thread.thread_id)
-                self._groups[key] = Cause(own, [], self._labels[index], index)
-            self._join(key, thread)
-        elif report.undecided:
-            if report.undecided not in self._groups:
-                reason = "; ".join(report.undecided)
-                self._groups[report.undecided] = Undecided(reason, [], None, report.missing_context)
-            self._join(report.undecided, thread)
-        else:
-            self.survey.fresh += 1
-            self.survey.unfingerprinted += not report.fingerprinted
-
-    def add_doubt(self, thread: ThreadSummary, owner: Owner) -> None:
-        """Count a thread that may or may not belong to one of the graphs."""
-        if owner not in self._groups:
-            ours = " or ".join(self._labels[index] for index in owner.candidates)
-            reason = f"its graph, {owner.label}, may be another graph or an earlier form of {ours}"
-            self._groups[owner] = Undecided(reason, [], owner.label)
-        self._join(owner, thread)
-
-    def add_other(self, thread: ThreadSummary, label: str) -> None:
-        """Count a thread of another graph."""
-        self.survey.other_graphs[label] = self.survey.other_graphs.get(label, 0) + 1
-        examples = self.survey.other_threads.setdefault(label, [])
-        if len(examples) < _EXAMPLES:
-            examples.append(thread.thread_id)
-
-    def _join(self, key: Hashable, thread: ThreadSummary) -> None:
-        self._members.setdefault(key, []).append((thread.updated_at, thread.thread_id))
-
-    def result(self) -> Survey:
-        """The survey, with the largest groups first, and the oldest first among equals."""
-        for members in self._members.values():
-            members.sort()
-        for key, members in sorted(self._members.items(), key=lambda i: (-len(i[1]), i[1][0])):
-            group = self._groups[key]
-            group.thread_ids = [thread_id for _, thread_id in members]
-            if isinstance(group, Cause):
-                self.survey.causes.append(group)
-            else:
-                self.survey.undecided.append(group)
-        return self.survey
+    return tuple(key for key in thread.captures if key.startswith(CONTEXT_PREFIX))

@@ -34,6 +34,32 @@ def test_the_command_that_check_prints_settles_its_cause(project, database):
     project.run("check", "shop:graph")
 
 
+@pytest.mark.parametrize("name", ["it's $(a) node", "-v"])
+def test_the_command_names_any_node_and_the_database(project, database, name):
+    project.edit("def write(state):", "@rename\ndef write(state):")
+    project.edit("PROMPT =", f"def rename(f):\n    f.__name__ = {name!r}\n    return f\nPROMPT =")
+    project.pause("t")
+    project.edit(*WARM)
+    report = project.run("check", "shop:graph", "--db", database, status=1).stdout
+
+    project.run(*advised(report, "accept-change"))
+
+    assert project.json("accepted-changes")[0]["nodes"] == [name]
+
+
+def test_a_thread_whose_context_cannot_be_had_is_named_and_left_alone(project):
+    project.append("def context_of(thread_id):\n    return {'a': {}}[thread_id]")
+    project.pause("a", "b")
+    project.edit(*WARM)
+
+    result = project.run(
+        "rerun", "shop:graph", "--all", "--context-from", "shop:context_of", "-y", status=1
+    )
+
+    assert '"b" was left alone: the function that gives its context' in result.stderr
+    assert project.json("check", "shop:graph", status=1)["causes"][0]["thread_ids"] == ["b"]
+
+
 def test_mistakes_change_nothing(project):
     project.pause("a")
     assert "--reason" in project.run("accept-change", "shop:graph", "write", status=2).stderr
@@ -165,7 +191,7 @@ def test_a_repair_of_all_gives_no_thread_another_tenants_context(project):
     results = project.json("rerun", "shop:graph", "--all", *acme, "-y", status=1)
     assert ["error" in result for result in results] == [False, True]
     project.run("accept", "shop:graph", "--all", *acme, "--reason", "x", "-y", status=1)
-    project.run("rerun", "shop:graph", "--all", *own, "-y")
+    project.run(*advised(project.run("check", "shop:graph", *own, status=1).stdout, "rerun"), "-y")
 
     saver = project.load().graph.checkpointer
     for tenant in ("acme", "bolt"):

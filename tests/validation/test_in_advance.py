@@ -1,8 +1,12 @@
 """A check ahead of the resume says so where it cannot tell, and does not pass."""
 
 import pytest
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 
-from langgraph_validated_saver import UsageError
+from langgraph_validated_saver import Migration, UsageError
+from tests.faults.raw import is_postgres
+from tests.support.releases import config_of
 
 SERVICE = """
     import types
@@ -94,3 +98,46 @@ def test_each_thread_is_judged_under_its_own_context(deploy, database):
     assert [group.thread_ids for group in unknown.undecided] == [["ann", "bob", "cy"]]
     assert (known.fresh, [cause.thread_ids for cause in known.causes]) == (2, [["cy"]])
     assert known.causes[0].nodes == ()
+
+
+def test_a_context_function_that_fails_for_one_thread_hides_no_other(deploy):
+    app = deploy(TENANTS)
+    for name in ("ann", "gone"):
+        app.start(name, context={"email": name})
+
+    survey = app.saver.check_all(app.graph, context={"ann": {"email": "ann"}}.__getitem__)
+
+    (group,) = survey.undecided
+    assert (survey.fresh, survey.passed, group.thread_ids) == (1, False, ["gone"])
+    assert "raised KeyError" in group.reason
+
+
+def test_an_async_context_function_is_refused(deploy):
+    async def context_of(thread_id):
+        return {"email": "moved"}
+
+    app = deploy(TENANTS).start("ann", context={"email": "ann"})
+    with pytest.raises(UsageError, match="is async"):
+        app.saver.check_all(app.graph, context=context_of)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no fingerprints")
+def test_threads_that_the_stock_tables_still_hold_are_checked(deploy, database):
+    old = deploy(TENANTS)
+    kind = PostgresSaver if is_postgres(database) else SqliteSaver
+    with kind.from_conn_string(database) as stock:
+        stock.setup()
+        for name in ("taken over", "waiting"):
+            old.compile(stock).invoke({}, config_of(name), context={"email": name})
+    old.answer("taken over", context={"email": "taken over"})
+    assert old.saver.check_all(old.graph).fresh == 1
+
+    renamed = deploy(TENANTS, "review", "approve")
+    (cause,) = renamed.saver.check_all(renamed.graph).causes
+    assert cause.thread_ids == ["waiting"] and "review" in cause.report.changes
+
+    migration = Migration("approve", renames={"review": "approve"})
+    migrated = deploy(TENANTS, "review", "approve", migrations=[migration])
+    assert migrated.saver.check_all(migrated.graph).passed
+    assert migrated.changed("waiting") == ()
+    assert "__interrupt__" not in migrated.answer("waiting", context={"email": "waiting"})

@@ -7,9 +7,10 @@ of the old release may go on. Each later run compares the stamp, and catches up 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -32,6 +33,7 @@ from .sources import ForeignThread
 # A stamp that changes this often in a row is that of a run in a worker of the old release.
 _ATTEMPTS = 3
 _CHECKPOINTS_PER_READ = 32
+_THREADS_PER_READ = 10_000
 _EMPTY_DATABASE_BYTES = 256 * 2**10
 
 
@@ -146,6 +148,28 @@ def read_checkpoint(
         return _preview(store, address.thread_id, found).read(work)
     saved = store.read(lambda tx: found.tables.get(tx, store.codec, address))
     return _redacted(saved) if saved else None
+
+
+def not_taken_over(store: Store) -> Iterator[str]:
+    """Yield the id of each thread that only the stock tables hold."""
+
+    def read_page(tx: Transaction, after: str) -> list[str]:
+        tables = stock.find_tables(tx, store)
+        return tables.not_taken_over(tx, after, _THREADS_PER_READ) if tables else []
+
+    after = ""
+    while thread_ids := store.read(partial(read_page, after=after)):
+        yield from thread_ids
+        after = thread_ids[-1]
+
+
+def as_taken_over(store: Store, thread_id: str) -> Store:
+    """Return a store that holds the thread as its next run would find it. It may be `store`."""
+    try:
+        _read_own(store, thread_id, lambda tx: None)
+    except _Behind as behind:
+        return _preview(store, thread_id, behind.found).with_codec(store.codec)
+    return store
 
 
 def _read_own(store: Store, thread_id: str, work: Callable[[Transaction], T]) -> T:
