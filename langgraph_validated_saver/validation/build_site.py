@@ -7,14 +7,15 @@ which of the user's functions were running. The wrapper changes nothing about th
 
 from __future__ import annotations
 
+import dis
 import json
 import sys
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import lru_cache, wraps
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from langgraph.graph import StateGraph
@@ -33,11 +34,13 @@ class BuildSite:
         variable: The global that holds the graph or its builder, as "module:name".
         callers: The user's functions that were building it, innermost first, as "module:function".
             Code at the top of a module is "module:".
+        targets: For each of them, the variable that it was about to assign, or "".
         from_command: Whether the last of `callers` is a factory that the command was pointed at.
     """
 
     variable: str = ""
     callers: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
     from_command: bool = False
 
     def __str__(self) -> str:
@@ -45,16 +48,24 @@ class BuildSite:
 
     def encode(self) -> str:
         """The text for a thread's row."""
-        return json.dumps([self.variable, *self.callers], separators=(",", ":"))
+        return json.dumps([self.variable, self.callers, self.targets], separators=(",", ":"))
 
     @classmethod
     def decode(cls, text: str | None) -> BuildSite:
         """The inverse of `encode`. Anything else is an unknown site."""
         try:
-            variable, *callers = json.loads(text or "")
+            variable, callers, targets = json.loads(text or "")
+            return cls(str(variable), tuple(map(str, callers)), tuple(map(str, targets)))
         except (TypeError, ValueError):
             return cls()
-        return cls(str(variable), tuple(map(str, callers)))
+
+    def is_sibling_of(self, other: BuildSite) -> bool:
+        """Whether one function made both for different variables, as a lifespan makes agents."""
+        own = dict(zip(self.callers, self.targets, strict=False))
+        for caller, target in zip(other.callers, other.targets, strict=False):
+            if target and own.get(caller, "") not in ("", target):
+                return True
+        return False
 
 
 @dataclass
@@ -142,6 +153,7 @@ def _name_of(namespace: dict[str, Any]) -> str:
 
 def _note(frame: FrameType | None) -> _Noted:
     callers: list[str] = []
+    targets = []
     modules = []
     from_command = False
     while frame and len(callers) < _CALLERS_KEPT:
@@ -152,12 +164,31 @@ def _note(frame: FrameType | None) -> _Noted:
         if _is_users(name):
             function = frame.f_code.co_qualname.removesuffix("<module>")
             callers.append(f"{_name_of(frame.f_globals)}:{function}")
+            targets.append(_assignment_target(frame.f_code, frame.f_lasti) if function else "")
             if isinstance(module := sys.modules.get(name), ModuleType):
                 modules.append(weakref.ref(module))
             if not function:
                 break
         frame = frame.f_back
-    return _Noted(BuildSite("", tuple(callers), from_command), modules)
+    return _Noted(BuildSite("", tuple(callers), tuple(targets), from_command), modules)
+
+
+@lru_cache(maxsize=256)
+def _assignment_target(code: CodeType, offset: int) -> str:
+    """The "sales" of `app.state.sales = f()` or `agents["sales"] = f()`, given the call's offset."""
+    key = ""
+    for instruction in dis.get_instructions(code):
+        if instruction.offset <= offset:
+            continue
+        if instruction.opname == "LOAD_CONST":
+            key = str(instruction.argval)
+        elif instruction.opname == "STORE_SUBSCR":
+            return key
+        elif instruction.opname.startswith("STORE_"):
+            return instruction.argrepr.partition(",")[0]  # From 3.13 on, it may name two.
+        elif instruction.opname in ("RETURN_VALUE", "YIELD_VALUE", "POP_TOP"):
+            break
+    return ""
 
 
 def _watch_builders() -> None:

@@ -177,8 +177,10 @@ def _across_names(theirs: GraphIdentity, ours: GraphIdentity, is_same_place: boo
 def _is_same_place(theirs: BuildSite, ours: BuildSite) -> bool:
     if theirs.variable and ours.variable:
         return theirs.variable == ours.variable
-    # The command has called the very factory that the app called.
-    return ours.from_command and theirs.callers[: len(ours.callers)] == ours.callers
+    if not ours.from_command or theirs.is_sibling_of(ours):
+        return False
+    # Has the command called the very factory that the app called?
+    return theirs.callers[: len(ours.callers)] == ours.callers
 
 
 def _look_alike_may_be_another(theirs: GraphIdentity, ours: GraphIdentity) -> bool:
@@ -187,6 +189,8 @@ def _look_alike_may_be_another(theirs: GraphIdentity, ours: GraphIdentity) -> bo
     if old.variable and new.variable:
         return True
     if new.from_command:
+        if old.is_sibling_of(new):
+            return True
         # Another factory of the module that the command was pointed at built the thread's graph.
         module = new.callers[-1].partition(":")[0]
         others = set(old.callers) - set(new.callers) - {f"{module}:"}

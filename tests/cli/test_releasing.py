@@ -174,6 +174,33 @@ def test_a_repair_of_all_leaves_another_unnamed_agents_threads_alone(project, fo
     assert [len(saver.events(name)) for name in ("sales", "billing")] == [1, 0]
 
 
+LIFESPAN = """
+    agents = {}
+
+    def start():
+        agents["sales"] = agent("Sell.")
+        agents["billing"] = agent("Bill.")
+
+    def started_sales():
+        start()
+        return agents["sales"]
+"""
+
+
+def test_agents_that_one_function_makes_are_told_apart_by_where_it_keeps_them(project):
+    project.append(AGENTS + LIFESPAN)
+    shop = project.load()
+    shop.start()
+    for name, agent in shop.agents.items():
+        agent.invoke({"messages": ["Hi"]}, project.config(name))
+    project.edit("Sell.", "Sell more.")
+
+    result = project.run("rerun", "shop:started_sales", "--status", "done", "-y", status=1)
+
+    assert '"billing" may belong to another graph' in result.stderr
+    assert [len(shop.graph.checkpointer.events(name)) for name in shop.agents] == [1, 0]
+
+
 def test_a_repair_of_all_gives_no_thread_another_tenants_context(project):
     project.edit("def write(state):", "def write(state, runtime):")
     project.edit("{PROMPT} ", "{PROMPT} {runtime.context['tenant']} ")
