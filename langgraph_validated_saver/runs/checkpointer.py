@@ -284,7 +284,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 if edit:
                     change = direct.put_edit(store, self._settings.checker, edit, new, config)
                 else:
-                    change = direct.put_copy(new)
+                    change = direct.put_copy(new, self._settings.recent_reads)
                 with reporting_damage(store, at.thread_id, at.ns):
                     direct.commit(store, at.thread_id, direct.as_latest(new, change, edit))
                 if edit and edit.edited_id and not at.ns:
@@ -414,7 +414,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
         settle(store, at.thread_id)
         with reporting_damage(store, at.thread_id, at.ns):
             found = takeover.read_checkpoint(store, address, fetch)
-            return found.to_tuple() if isinstance(found, reading.Stored) else found
+            if not isinstance(found, reading.Stored):
+                return found
+            saved = found.to_tuple()
+        self._settings.recent_reads.add(saved.checkpoint)
+        return saved
 
     def _decode(self, stored: reading.Stored) -> CheckpointTuple:
         with reporting_damage(self._store, stored.thread_id, stored.row.ns):

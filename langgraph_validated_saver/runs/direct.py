@@ -20,7 +20,7 @@ from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
 from ..storage.rows import Kind, Origin
 from ..storage.store import Store
 from ..storage.writing import Batch, Change, ThreadWriter
-from ..validation.baseline import baseline, record_of_original
+from ..validation.baseline import RecentReads, baseline, record_of_original
 from ..validation.checker import Checker
 from ..validation.labels import label_thread
 from ..validation.record import Record, RunFlag, UseFlag, record_in
@@ -102,12 +102,12 @@ def put_checkpoint(new: NewCheckpoint, record: Record | None = None) -> Change:
     return change
 
 
-def put_copy(new: NewCheckpoint) -> Change:
+def put_copy(new: NewCheckpoint, reads: RecentReads) -> Change:
     """Return the change for the app's own `put`. A copy of a checkpoint is guarded as that is."""
 
     def change(batch: Batch) -> None:
         batch.flush()
-        place = batch.thread, new.ns, new.checkpoint, new.parent
+        place = batch.thread, new.ns, new.checkpoint, new.parent, reads
         put_checkpoint(new, record_of_original(batch.tx, batch.store, *place))(batch)
 
     return change

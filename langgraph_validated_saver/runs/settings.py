@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from ..validation.baseline import RecentReads
 from ..validation.checker import Checker
 from .corrections import OwnEdits
 from .questions import GivenQuestions
@@ -28,3 +29,4 @@ class Settings:
     director: Director | None = None
     given_questions: GivenQuestions = field(default_factory=GivenQuestions)
     own_edits: OwnEdits = field(default_factory=OwnEdits)
+    recent_reads: RecentReads = field(default_factory=RecentReads)

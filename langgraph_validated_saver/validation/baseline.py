@@ -6,8 +6,10 @@ the app has copied with `put` takes the record of its original. Either is guarde
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -24,42 +26,43 @@ from ..storage.store import Store
 from ..storage.threads import ThreadRow
 from .evidence import live_subgraphs
 from .record import Record, RunFlag, UseFlag, record_in
-from .snapshots import Current, shown
+from .snapshots import Current, is_under, shown
 
 # How far back the original of a copied checkpoint is looked for.
 _CHECKPOINTS_SEARCHED = 1000
 # How many steps of a run are read. Beyond them, every node that the thread has met counts.
 _STEPS_READ = 1000
+_READS_REMEMBERED = 64
 
 
 def baseline(
     tx: Transaction, store: Store, current: Current, head: Stored, with_pending: bool = True
 ) -> Record:
     """The record that `head` would have if the graph at hand had made its run's results."""
-    record = Record(current.source)
-    live = [head, *live_subgraphs(tx, store, head)] if with_pending else [head]
-    running = {names.namespace_prefix(stored.row.ns) for stored in live}
-    for stored in live:
+    record, this_step = Record(current.source), head.step + 1
+
+    def use(name: str, step: int, flags: UseFlag, with_inner: bool = True) -> None:
+        # Which parts of a node ran is not known, so all count: its tasks and its subgraphs' nodes.
+        nonlocal record
+        for path in current.prints.nodes:
+            if shown(path) == name or (with_inner and is_under(path, name)):
+                record = record.using(path, step, flags)
+
+    for node, step in _finished_before(tx, store, head):
+        use(node, step, UseFlag.SETTLED | UseFlag.RECENT)
+    if not with_pending:
+        return record
+    subgraphs = live_subgraphs(tx, store, head)
+    running = {names.namespace_prefix(stored.row.ns) for stored in subgraphs}
+    for stored in (head, *subgraphs):
         prefix = names.namespace_prefix(stored.row.ns)
-        for node, step in _finished_before(tx, store, stored):
-            at = step if stored is head else head.step + 1
-            flags = UseFlag.SETTLED if stored is head else UseFlag.PENDING
-            record = _using(record, current, prefix + node, at, flags | UseFlag.RECENT)
-        for node, flags in _under_way(stored) if with_pending else ():
-            is_entered = f"{prefix}{node}/" in running and not flags & UseFlag.FINISHED
-            record = _using(record, current, prefix + node, head.step + 1, flags, not is_entered)
-    for prefix in running - {""}:
-        record = _using(record, current, prefix[:-1], head.step + 1, UseFlag.HELD, False)
-    return record
-
-
-def _using(
-    record: Record, current: Current, name: str, step: int, flags: UseFlag, with_inner: bool = True
-) -> Record:
-    """Which parts of a node ran is not known, so all count: its tasks and its subgraphs' nodes."""
-    for path in current.prints.nodes:
-        if shown(path) == name or (with_inner and shown(path).startswith(f"{name}/")):
-            record = record.using(path, step, flags)
+        if prefix:
+            use(prefix[:-1], this_step, UseFlag.HELD, with_inner=False)
+            for node, _ in _finished_before(tx, store, stored):
+                use(prefix + node, this_step, UseFlag.PENDING | UseFlag.RECENT)
+        for node, flags in _under_way(stored):
+            is_entered = f"{prefix}{node}/" in running and flags == UseFlag.HELD
+            use(prefix + node, this_step, flags, with_inner=not is_entered)
     return record
 
 
@@ -104,11 +107,35 @@ def _under_way(stored: Stored) -> Iterator[tuple[str, UseFlag]]:
         channels = {channel for channel, _ in row.slots}
         if row.kind > Kind.OUTPUT or channels <= {names.ERROR, names.ERROR_SOURCE}:
             continue
-        is_finished = names.has_finished(channels) and names.ERROR not in channels
-        flags = UseFlag.PENDING | UseFlag.RECENT if is_finished else UseFlag.HELD
-        node = names.node_of_task_path(row.task_path) or row.node.rpartition("/")[2]
-        # Other savers do not say whose task it is, so it may be that of any waiting node.
-        yield from ((name, flags) for name in ([node] if node else sorted(waiting)))
+        flags = UseFlag.HELD
+        if names.has_finished(channels) and names.ERROR not in channels:
+            flags = UseFlag.PENDING | UseFlag.RECENT
+        if node := names.node_of_task_path(row.task_path) or row.node.rpartition("/")[2]:
+            yield node, flags
+        else:  # Some savers do not say whose task it is, so it may be that of any waiting node.
+            yield from ((name, flags) for name in sorted(waiting))
+
+
+class RecentReads:
+    """The checkpoints that the app has last read, one of which it may be about to copy."""
+
+    def __init__(self) -> None:
+        self._read: deque[tuple[str, str, Any]] = deque(maxlen=_READS_REMEMBERED)
+
+    def add(self, checkpoint: Mapping[str, Any]) -> None:
+        """Note a checkpoint. None of its values is kept."""
+        if checkpoint["versions_seen"]:
+            self._read.append((checkpoint["id"], checkpoint["ts"], checkpoint["versions_seen"]))
+
+    def original_of(self, copy: Mapping[str, Any]) -> str:
+        """The id of the latest that has run the same tasks, by preference at the same time."""
+        original = ""
+        for id_, time, seen in list(self._read):
+            if seen == copy["versions_seen"]:
+                original = id_
+                if time == copy["ts"]:
+                    break
+        return original
 
 
 def record_of_original(
@@ -118,14 +145,17 @@ def record_of_original(
     ns: str,
     checkpoint: Mapping[str, Any],
     parent_id: str | None,
+    reads: RecentReads,
 ) -> Record | None:
     """The record for a checkpoint that the app is storing with `put`.
 
     It is that of the checkpoint which has run the same tasks, or else that of its parent or of the
-    latest checkpoint. In a new thread, it is that of another thread's checkpoint with the same id.
+    latest checkpoint. In a new thread, it is that of another thread's checkpoint with the same id,
+    or else of the one among `reads` that it was copied from.
     """
     if not thread.counter:
-        return _from_another_thread(tx, store, thread, ns, checkpoint["id"])
+        find = partial(_from_another_thread, tx, store, thread, ns)
+        return find(checkpoint["id"]) or find(reads.original_of(checkpoint))
     sql = f"{CHECKPOINTS} WHERE tk = ? AND ns = ? AND record IS NOT NULL ORDER BY id DESC LIMIT ?"
     fallback = None
     for columns in tx.rows(sql, (thread.tk, text_key(ns), _CHECKPOINTS_SEARCHED)):

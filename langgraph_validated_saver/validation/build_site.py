@@ -175,7 +175,7 @@ def _note(frame: FrameType | None) -> _Noted:
 
 @lru_cache(maxsize=256)
 def _assignment_target(code: CodeType, offset: int) -> str:
-    """The "sales" of `app.state.sales = f()` or `agents["sales"] = f()`, given the call's offset."""
+    """The "sales" of `app.state.sales = f()` or `agents["sales"] = f()`, for f at `offset`."""
     key = ""
     for instruction in dis.get_instructions(code):
         if instruction.offset <= offset:

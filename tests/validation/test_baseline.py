@@ -56,7 +56,7 @@ def put_copy(saver, original, thread_id, **changes):
     saver.put(config, checkpoint, original.metadata, checkpoint["channel_versions"])
 
 
-@pytest.mark.parametrize("purpose", ["rollback", "title", "other thread"])
+@pytest.mark.parametrize("purpose", ["rollback", "title", "other thread", "fork"])
 def test_a_checkpoint_that_the_app_copies_stays_guarded(deploy, database, purpose):
     app = deploy(SHOP).start("t")
     paused, thread_id = app.saver.get_tuple(CONFIG), "t"
@@ -66,6 +66,9 @@ def test_a_checkpoint_that_the_app_copies_stays_guarded(deploy, database, purpos
     elif purpose == "title":
         paused.metadata["title"] = "A quote"
         put_copy(app.saver, paused, "t")
+    elif purpose == "fork":
+        new = empty_checkpoint()
+        put_copy(app.saver, paused, thread_id := "fork", id=new["id"], ts=new["ts"])
     else:
         put_copy(app.saver, paused, thread_id := "copy")
         app.saver.delete_thread("t")
