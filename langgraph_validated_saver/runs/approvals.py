@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from langgraph.types import Interrupt
+
 from .._langgraph import interrupts, names
 from .._langgraph.discovery import Start
 from .._langgraph.interrupts import NO_ANSWER, InterruptCall
@@ -54,6 +56,17 @@ def is_by_id(resume: Any) -> bool:
 def is_same_value(codec: Codec, first: Any, second: Any) -> bool:
     """Whether two questions, or two answers, are the same but for message ids."""
     return value_digest(codec, first).equals(value_digest(codec, second))
+
+
+def is_stored_as(codec: Codec, shown: Any, asked: Any) -> bool:
+    """Whether a node's question is the stored one, which a serializer may have simplified."""
+    if is_same_value(codec, shown, asked):
+        return True
+    try:
+        packed = codec.dumps(Interrupt(asked))
+    except TypeError:  # It cannot be stored, so it is not the one that was.
+        return False
+    return is_same_value(codec, shown, codec.loads(packed.tag, packed.data).value)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from ..storage.store import Store
 from ..storage.writing import Batch, Change
 from ..validation.record import Record, RunFlag
 from ..validation.snapshots import shown
-from .approvals import Approvals, is_same_value, not_asked_again
+from .approvals import Approvals, is_stored_as, not_asked_again
 from .corrections import corrections_between
 from .ledger import Cell, Ledger
 from .questions import Asked
@@ -323,7 +323,7 @@ class GraphRun:
         return bool(self.ledger.current.declared(self.prefix + task.name, "on_stale") != "ignore")
 
     def _is_same_question(self, shown_question: Asked, call: interrupts.InterruptCall) -> bool:
-        if is_same_value(self.store.codec, shown_question.value, call.value):
+        if is_stored_as(self.store.codec, shown_question.value, call.value):
             return True
         return self.traces.is_same_question(shown_question, call)
 

@@ -5,9 +5,11 @@ import os
 import signal
 import threading
 import time
+from dataclasses import dataclass
 
 import pytest
 from langchain_core.runnables.config import get_executor_for_config
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -761,3 +763,22 @@ class TestSeveralQuestionsInOneTask:
 
         assert statuses(saver) == {"t": "paused"}
         assert graph.invoke(Command(resume=2), T)["log"] == [1, 2]
+
+
+@dataclass
+class Invoice:
+    amount: int
+
+
+def test_a_question_that_the_serializer_gives_back_as_plain_data_takes_its_answer(tmp_path):
+    def review(state):
+        return {"log": [interrupt(Invoice(10))]}
+
+    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    with ValidatedSaver(tmp_path / "runs.db", serde=serde) as saver:
+        graph = chain(saver, review=review)
+        graph.invoke({}, T)
+        (question,) = saver.questions()
+        assert question.value == {"amount": 10}
+
+        assert graph.invoke(by_id(question), T) == {"log": ["yes"]}
