@@ -23,20 +23,20 @@ def visible(line: str) -> str:
     """
     is_decomposed = not unicodedata.is_normalized("NFC", line)
 
-    def is_hidden(character: str) -> bool:
-        if not character.isprintable() or _BLANK.match(character):
-            return True
-        return is_decomposed and bool(unicodedata.combining(character))
+    def shown(character: str) -> str:
+        is_loose_accent = is_decomposed and unicodedata.combining(character)
+        if is_loose_accent or not character.isprintable() or _BLANK.match(character):
+            return ascii(character)[1:-1]
+        return character
 
-    text = "".join(ascii(c)[1:-1] if is_hidden(c) else c for c in line)
+    text = "".join(map(shown, line))
     kept = text.rstrip(" ")
     return kept + r"\x20" * (len(text) - len(kept))
 
 
 def diff_lines(before: str | None, after: str | None, whole: bool) -> Iterator[str]:
     """A unified diff with one line of context. Unless it is `whole`, long lines are cut."""
-    old = [] if before is None else before.split("\n")
-    new = [] if after is None else after.split("\n")
+    old, new = _lines(before), _lines(after)
     start = max(_first_difference(old, new) - 1, 0)
     old = old[start : start + _LINES_COMPARED]
     new = new[start : start + _LINES_COMPARED]
@@ -47,14 +47,22 @@ def diff_lines(before: str | None, after: str | None, whole: bool) -> Iterator[s
         if number:
             yield "…"
         for action, old_start, old_end, new_start, new_end in group:
+            removed, added = old[old_start:old_end], new[new_start:new_end]
             column = 0
             if action == "replace":
-                column = _first_difference(old[old_start], new[new_start])
-            rows = [("  " if action == "equal" else "- ", x) for x in old[old_start:old_end]]
-            if action != "equal":
-                rows += [("+ ", line) for line in new[new_start:new_end]]
-            for sign, line in rows:
-                yield sign + visible(line if whole else _window(line, column))
+                column = _first_difference(removed[0], added[0])
+            signed = {"- ": removed, "+ ": added}
+            if action == "equal":
+                signed = {"  ": removed}
+            for sign, lines in signed.items():
+                for line in lines:
+                    yield sign + visible(line if whole else _window(line, column))
+
+
+def _lines(text: str | None) -> list[str]:
+    if text is None:
+        return []
+    return text.split("\n")
 
 
 def _first_difference(old: str | list[str], new: str | list[str]) -> int:
@@ -70,4 +78,9 @@ def _window(line: str, column: int) -> str:
         return line
     start = max(0, min(column - 60, len(line) - _LINE_WIDTH))
     end = start + _LINE_WIDTH
-    return f"{'…' if start else ''}{line[start:end]}{'…' if end < len(line) else ''}"
+    part = line[start:end]
+    if start > 0:
+        part = f"…{part}"
+    if end < len(line):
+        part += "…"
+    return part

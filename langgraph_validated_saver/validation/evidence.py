@@ -84,25 +84,26 @@ def load_evidence(
 ) -> Evidence:
     """Read what it takes to judge a checkpoint with this record under the graph at hand."""
     changed = changed_classes(record)
-    files = record.files() if record else set()
+    checks_classes = changed != frozenset()
+    used = record or Record(current.source)
+    files = used.files()
     files_now = {name: read_now(current, name) for name in {file.name for file in files}}
-    sources = record.all_sources() if record else []
-    is_same_code = all(source == current.source for source in sources)
+    is_same_code = used.all_sources() == [current.source]
     is_same_code &= all(files_now[file.name].version == file for file in files)
-    checks_classes = changed is None or bool(changed)
     if is_same_code and not checks_classes:
         head = LiveCheckpoint(stored, record)
         return Evidence(head, store.codec, with_pending, files_now=files_now)
 
     def live(checkpoint: Stored, own: Record | None) -> LiveCheckpoint:
-        deltas = _deltas(tx, store, checkpoint) if checks_classes else None
-        return LiveCheckpoint(checkpoint, own, deltas)
+        if not checks_classes:
+            return LiveCheckpoint(checkpoint, own)
+        return LiveCheckpoint(checkpoint, own, _deltas(tx, store, checkpoint))
 
     inner = live_subgraphs(tx, store, stored) if with_pending else []
     subgraphs = tuple(live(one, record_in(one.row.record)) for one in inner)
     kept = resting_subgraphs(tx, store, current, stored)
     resting = tuple(live(one, record_in(one.row.record)) for one in kept)
-    digests = record.digests() if record else set()
+    digests = used.digests()
     for subgraph in (*subgraphs, *resting):
         if subgraph.record:
             writers = (subgraph.record.source, *subgraph.record.former_sources)
@@ -117,8 +118,8 @@ def load_evidence(
         changed_classes=changed,
         captures={digest: load_capture(tx, store, checker, digest) for digest in needed},
         files_now=files_now,
-        accepted=() if is_same_code else accepted.in_force(tx, store, checker.stored),
-        newer=_newer(tx, current, record.sources() if record else ()),
+        accepted=accepted.in_force(tx, store, checker.stored),
+        newer=_newer(tx, current, used.sources()),
     )
 
 

@@ -78,8 +78,9 @@ class GraphIdentity:
     def label(self) -> str:
         """Its name, or else where it was built, or else its first nodes."""
         nodes = list(self.nodes)
-        listed = ", ".join(nodes[:_NODES_NAMED]) + (", …" if nodes[_NODES_NAMED:] else "")
-        return self.name or str(self.site) or f"nodes {listed}"
+        if len(nodes) > _NODES_NAMED:
+            nodes[_NODES_NAMED:] = ["…"]
+        return self.name or str(self.site) or f"nodes {', '.join(nodes)}"
 
     @property
     def is_agent(self) -> bool:

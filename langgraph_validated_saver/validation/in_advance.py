@@ -34,22 +34,27 @@ def ahead_of_resume(check: Check, report: Report, context: Any, has_configurable
         context: What the check was given as the context.
         has_configurable: Whether it was given the run's `configurable` keys.
     """
-    is_partial = isinstance(context, dict) and _has_context_class(check.current.graph)
-    unknown = {"context": context is None or is_partial, "configurable": not has_configurable}
     missing = check.context_left_out()
+    unknown = []
+    # A dict is left as it is only if it lacks fields of the context's class.
+    is_partial = isinstance(context, dict) and _has_context_class(check.current.graph)
+    if context is None or is_partial:
+        unknown += [name for name in missing if name.startswith("context.")]
+    if not has_configurable:
+        unknown += [name for name in missing if name.startswith("configurable.")]
     reasons = []
-    for kind, is_unknown in unknown.items():
-        names = [name for name in missing if name.startswith(f"{kind}.")]
-        if names and is_unknown:
-            reasons.append(f"its results depend on {', '.join(names)}, which was not given")
+    if unknown:
+        reasons.append(f"its results depend on {', '.join(unknown)}, which was not given")
+
     unset = unset_among(report.changes, check.current.prints.folders)
     for name in dict.fromkeys(change.name for change in unset):
         reasons.append(f"{name} is not set until the app has started")
     # What only such a variable led to seems to be gone.
     nodes = {change.node for change in unset}
-    certain = (c for c in report.changes if c not in unset and (c.node not in nodes or c.after))
+    uncertain = [*unset, *(c for c in report.changes if c.node in nodes and not c.after)]
+    certain = Changes(change for change in report.changes if change not in uncertain)
     return replace(
-        report, changes=Changes(certain), undecided=tuple(reasons), missing_context=tuple(missing)
+        report, changes=certain, undecided=tuple(reasons), missing_context=tuple(missing)
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -52,9 +52,12 @@ def check_renames(renames: Any) -> None:
     """Raise `UsageError` unless a `renames=` argument is None or maps names to names."""
     if renames is None:
         return
-    names = [*renames, *renames.values()] if isinstance(renames, Mapping) else [None]
-    if not all(isinstance(name, str) and name for name in names):
+    if not isinstance(renames, Mapping) or not all(map(_is_name, (*renames, *renames.values()))):
         raise UsageError('renames takes old and new node names, as in renames={"old": "new"}.')
+
+
+def _is_name(name: Any) -> bool:
+    return isinstance(name, str) and name != ""
 
 
 def check_functions(migrate: Any) -> None:
@@ -72,9 +75,11 @@ def pending_for(record: Record | None, migrations: Iterable[Migration]) -> list[
 
 def checked_migrations(given: Any) -> tuple[Migration, ...]:
     """The saver's `migrations=`, in order. Raises `UsageError` for anything but distinct ones."""
-    found = tuple(given) if isinstance(given, Iterable) else (given,)
     if given is None:
         return ()
+    if isinstance(given, Set):
+        raise UsageError("migrations= are applied in order, and a set has none. Pass a list.")
+    found = tuple(given) if isinstance(given, Iterable) else (given,)
     if not all(isinstance(one, Migration) for one in found):
         raise UsageError('migrations= takes a list such as [Migration("v2", renames={"a": "b"})].')
     names = [one.name for one in found]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -134,9 +134,9 @@ class StateCheck:
             yield from self._type(key)
         if START in self.held:  # The input has yet to be taken in.
             return
+        was_required = {key for key, old in self._old_keys.items() if old.required}
         for key, new in self.level.keys.items():
-            old = (self.old_keys or {}).get(key)
-            if new.required and not (old and old.required) and not self._has_value(key):
+            if new.required and key not in was_required and not self._has_value(key):
                 yield self._of_key(key, "required", "is required, but has no value")
 
     def renamed_keys(self, how: Comparison) -> Iterator[Change]:
@@ -144,7 +144,7 @@ class StateCheck:
 
         Such a key has most likely been renamed, and the next run would start with no history.
         """
-        old_keys = self.old_keys or {}
+        old_keys = self._old_keys
         added = [key for key in self.level.keys if key not in old_keys and key not in self.held]
         for key in self._lost_keys():
             if key not in old_keys or old_keys[key].reducer.is_empty:
@@ -165,6 +165,10 @@ class StateCheck:
         old = self.old_keys
         return [key for key in keys if key in old and old[key].type != self.level.keys[key].type]
 
+    @property
+    def _old_keys(self) -> Mapping[str, KeyCapture]:
+        return self.old_keys or {}
+
     def _lost_keys(self) -> Iterator[str]:
         graph = self.level.graph
         checkpoint = self.checkpoint.stored.skeleton[0]
@@ -178,7 +182,7 @@ class StateCheck:
 
     def _type(self, key: str) -> Iterator[Change]:
         new = self.level.keys[key]
-        old = (self.old_keys or {}).get(key)
+        old = self._old_keys.get(key)
         expected, enforced = schemas.expected_type(self.level.graph, key)
         # None may have been a placeholder that the old type did not allow either.
         allows_placeholder = old is not None and not enforced and "None" not in old.type
@@ -198,9 +202,9 @@ class StateCheck:
 
     # Stored objects
 
-    def classes(self, codec: Codec, changed: Collection[str] | None) -> Iterator[Change]:
+    def classes(self, codec: Codec, changed: frozenset[str] | None) -> Iterator[Change]:
         """The stored objects that cannot be rebuilt, of the `changed` classes or of any."""
-        if changed is not None and not changed:
+        if changed == frozenset():
             return
         for key, packed in self._packed_values():
             # A question or an error is only shown, and is made anew when its task runs.

@@ -29,7 +29,7 @@ def continued_record(check: Check, record: Record) -> Record:
 
     def home(path: str, source: Source) -> UseKey:
         then = check.snapshot(source.ambient)
-        former_path = record.uses[path, source].former_path or path
+        former_path = record.uses[path, source].basis(source).path_then(path)
         given = check.current.ambient.body(path).fields
         # A context value that this call leaves out must stay on record for the next.
         if then is None or not then.body(former_path).fields <= given:
@@ -69,7 +69,9 @@ def _with_own_renames(check: Check, record: Record) -> Record:
 def with_present_classes(record: Record) -> Record:
     """The record after a check has found that every stored object still fits its class."""
     shapes = frozenset((name, class_shape(name)) for name, _ in record.classes)
-    return record if shapes == record.classes else replace(record, classes=shapes)
+    if shapes == record.classes:
+        return record
+    return replace(record, classes=shapes)
 
 
 def accepted_record(
@@ -93,14 +95,17 @@ def accepted_record(
         new = check.present_basis(old)
         if has_context or not changes or shown(path) in vouched:
             return new
-        if old.former_path not in (None, path) or check.snapshot(old.source.ambient) is None:
+        # The stored context is kept, unless it has the node under another name or is lost.
+        if old.path_then(path) != path or check.snapshot(old.source.ambient) is None:
             return new
         return new._replace(source=Source(new.source.graph, old.source.ambient))
 
     record = record.accepted(new_basis)
     if nodes is None:
         record = record.accepted_as_whole(check.current.source)
-    return record if has_context else record.marked(RunFlag.CONTEXT_UNSEEN)
+    if not has_context:
+        record = record.marked(RunFlag.CONTEXT_UNSEEN)
+    return record
 
 
 def _is_named(path: str, nodes: Collection[str], changes: Changes) -> bool:

@@ -27,18 +27,21 @@ def calls_in(value: Any) -> list[ToolCall]:
     if _is_call(value.get("tool_call")):
         return [value["tool_call"]]
     requests = value.get("action_requests")
-    return list(filter(_is_call, requests)) if isinstance(requests, list) else []
+    if not isinstance(requests, list):
+        return []
+    return list(filter(_is_call, requests))
 
 
 def unanswered(messages: Any) -> list[ToolCall]:
     """The calls of a conversation's last AI message that no tool has answered."""
     if not isinstance(messages, Sequence):
-        return calls_in(messages) if isinstance(messages, AIMessage) else []
+        messages = [messages]
     answered = set()
     for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return [call for call in calls_in(message) if call["id"] not in answered]
         if not isinstance(message, ToolMessage):
-            calls = calls_in(message) if isinstance(message, AIMessage) else []
-            return [call for call in calls if call["id"] not in answered]
+            break
         answered.add(message.tool_call_id)
     return []
 
@@ -61,14 +64,19 @@ def rename_callee(call: ToolCall, new_names: Mapping[str, str]) -> None:
 
 def rename_in_review(question: Any, new_names: Mapping[str, str]) -> None:
     """Make a request for review what LangChain's middleware would ask under the new names."""
-    for request in calls_in(question) if new_names else ():
+    if not new_names:
+        return
+    configs = []
+    if isinstance(question, dict):
+        configs = question.get("review_configs", [])
+    for request in calls_in(question):
         old_name, old_arguments = request["name"], str(request["args"])
         rename_callee(request, new_names)
         if isinstance(request.get("description"), str):
             old = f"Tool: {old_name}\nArgs: {old_arguments}"
             new = f"Tool: {request['name']}\nArgs: {request['args']}"
             request["description"] = request["description"].replace(old, new)
-        for config in question.get("review_configs", ()) if isinstance(question, dict) else ():
+        for config in configs:
             if config["action_name"] == old_name:
                 config["action_name"] = request["name"]
 

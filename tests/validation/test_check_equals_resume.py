@@ -64,6 +64,9 @@ EDITS = [
     ("notes", "history"),
     ("price", "cost"),
     ("size: int", "size: float"),
+    ("text: str", "text: list"),
+    ("add_node(quote)", "add_node('log', send).add_node(quote).add_edge('draft', 'log')"),
+    ('f"{runtime', 'f"{runtime.context.tenant.upper()} {runtime'),
     ("def send(state):", "def send(state):\n        # A comment."),
 ]
 MIGRATIONS = [
@@ -99,7 +102,9 @@ def play(deploy, seed):
         tenants[thread_id] = tenant if chance.random() < 0.8 else chance.choice(TENANTS)
 
     edits = [text for edit in chance.sample(EDITS, chance.randint(0, 3)) for text in edit]
-    new = deploy(SHOP, *edits, migrations=[one for one in MIGRATIONS if chance.random() < 0.25])
+    migrations = [one for one in MIGRATIONS if chance.random() < 0.25]
+    scope = chance.choice(["ran", "ran", "since_answer", "graph"])
+    new = deploy(SHOP, *edits, migrations=migrations, scope=scope)
     knows_contexts = chance.random() < 0.7
     context = (lambda thread_id: new.module.Context(tenants[thread_id])) if knows_contexts else None
     for cause in new.saver.check_all(new.graph, context=context).causes:
@@ -114,7 +119,9 @@ def play(deploy, seed):
     assert not survey.other and (not knows_contexts or not survey.undecided), survey
     statuses = {thread.thread_id: thread.status for thread in new.saver.threads()}
     for thread_id, tenant in tenants.items():
+        alone = new.saver.check(new.graph, config_of(thread_id), context=new.module.Context(tenant))
         happened = outcome_of_run(new, thread_id, statuses[thread_id], tenant)
+        assert statuses[thread_id] == "done" or alone.stale == (happened == "refused"), alone
         assert said[thread_id] in (happened, "cannot tell"), f"{thread_id} after {edits}\n{survey}"
         yield said[thread_id], happened
         new.saver.delete_thread(thread_id)

@@ -320,6 +320,7 @@ def test_new_input_only_warns_where_the_saver_only_warns(deploy):
         lambda: [Migration("a", renames=["old", "new"])],
         lambda: [CENTS, Migration("cents")],
         lambda: [to_cents],
+        lambda: {CENTS},
     ],
 )
 def test_a_wrong_argument_is_refused(make):
