@@ -38,6 +38,7 @@ from ..errors import (
     StaleAnswerError,
     StaleCheckpointError,
     ThreadBusyError,
+    ThreadNotFoundError,
     UsageError,
 )
 from ..storage import reading, stock
@@ -467,6 +468,9 @@ def _reporting_refusal(thread_id: str) -> Iterator[None]:
         raise
     except ThreadBusyError:
         telemetry.emit("refusal", "busy", thread_id=thread_id)
+        raise
+    except ThreadNotFoundError:
+        telemetry.emit("refusal", "no_thread", thread_id=thread_id)
         raise
 
 

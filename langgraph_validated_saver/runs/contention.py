@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable
 from enum import Enum, auto
 
+from .. import telemetry
 from .._langgraph.stream_reader import Caller
 from ..errors import ThreadBusyError
 from ..storage import threads
@@ -222,6 +223,8 @@ class Contender:
         return is_its_reader or holder is self._host
 
     def _busy(self, cause: str, remedy: str) -> ThreadBusyError:
+        if self._purpose is Purpose.EDIT:  # A run's refusal is reported where the run begins.
+            telemetry.emit("refusal", "busy", thread_id=self._thread_id)
         message = f"Thread {quoted(self._thread_id)} {cause}. Nothing was run or saved. {remedy}"
         return ThreadBusyError(message, self._thread_id)
 

@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata
 from langgraph.constants import START
 
+from .. import telemetry
 from .._langgraph import names
 from .._langgraph.checkpoint_ids import id_after, is_ahead_of_the_clock
 from .._langgraph.discovery import Edit
@@ -75,6 +76,7 @@ def as_latest(new: NewCheckpoint, change: Change, edit: Edit | None) -> Change:
         raise_if_held(tx, batch.thread)
         if edit and not edit.is_addressed and reading.latest_id(tx, tk, new.ns) != edit.edited_id:
             thread_id = batch.thread.thread_id
+            telemetry.emit("refusal", "busy", thread_id=thread_id)
             raise ThreadBusyError(
                 f"Thread {quoted(thread_id)} moved on while update_state was at work. "
                 "Nothing was saved. Read its state again before you retry.",
