@@ -14,6 +14,10 @@ from langgraph_validated_saver import progress
 from langgraph_validated_saver.storage import copying, threads
 from langgraph_validated_saver.storage.keys import thread_key
 from langgraph_validated_saver.storage.schema import target
+from langgraph_validated_saver.views.app import App
+from langgraph_validated_saver.web.pages import Pages
+from langgraph_validated_saver.web.rendering import render
+from langgraph_validated_saver.web.server import Site
 
 from .bench import (
     OURS,
@@ -86,6 +90,11 @@ def multiply(saver: Any, name: str, copies: int) -> None:
     saver._store.write(copy)
 
 
+def _inbox(site: Site, **query: str) -> str:
+    page = Pages(site.app).inbox(query)
+    return render(page.template, site=site, **page.values)
+
+
 def _many_threads(bench: Bench, backend: str, total: int) -> list[list[str]]:
     def build(first_node):
         builder = in_sequence(Record, count, approve)
@@ -103,8 +112,13 @@ def _many_threads(bench: Bench, backend: str, total: int) -> list[list[str]]:
         stale, changed = timed(partial(saver.check_all, edited))
         require(unchanged.fresh == changed.stale == total, "check_all gave the wrong verdict")
         resume = median_seconds(partial(saver.check, graph, thread(0)), 51)
+        inbox = partial(_inbox, Site(App(saver, graph), "app"))
         figures = {
             f"A page of {PAGE} from `threads()`": under(median_seconds(page, 51), 0.010),
+            "The review page's inbox": duration(median_seconds(inbox, 11)),
+            "The same, filtered by metadata that no thread has": duration(
+                median_seconds(partial(inbox, metadata="team=none"), 3)
+            ),
             "One thread's check": duration(resume),
             "`check_all`, all fresh": under(fresh, 5),
             "`check_all`, all stale": under(stale, 5),

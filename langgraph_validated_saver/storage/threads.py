@@ -170,6 +170,8 @@ class Selection(NamedTuple):
     idle_microseconds: int | None = None
     # Continue after this (updated_at, thread key).
     after: tuple[int, bytes] | None = None
+    # Threads whose rows name no graph, as those of 0.1.0, pass too.
+    graph: str | None = None
 
 
 def page(
@@ -181,6 +183,9 @@ def page(
     if wanted.waiting_at is not None:
         keys = _waiting_keys(tx, wanted.waiting_at)
         ranges = [(f"waiting_key = ? AND {sql}", (key, *p)) for key in keys for sql, p in ranges]
+    if wanted.graph is not None:
+        of_graph = "(graph = ? OR graph IS NULL)"
+        ranges = [(f"{of_graph} AND {sql}", (to_column(wanted.graph), *p)) for sql, p in ranges]
     start = wanted.after
     if wanted.idle_microseconds is not None:
         # Given two upper bounds, SQLite may scan from the wrong one. So it gets only the lower.

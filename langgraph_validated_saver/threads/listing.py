@@ -149,7 +149,7 @@ class ThreadListing:
         if limit is not None and not (isinstance(limit, int) and limit >= 0):
             raise UsageError("limit must be a whole number that is not negative, or None for all.")
         self._store = store
-        self._wanted = wanted
+        self._wanted = wanted._replace(graph=labels.graph)
         self._labels = labels
         self._limit = limit
         self._found: list[ThreadInfo] = []

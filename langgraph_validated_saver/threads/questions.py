@@ -144,7 +144,7 @@ class QuestionListing:
         while True:
             # A @task's question has a deeper path than the node at which its thread waits.
             node = self._waiting_at.partition("/")[0] if self._waiting_at else None
-            selection = Selection(_UNFINISHED, node, after=after)
+            selection = Selection(_UNFINISHED, node, after=after, graph=self._wanted.graph)
             rows, found = self._store.read(partial(self._page, selection=selection, size=size))
             yield from found
             if len(rows) < size:
