@@ -12,11 +12,12 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
-from langgraph.channels import AnyValue, EphemeralValue, LastValue
+from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import GraphInterrupt
+from langgraph.managed.base import is_managed_value
 from langgraph.pregel._algo import PregelTaskWrites, apply_writes, task_path_str
 from langgraph.pregel._checkpoint import channels_from_checkpoint
 from langgraph.pregel._io import read_channels
@@ -54,6 +55,35 @@ def channels_read(loop: Any, node: str, named: frozenset[str] | None) -> frozens
         return named.intersection(offered)
     is_whole = all(key in offered for key in loop.channels if names.is_state_key(key))
     return None if is_whole else frozenset(offered)
+
+
+def untracked_keys(graph: Any) -> list[str]:
+    """The state keys of a graph or a loop whose values are never stored."""
+    return [key for key, channel in graph.channels.items() if isinstance(channel, UntrackedValue)]
+
+
+def managed_keys(graph: Any) -> list[str]:
+    """The state keys that LangGraph fills in itself, such as one for `RemainingSteps`."""
+    return [key for key, spec in graph.channels.items() if is_managed_value(spec)]
+
+
+def value_channels(loop: Any) -> list[str]:
+    """The stored channels that tasks read values from: the state's keys, and the `Send`s."""
+    never_stored = untracked_keys(loop)
+    holding = (name for name in loop.channels if names.is_content(name) or name == names.SENDS)
+    return [name for name in holding if name not in never_stored]
+
+
+def set_steps_used(loop: Any, used: int) -> None:
+    """Count this many steps against the loop's `recursion_limit`, whatever it has really made."""
+    loop.stop = loop.step + loop.config["recursion_limit"] + 1 - used
+
+
+def as_if_resumed(loop: Any) -> None:
+    """Do what a pause before this step would: count steps anew, and forget untracked values."""
+    set_steps_used(loop, 0)
+    for key in untracked_keys(loop):
+        loop.channels[key] = UntrackedValue(loop.channels[key].typ, loop.channels[key].guard)
 
 
 def values_in(channels: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,17 +172,16 @@ def keep_waiting(
     loop.tasks[task.id] = replace(task.live, proc=_instead(wait), timeout=None)
 
 
-def tools_called(task: Task) -> list[str]:
-    """The names in a task's input, in each of the forms in which a ToolNode takes tool calls."""
-    given = task.live.input
-    if isinstance(given, Mapping):
-        given = [given["tool_call"]] if "tool_call" in given else given.get("messages")
-    else:
-        given = getattr(given, "messages", given)
-    if not (isinstance(given, list) and given):
-        return []
-    calls = getattr(given[-1], "tool_calls", given)
-    return [c["name"] for c in calls if isinstance(c, Mapping) and c.get("type") == "tool_call"]
+def store_of(task: Task) -> Any:
+    """The Store that the task is given, or None."""
+    return configurable_of(task)[keys.CONFIG_KEY_RUNTIME].store
+
+
+def give_store(task: Task, store: Any) -> None:
+    """Give a task that has not begun, and the subgraphs that it runs, another Store."""
+    configurable = task.live.config[keys.CONF]
+    runtime = configurable[keys.CONFIG_KEY_RUNTIME]
+    configurable[keys.CONFIG_KEY_RUNTIME] = runtime.override(store=store)
 
 
 def has_no_context(task: Task) -> bool:

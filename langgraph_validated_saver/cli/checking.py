@@ -11,7 +11,7 @@ from .. import ValidatedSaver
 from ..capture.model import NodePrint, Part
 from ..capture.parts import REPEAT, SKIPPED, USE
 from ..errors import UsageError
-from ..repair.changes import is_entry
+from ..repair.node_names import is_entry
 from ..validation.report import counted
 from ..validation.snapshots import is_under, shown
 from ..views.formatting import brief

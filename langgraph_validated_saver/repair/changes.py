@@ -2,162 +2,211 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from typing import Any
 
-from langgraph.constants import START
-
-from ..capture.model import NodePrint
-from ..errors import UsageError
+from ..capture import NodeCapture
+from ..compare import mentions
 from ..validation.record import UseFlag
-from ..validation.report import Change, printable
-from ..validation.snapshots import Snapshot, is_under, shown
+from ..validation.report import Change
+from ..validation.snapshots import Source, is_under, shown
 from ..validation.verdict import Check
 from .history import RecordedTask
+from .node_names import listing
+from .side_effects.captured_code import functions_of, is_tool_unchanged
+from .side_effects.in_place import changes_its_input
 
-_NAMED_CHANGES = 3
-_NAMED_NODES = 50
-# A result's own fingerprint does not cover these.
-_UNSTAMPED = ("context", "configurable", "invalidated")
-
-
-def is_entry(name: str) -> bool:
-    return name.rpartition("/")[2] == START
-
-
-def is_review_gate(name: str) -> bool:
-    """LangChain's node that has tool calls reviewed. It runs on every turn, and never acts."""
-    return name.rpartition("/")[2] == "HumanInTheLoopMiddleware.after_model"
-
-
-def has_tools(node: NodePrint) -> bool:
-    """`runs_tools` is also true of any code that is declared to have side effects."""
-    return node.runs_tools and any(part.kind == "tool" for part in node.body.parts)
-
-
-def _mentions(node: NodePrint, word: str) -> bool:
-    whole_word = re.compile(rf"\b{re.escape(word)}\b")
-    return any(whole_word.search(part.text) for part in node.body.parts)
+# The kinds of change that the fingerprint on a result does not cover.
+_BEYOND_THE_FINGERPRINT = ("context", "configurable", "file", "invalidated")
+# Those that no comparison of two captures can lay at the door of one tool.
+_NOT_OF_CODE = frozenset(["context", "configurable", "declared", "file", "removed", "unreadable"])
 
 
 class NodeChanges:
-    """Everything here goes by the paths that users write."""
+    """The nodes of the graph at hand, and how each differs from the one that the thread used.
 
-    def __init__(self, check: Check, allow: Collection[str] = ()) -> None:
-        self.current, self.report, self.record = check.current, check.full_report(), check.record
+    Everything here goes by the paths that users write.
+
+    Attributes:
+        nodes: The nodes of the graph at hand.
+        changed: The changes of each node whose results are stale.
+        rerouted: The nodes whose edges or routers changed, while their own code may not have.
+        added: The nodes that the graph which last ran the thread did not have.
+        first_step: The step at which each node first finished in this run.
+        flagged_as_acting: The nodes that finished with side effects, as they were judged then.
+        old_captures: The forms of each node under which it finished.
+        missing_context: The context values that a node had and still names, but that this call
+            does not give.
+    """
+
+    def __init__(self, check: Check) -> None:
+        self.current = check.current
+        self.report = check.full_report()
+        self.record = check.record
         self.nodes = {shown(path): node for path, node in self.current.prints.nodes.items()}
-        self.changed: dict[str, list[Change]] = defaultdict(list)
+        self.changed: dict[str, list[Change]] = {}
         self.rerouted: set[str] = set()
-        # The step at which each node first finished, and those that did so with side effects.
-        self.ran: dict[str, int] = {}
-        self.acted: set[str] = set()
-        # The code under which each node finished.
-        self.old_prints: dict[str, list[NodePrint]] = defaultdict(list)
-        # The context values that a node had and still names, but that this call does not give.
-        self.left_out: dict[str, list[str]] = {}
-        for (path, source), use in (self.record.uses if self.record else {}).items():
-            name = shown(path)
+        self.added: set[str] = set()
+        self.first_step: dict[str, int] = {}
+        self.flagged_as_acting: set[str] = set()
+        self.old_captures: dict[str, list[NodeCapture]] = defaultdict(list)
+        self.missing_context: dict[str, list[str]] = {}
+        self._same_routes: set[str] = set()
+        self._wholly_invalid: set[str] = set()
+        self._partly_invalid: set[str] = set()
+        self._changes_its_input: dict[str, bool] = {}
+        if self.record is None:
+            return
+        for (path, source), use in self.record.uses.items():
             if use.flags & UseFlag.FINISHED:
-                self.ran[name] = min(use.step, self.ran.get(name, use.step))
-                if self.has_side_effects(name, bool(use.flags & UseFlag.SIDE_EFFECTS)):
-                    self.acted.add(name)
-                if (then := check.snapshot(source.graph)) and path in then.bodies:
-                    self.old_prints[name].append(NodePrint(then.bodies[path], then.routes[path]))
-            if self.current.declared(path, "on_stale") == "ignore":
-                continue
-            self._note_left_out(name, path, check.snapshot(source.ambient))
-            own = list(
-                check.differences(path, source, with_routes=bool(use.flags & UseFlag.ROUTING))
-            )
-            if len(own) != len(list(check.differences(path, source, with_routes=True))):
-                self.rerouted.add(name)
-            if use.flags & UseFlag.INVALID:
-                own.append(Change(name, "invalidated", "result", None, "was invalidated"))
-            if own:
-                self.changed[name] += own
-        self.changed = dict(self.changed)
-        before = check.snapshot(self.record.source.graph) if self.record else None
-        self.added = self.nodes.keys() - map(shown, before.bodies) if before else set()
-        self.old_routes = (
-            {shown(p): own.digest for p, own in before.routes.items()} if before else {}
-        )
-        self._allow = tuple(allow)
+                self._note_result(check, path, source, use.step, use.flags)
+            if self.declared(path, "on_stale") != "ignore":
+                self._note_changes(check, path, source, use.flags)
+                self._note_missing_context(check, path, source)
+        self._compare_with_last_graph(check, self.record.source)
 
-    def _note_left_out(self, name: str, path: str, ambient: Snapshot | None) -> None:
-        if ambient and path in ambient.bodies and (node := self.nodes.get(name)):
-            given = {part.name for part in node.ambient.parts}
-            had = (part.name for part in ambient.bodies[path].parts if part.name not in given)
-            if missing := [key for key in had if _mentions(node, key.rpartition(".")[2])]:
-                self.left_out[name] = missing
+    def _note_result(self, check: Check, path: str, source: Source, step: int, flags: int) -> None:
+        name = shown(path)
+        self.first_step[name] = min(step, self.first_step.get(name, step))
+        if flags & UseFlag.SIDE_EFFECTS:
+            self.flagged_as_acting.add(name)
+        old = check.snapshot(source.graph)
+        if old is not None and path in old.bodies:
+            self.old_captures[name].append(NodeCapture(old.bodies[path], old.routes[path]))
 
-    def check_allowed_names(self, recorded: Collection[str]) -> None:
-        known = {*self.nodes, *self.ran, *recorded}
-        for name in self._allow:
-            if not any(is_under(path, name) for path in known):
-                raise UsageError(
-                    f"allow= names {name!r}, which is no node of this graph or this run. "
-                    f"The nodes are: {node_listing(known)}."
-                )
+    def _note_changes(self, check: Check, path: str, source: Source, flags: int) -> None:
+        name = shown(path)
+        # A router that is waiting for an answer is part of its node's unfinished task.
+        is_routing = bool(flags & UseFlag.ROUTING)
+        own = list(check.differences(path, source, with_routes=is_routing))
+        if len(own) != len(list(check.differences(path, source, with_routes=True))):
+            self.rerouted.add(name)
+        if flags & UseFlag.INVALID:
+            if not flags & UseFlag.INVALID_IN_PART:
+                self._wholly_invalid.add(name)
+            else:
+                self._partly_invalid.add(name)
+            own.append(Change(name, "invalidated", "result", None, "was invalidated"))
+        if own:
+            self.changed.setdefault(name, []).extend(own)
 
-    def new_reducers(self) -> set[str]:
+    def _note_missing_context(self, check: Check, path: str, source: Source) -> None:
+        old, node = check.snapshot(source.ambient), self.nodes.get(shown(path))
+        if old is None or node is None or path not in old.bodies:
+            return
+        absent = sorted(old.bodies[path].fields - node.ambient.fields)
+        missing = [field for field in absent if mentions(node.body, field.rpartition(".")[2])]
+        if missing:
+            self.missing_context[shown(path)] = missing
+
+    def _compare_with_last_graph(self, check: Check, source: Source) -> None:
+        last = check.snapshot(source.graph)
+        if last is None:
+            return
+        self.added = self.nodes.keys() - map(shown, last.bodies)
+        for path, routes in last.routes.items():
+            node = self.nodes.get(shown(path))
+            if node is not None and node.routes.digest == routes.digest:
+                self._same_routes.add(shown(path))
+
+    def declared(self, path: str, setting: str) -> Any:
+        """What `declare` says of the node, or of the nearest one around it. None if nothing."""
+        return self.current.declared(path, setting)
+
+    def graph_at(self, prefix: str) -> Any:
+        """The compiled graph or subgraph with this prefix. None if it is not known."""
+        level = self.current.prints.levels.get(prefix)
+        if level is None:
+            return None
+        return level.graph
+
+    def runnable_of(self, name: str) -> Any:
+        """What was added to the graph as this node. None if that is not known."""
+        prefix, separator, node = name.rpartition("/")
+        graph = self.graph_at(prefix + separator)
+        if graph is None or node not in graph.nodes:
+            return None
+        return graph.nodes[node].bound
+
+    def is_bare_subgraph(self, name: str) -> bool:
+        """Whether the node is a compiled graph, with no code of its own around it."""
+        inner = self.graph_at(f"{name}/")
+        return inner is not None and self.runnable_of(name) is inner
+
+    def forms_that_ran(self, name: str) -> list[NodeCapture]:
+        """The forms under which the node finished, or else the one at hand."""
+        if name in self.old_captures:
+            return self.old_captures[name]
+        return [self.nodes[name]] if name in self.nodes else []
+
+    def routes_changed(self, name: str) -> bool:
+        """Whether the node may lead elsewhere than it did. It need not have run."""
+        return name in self.rerouted or name not in self._same_routes
+
+    def changes_its_input(self, name: str) -> bool:
+        """Whether the node's code changes values of the state in place."""
+        if name not in self._changes_its_input:
+            node = self.nodes.get(name)
+            found = node is not None and changes_its_input(functions_of(node.body))
+            self._changes_its_input[name] = found
+        return self._changes_its_input[name]
+
+    def keys_with_new_reducers(self) -> set[str]:
         changes = (change for change in self.report.changes if change.kind == "reducer")
         return {change.name.removeprefix("reducer of ") for change in changes}
 
-    def allows(self, name: str) -> bool:
-        return any(is_under(name, allowed) for allowed in self._allow)
+    def is_invalidated(self, task: RecordedTask) -> bool:
+        """Whether the task was marked stale, by itself or with all of its node's."""
+        if task.name in self._wholly_invalid:
+            return True
+        marks_count = any(is_under(task.name, name) for name in self._partly_invalid)
+        return marks_count and task.note.invalidated
 
-    def has_side_effects(self, name: str, recorded: bool) -> bool:
-        """Today's declaration overrides what was assumed when the node ran."""
-        declared = self.current.declared(name, "side_effects")
-        if is_entry(name) or (not recorded and self.is_bare_subgraph(name)):
+    def has_tool_changed(self, name: str, tool: str) -> bool:
+        """Whether one of a node's tools may now answer otherwise than it did."""
+        changes = self.changed.get(name, ())
+        if any(change.node == f"{name}/{tool}" for change in changes):
+            return True
+        own = {change.kind for change in changes if change.node == name} - {"invalidated"}
+        if not own:
             return False
-        return recorded and not is_review_gate(name) if declared is None else bool(declared)
+        if name not in self.old_captures or name not in self.nodes or own & _NOT_OF_CODE:
+            return True
+        now = self.nodes[name].body
+        return not all(is_tool_unchanged(old.body, now, tool) for old in self.old_captures[name])
 
-    def is_bare_subgraph(self, name: str) -> bool:
-        """A compiled graph that is added as a node has no code of its own to repeat."""
-        prefix, _, node = name.rpartition("/")
-        levels = self.current.prints.levels
-        outer = levels.get(f"{prefix}/" if prefix else "")
-        own = outer.graph.nodes.get(node) if outer else None
-        inner = levels.get(f"{name}/")
-        return own is not None and inner is not None and own.bound is inner.graph
-
-    def acted_in(self, task: RecordedTask) -> bool:
-        if not task.result:
-            return False
-        recorded, node = task.result.note.side_effects, self.nodes.get(task.name)
-        if not task.result.note.fingerprint and not task.subgraphs:  # It was imported.
-            recorded = bool(node and node.runs_tools) or task.follows_answer
-        return self.has_side_effects(task.name, recorded)
-
-    def is_stamped_current(self, task: RecordedTask) -> bool:
+    def is_of_current_code(self, task: RecordedTask) -> bool:
+        """Whether the node, as it is now, made the task's result."""
         return task.was_made_by(self.nodes.get(task.name))
 
     def why_changed(self, task: RecordedTask) -> str | None:
         """Why the task's own code would not give its result, whatever its inputs."""
-        changes = self.changed.get(task.name, ())
-        if self.is_stamped_current(task) and not any(c.kind in _UNSTAMPED for c in changes):
+        changes = [one for one in self.changed.get(task.name, ()) if self._concerns(one, task)]
+        if not changes:
             return None
-        return reason(changes) if changes else None
+        # Under on_stale="warn", a loop may have made some of its results after the change.
+        is_covered = not any(change.kind in _BEYOND_THE_FINGERPRINT for change in changes)
+        if is_covered and self.is_of_current_code(task):
+            return None
+        return describe_changes(changes)
+
+    def _concerns(self, change: Change, task: RecordedTask) -> bool:
+        """A change to a tool concerns only the tasks that called it."""
+        if change.kind == "invalidated":
+            return self.is_invalidated(task)
+        trace = task.trace
+        if change.node == task.name or trace is None or trace.is_partial or not trace.tools:
+            return True
+        tool = change.node.removeprefix(f"{task.name}/")
+        return tool in trace.tools or task.has_inner_tasks
 
 
-def reason(changes: Collection[Change]) -> str:
+def describe_changes(changes: Collection[Change]) -> str:
+    """One node's changes as the reason in a plan, such as "PROMPT changed"."""
     kinds = {change.kind for change in changes}
     if "removed" in kinds:
         return "it is gone from the graph"
     if "invalidated" in kinds:
         return "it was invalidated"
     return f"{listing(change.name for change in changes)} changed"
-
-
-def node_listing(nodes: Iterable[str]) -> str:
-    """The nodes to choose from, for an error about a wrong name."""
-    real = sorted(node for node in nodes if not is_entry(node))
-    return printable(", ".join(real[:_NAMED_NODES])) or "none"
-
-
-def listing(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _NAMED_CHANGES
-    return ", ".join(distinct[:_NAMED_CHANGES]) + (f" and {more} more" if more > 0 else "")

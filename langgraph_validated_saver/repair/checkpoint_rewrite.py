@@ -36,7 +36,7 @@ def live_steps(step: RecordedStep) -> Iterator[RecordedStep]:
 
 def graph_of(step: RecordedStep, current: Current, renames: Renames) -> Any:
     """The graph that would go on from a step. None if it is gone, or is built inside a node."""
-    prefix = step.record.level if step.record else step.line.prefix
+    prefix = step.record.level if step.record else step.run.prefix
     level = None if prefix is None else current.prints.levels.get(renames.path(prefix))
     return level.graph if level else None
 
@@ -67,7 +67,7 @@ class CheckpointRewrite:
             graph = graph_of(step, self._current, self._renames)
             stored = step.stored
             place = tasks.TaskHome(
-                self.new_ns(step.line.ns), stored.skeleton[0], stored.step + 1, graph
+                self.new_ns(step.run.ns), stored.skeleton[0], stored.step + 1, graph
             )
             for task in step.tasks:
                 self._readdress(task, place)
@@ -132,7 +132,7 @@ class CheckpointRewrite:
         checkpoint, metadata = stored.blobs.value(stored.row.skeleton)
         checkpoint["id"] = tasks.id_just_before(stored.row.id)
         while reading.find_row(
-            batch.tx, batch.store, batch.thread.tk, step.line.ns, checkpoint["id"]
+            batch.tx, batch.store, batch.thread.tk, step.run.ns, checkpoint["id"]
         ):
             checkpoint["id"] = tasks.id_just_before(checkpoint["id"])
         row = replace(stored.row, seq=batch.thread.next_seq())
@@ -155,7 +155,7 @@ class CheckpointRewrite:
     def _rename_triggers(
         self, step: RecordedStep, graph: Any, checkpoint: Any, converted: Converted | None
     ) -> dict[str, Slot]:
-        renames, prefix, stored = self._renames, step.line.prefix, step.stored
+        renames, prefix, stored = self._renames, step.run.prefix, step.stored
 
         def renamed(by_channel: Mapping[str, Any]) -> dict[str, Any]:
             return {renames.trigger(prefix, key, graph): own for key, own in by_channel.items()}
@@ -194,7 +194,7 @@ class CheckpointRewrite:
         row: WriteRow,
         task: RecordedTask | None,
     ) -> WriteRow:
-        prefix, value = step.line.prefix, step.stored.blobs.value
+        prefix, value = step.run.prefix, step.stored.blobs.value
         graph = graph_of(step, self._current, self._renames)
         update = converted.updates.get(row.seq) if converted else None
         sends = iter(converted.sends.get(row.seq, ()) if converted else ())

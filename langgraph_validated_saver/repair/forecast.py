@@ -1,230 +1,340 @@
-"""Working out a plan from the record alone. No node and no router runs."""
+"""Working out a plan from the record alone. No node and no router runs.
+
+The forecast walks the recorded run, and carries along what may differ by each step. A node that
+must run again may change the keys that it wrote, and so may make those that read them run too.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from langgraph.constants import START
 
-from .._langgraph import names
 from .._langgraph.flow import Flow
 from ..runs.outputs import EVERY_NODE
 from ..runs.value_digest import value_digest
-from .changes import has_tools, is_entry, listing
-from .edits import edits_in
-from .history import RecordedRun, RecordedTask
-from .plan import Entry, Plan, tally
-from .stale_run import SAME_INPUT, StaleRun
+from .edits import Edit
+from .history import RecordedRun, RecordedStep, RecordedTask
+from .node_names import is_entry, listing
+from .plan import Action, Plan, PlanStep, tally
+from .side_effects.captured_code import has_tools
+from .side_effects.evidence import SideEffect, acted_on_its_answer
+from .stale_run import StaleRun
 
+# Stands for every key, where it is not known what a node writes.
 _ANY_KEY = "the state"
-_NO_RESULT = "it has no result of its own on record"
+UNCHANGED = "it and its inputs are unchanged"
 
 
 @dataclass
-class Doubt:
-    """What may differ from the record, at some point of one graph's run."""
+class _Differences:
+    """What may differ from the record, at some point of one graph's run.
+
+    Attributes:
+        keys: The keys of the state that may differ.
+        certain_keys: Those among them that new input has certainly changed.
+        sends: Whether the `Send`s may differ.
+    """
 
     keys: set[str] = field(default_factory=set)
-    # Those among them that new input has certainly changed.
-    sure: set[str] = field(default_factory=set)
+    certain_keys: set[str] = field(default_factory=set)
     sends: bool = False
 
-    def reaches(self, reads: frozenset[str] | None) -> list[str]:
+    def among(self, reads: frozenset[str] | None) -> list[str]:
+        """Those of the keys `reads` that may differ. None stands for the whole state."""
         if reads is None:
             return sorted(self.keys)
-        return sorted(reads if _ANY_KEY in self.keys else self.keys & reads)
+        if _ANY_KEY in self.keys:
+            return sorted(reads)
+        return sorted(self.keys & reads)
 
 
-def unaffected(case: StaleRun) -> Iterator[Entry]:
+class _Cause(NamedTuple):
+    """Why a task runs, or may run."""
+
+    reason: str
+    is_certain: bool
+
+
+def steps_before_the_base(stale: StaleRun) -> Iterator[PlanStep]:
     """The nodes that finished before the point at which the repair begins."""
-    if case.input is SAME_INPUT:
-        first = case.past.steps[0].stored.step
-        for name, step in sorted(case.verdict.ran.items(), key=lambda item: item[1]):
-            if step <= first:
-                why = "it ran before the first change" if case.has_work else "nothing changed"
-                yield name, "reuse", why
+    if stale.has_new_input:
+        return
+    reason = "it ran before the first change" if stale.has_work else "nothing changed"
+    base_step, first_step = stale.history.steps[0].stored.step, stale.changes.first_step
+    for name in sorted(first_step, key=first_step.__getitem__):
+        if first_step[name] <= base_step:
+            yield PlanStep(name, "reuse", reason)
 
 
 class Forecast:
-    def __init__(self, case: StaleRun) -> None:
-        self._case, self._verdict = case, case.verdict
-        self._entries: list[Entry] = list(unaffected(case))
-        self._redone: set[str] = set()
+    """The plan for one stale run.
+
+    Attributes:
+        surely_blocked: The side effects that the repair is sure to repeat or to orphan,
+            each with the reason. The repair is then refused before anything runs.
+    """
+
+    def __init__(self, stale: StaleRun) -> None:
+        self.surely_blocked: dict[SideEffect, str] = {}
+        self._stale = stale
+        self._changes = stale.changes
+        self._side_effects = stale.side_effects
+        self._questions = stale.side_effects.questions
+        self._steps = list(steps_before_the_base(stale))
         self._notes: list[str] = []
-        self._recorded = {task.name for task in case.recorded}
-        # Those whose side effects the repair is sure to repeat or to orphan, with the reason.
-        self.surely_blocked: dict[str, str] = {}
-        if case.is_whole:
-            self._line(case.past, self._new_input())
-        else:
-            self._without_history()
-        if case.salvage and case.salvage.emptied:
-            self._notes.append(case.salvage.warning())
-        for name in case.left_behind if case.has_work else ():
-            self._orphan(name, "it ran after that checkpoint")
+        self._redone: set[str] = set()
+        # The nodes that the plan has a word on, or will have.
+        self._covered = {task.name for task in stale.tasks}
+        if stale.is_complete:
+            self._walk_run(stale.history, self._differences_at_the_base())
+        elif stale.has_new_input:
+            self._run_everything()
+        if stale.has_work:
+            for name in stale.left_behind:
+                self._drop(name, "it ran after that checkpoint", [SideEffect(name, "has acted")])
 
     def plan(self) -> Plan:
-        report, notes = self._verdict.report, tuple(dict.fromkeys(self._notes))
-        return Plan(report.thread_id, tally(self._entries), report, notes)
+        notes = tuple(dict.fromkeys(self._notes))
+        return Plan(self._stale.thread_id, tally(self._steps), self._changes.report, notes)
 
-    def _without_history(self) -> None:
-        case = self._case
-        unasked = {n for n in case.askers_off_record() if not case.askers.is_sure_to_ask(n, None)}
-        for name in self._verdict.ran if case.input is not SAME_INPUT else ():
-            why = "its earlier result is not stored"
-            self._add(name, why, sure=True, acted=name in self._verdict.acted or name in unasked)
+    def _run_everything(self) -> None:
+        """Without the run's steps, no result can be matched with its inputs."""
+        for name in self._changes.first_step:
+            effects = list(self._side_effects.by_the_record.get(name, ()))
+            is_asker = name in self._stale.unrecorded_askers
+            if is_asker and not self._questions.is_sure_to_ask(name, None):
+                effects.append(acted_on_its_answer(name))
+            self._run(name, _Cause("its earlier result is not stored", True), effects)
+            for effect in self._side_effects.guarded(effects):
+                self.surely_blocked.setdefault(effect, "its earlier result is not stored")
 
-    def _new_input(self) -> Doubt:
-        case, stored = self._case, self._case.past.steps[0].stored
-        reduced = self._verdict.new_reducers()
-        if case.input is SAME_INPUT:
-            return Doubt(set(reduced))
-        old = stored.blobs.value(stored.row.slots[START]) if START in stored.row.slots else None
-        before, after = (_by_key(value) for value in (old, case.input))
-        differing = {
-            key
-            for key in before.keys() | after.keys()
-            if not value_digest(case.codec, before.get(key)).equals(
-                value_digest(case.codec, after.get(key))
-            )
-        }
-        return Doubt(differing | reduced, differing)
+    def _differences_at_the_base(self) -> _Differences:
+        stale = self._stale
+        reduced = self._changes.keys_with_new_reducers()
+        if not stale.has_new_input:
+            return _Differences(reduced)
+        stored = stale.history.steps[0].stored
+        old_input = None
+        if START in stored.row.slots:
+            old_input = stored.blobs.value(stored.row.slots[START])
+        old, new = _by_key(old_input), _by_key(stale.input)
+        differing = set()
+        for key in old.keys() | new.keys():
+            before = value_digest(stale.codec, old.get(key))
+            if not before.equals(value_digest(stale.codec, new.get(key))):
+                differing.add(key)
+        return _Differences(differing | reduced, differing)
 
-    def _line(self, line: RecordedRun, doubt: Doubt) -> None:
-        level = self._verdict.current.prints.levels.get(line.prefix)
-        flow = Flow(level.graph) if level else None
-        edited = {edit.step: edit for edit in edits_in(self._case, line)}
-        self._recorded |= {line.prefix + n for edit in edited.values() for n, _ in edit.updates}
-        for step in line.steps:
-            if doubt.keys and step in edited:
-                self._notes.append(
-                    f"{edited[step]} is kept only if the state under it is the same."
-                )
-            if doubt.keys and step.has_breakpoint and step.went_on:
-                self._notes.append(
-                    f"The thread stops again before {listing(step.nodes)}, "
-                    "unless the state there is the same."
-                )
-            later = Doubt()
+    # The recorded tasks
+
+    def _walk_run(self, run: RecordedRun, differences: _Differences) -> None:
+        graph = self._changes.graph_at(run.prefix)
+        flow = None if graph is None else Flow(graph)
+        edits = {step: edit for step in run.steps for edit in self._stale.edits_at(step)}
+        for edit in edits.values():
+            self._covered.update(run.prefix + update.node for update in edit.updates)
+        for step in run.steps:
+            if differences.keys:
+                self._note_pauses(step, edits.get(step), differences)
+            caused = _Differences()
+            # An approver also saw the results of the parallel tasks, so those come first.
             for task in sorted(step.tasks, key=lambda task: task.was_approved):
-                in_view = Doubt(doubt.keys | later.keys, doubt.sure, doubt.sends)
-                self._task(task, in_view if task.was_approved else doubt, later, flow)
-            doubt = Doubt(doubt.keys | later.keys, doubt.sure - later.keys, later.sends)
-
-    def _task(self, task: RecordedTask, doubt: Doubt, later: Doubt, flow: Flow | None) -> None:
-        verdict, node = self._verdict, self._verdict.nodes.get(task.name)
-        if node is None and task.name in verdict.changed:
-            self._gone(task)
-            later.keys |= task.keys_written()
-            return
-        why, sure = self._case.why_unusable(task), True
-        if why is None and not is_entry(task.name):
-            why, sure = self._why_inputs(task, doubt)
-        askers = self._case.askers
-        asks_again = why and task.asks and not askers.may_act_unasked(task.name, task.is_call)
-        if not task.result and not (task.calls or task.subgraphs or asks_again):
-            if task.step.child is None and not (task.outer and task.outer.result):
-                self._entries.append((task.name, "wait", "the thread stops here"))
-            else:
-                self._add(task.name, _NO_RESULT, sure=True, acted=task.name in verdict.acted)
-            return
-        if why:
-            self._add(
-                task.name, why, sure, verdict.acted_in(task) or askers.would_repeat_unasked(task)
+                in_view = differences
+                if task.was_approved:
+                    keys = differences.keys | caused.keys
+                    in_view = _Differences(keys, differences.certain_keys, differences.sends)
+                self._walk_task(task, in_view, caused, flow)
+            differences = _Differences(
+                keys=differences.keys | caused.keys,
+                certain_keys=differences.certain_keys - caused.keys,
+                sends=caused.sends,
             )
-            self._redone.add(task.name)
-            later.keys |= task.keys_written() | ({_ANY_KEY} if task.is_call else set())
-        elif not task.result:
-            self._entries.append((task.name, "wait", "the thread stops here"))
-        if why or not task.result:
-            self._inside(task, doubt)
+
+    def _note_pauses(self, step: RecordedStep, edit: Edit | None, differ: _Differences) -> None:
+        if edit is not None and edit.is_a_decision:
+            self._notes.append(f"{edit} is kept only if the state under it is the same.")
+        elif edit is not None and differ.among(edit.key_set):
+            self._notes.append(f"{edit} is kept only if the values that it replaced are the same.")
+        if step.has_breakpoint and step.went_on:
+            self._notes.append(
+                f"The thread stops again before {listing(step.nodes)}, "
+                "unless the state there is the same."
+            )
+
+    def _walk_task(
+        self, task: RecordedTask, differ: _Differences, caused: _Differences, flow: Flow | None
+    ) -> None:
+        """Plan for one task, given what may `differ` before it. What it may change is `caused`."""
+        node = self._changes.nodes.get(task.name)
+        if node is None and task.name in self._changes.changed:
+            self._drop_removed(task)
+            caused.keys |= task.keys_written()
+            return
+        cause = self._cause(task, differ)
+        if task.result is None and not task.has_inner_tasks and not self._asks_again(task, cause):
+            self._leave_unfinished(task)
+            return
+        if cause is not None:
+            self._redo(task, cause)
+            caused.keys |= task.keys_written()
+            if task.is_call:  # Its caller may do anything with what it returns.
+                caused.keys.add(_ANY_KEY)
+            self._walk_inside(task, differ)
+        elif task.result is None:
+            self._add(task.name, "wait", "the thread stops here")
+            self._walk_inside(task, differ)
         else:
-            finished = (inner for inner in task.within() if inner.result)
-            self._entries += [
-                (t.name, "reuse", "it and its inputs are unchanged") for t in finished
-            ]
-        rerouted = task.name in verdict.rerouted
-        if rerouted or why or doubt.reaches(node.route_reads if node else None):
-            later.sends = True
+            for one in task.with_inner_tasks():
+                if one.result:
+                    self._add(one.name, "reuse", UNCHANGED)
+        route_reads = None if node is None else node.route_reads
+        if cause or task.name in self._changes.rerouted or differ.among(route_reads):
+            caused.sends = True
             if flow and node and task.result:
-                self._branches(task, flow, later)
+                self._walk_new_branches(task, flow, caused)
 
-    def _why_inputs(self, task: RecordedTask, doubt: Doubt) -> tuple[str | None, bool]:
-        node = self._verdict.nodes.get(task.name)
-        was_answered = task.was_approved
-        is_sent = names.send_index(task.path) is not None
-        if is_sent and doubt.sends:
-            return "what is sent to it may change", False
-        keys = doubt.reaches(node.reads if node and not (was_answered or task.is_call) else None)
-        if keys and (not is_sent or was_answered or (node and has_tools(node))):
-            if sure := doubt.sure.intersection(keys):
-                return f"it reads {listing(sorted(sure))}, which the new input changes", True
-            asks = ", and would ask again" if was_answered else ""
-            return f"it reads {listing(keys)}, which may change{asks}", False
-        consulted = set(task.result.note.consulted if task.result else ())
-        if read := sorted(self._redone if EVERY_NODE in consulted else self._redone & consulted):
-            return f"it reads the output of {listing(read)}, which may change", False
-        return None, False
-
-    def _inside(self, task: RecordedTask, doubt: Doubt) -> None:
-        own_code = self._case.why_outdated(task) is not None
-        inner = Doubt(doubt.keys | ({_ANY_KEY} if own_code else set()))
+    def _walk_inside(self, task: RecordedTask, differ: _Differences) -> None:
+        inside = _Differences(set(differ.keys))
+        if self._stale.why_outdated(task):  # New code may hand its calls and subgraphs anything.
+            inside.keys.add(_ANY_KEY)
         for call in task.calls:
-            self._task(call, inner, inner, None)
-        for line in task.subgraphs:
-            self._line(line, Doubt(set(inner.keys)))
+            self._walk_task(call, inside, inside, None)
+        for run in task.subgraphs:
+            self._walk_run(run, _Differences(set(inside.keys)))
 
-    def _branches(self, task: RecordedTask, flow: Flow, later: Doubt) -> None:
-        """The nodes without a record to which the task leads now, or may lead."""
-        prefix = task.step.line.prefix
-        todo = [(task.name.removeprefix(prefix), True)]
-        while todo:
-            node, sure = todo.pop()
-            for target in sorted(flow.edges.get(node, set()) | flow.choices.get(node, set())):
-                name, reach = prefix + target, self._reaches(task.step.line, target, flow)
-                if name not in self._recorded and reach is not False:
-                    certain = sure and target in flow.edges[node] and reach is True
-                    self._recorded.add(name)
-                    self._add(name, f"it has no result, and follows {_said(node)}", certain, False)
-                    later.keys.add(_ANY_KEY)
-                    todo.append((target, certain))
+    def _cause(self, task: RecordedTask, differ: _Differences) -> _Cause | None:
+        reason = self._stale.why_unusable(task)
+        if reason:
+            return _Cause(reason, is_certain=True)
+        if is_entry(task.name):
+            return None
+        if task.is_sent and differ.sends:
+            return _Cause("what is sent to it may change", is_certain=False)
+        keys = differ.among(self._keys_that_matter(task))
+        certain = sorted(differ.certain_keys.intersection(keys))
+        if certain:
+            return _Cause(f"it reads {listing(certain)}, which the new input changes", True)
+        if keys:
+            asks = ", and would ask again" if task.was_approved else ""
+            return _Cause(f"it reads {listing(keys)}, which may change{asks}", is_certain=False)
+        consulted = self._redone
+        if EVERY_NODE not in task.note.consulted:
+            consulted = consulted.intersection(task.note.consulted)
+        if consulted:
+            outputs = listing(sorted(consulted))
+            return _Cause(f"it reads the output of {outputs}, which may change", is_certain=False)
+        return None
 
-    def _reaches(self, line: RecordedRun, node: str, flow: Flow) -> bool | None:
-        """Whether a repair, which goes no further than the thread had got, may run the node."""
-        if not (waiting := line.steps[-1].nodes):
-            return True
-        is_new = line.prefix + node in self._verdict.added
-        if any(line.prefix + after in self._recorded for after in flow.after(node)):
-            return is_new or not any(node in flow.after(other) for other in waiting) or None
-        return None if is_new else False
+    def _keys_that_matter(self, task: RecordedTask) -> frozenset[str] | None:
+        """The keys of the state on which the task's result depends. None is the whole state."""
+        node = self._changes.nodes.get(task.name)
+        if task.was_approved or task.is_call:
+            return None
+        # Only tools can read the state beside what was sent.
+        if task.is_sent and not (node and has_tools(node)):
+            return frozenset()
+        return None if node is None else node.reads
 
-    def _gone(self, task: RecordedTask) -> None:
-        for inner in task.within():
-            acted = self._verdict.acted_in(inner) or self._case.askers.acted_on_answer(inner)
-            self._orphan(inner.name, "it is gone from the graph", acted)
+    def _asks_again(self, task: RecordedTask, cause: _Cause | None) -> bool:
+        if cause is None or not task.is_asking:
+            return False
+        return not self._questions.may_act_unasked(task.name, task.is_call)
 
-    def _orphan(self, name: str, why: str, acted: bool = True) -> None:
-        if acted and not self._verdict.allows(name):
-            self._entries.append((name, "blocked", f"it had side effects, and {why}"))
-            self.surely_blocked.setdefault(name, why)
-        else:
-            self._entries.append((name, "drop", why))
+    def _leave_unfinished(self, task: RecordedTask) -> None:
+        if task.is_waiting:
+            self._add(task.name, "wait", "the thread stops here")
+        else:  # It handed off to another graph, or its error handler took over.
+            cause = _Cause("it has no result of its own on record", is_certain=True)
+            self._run(task.name, cause, self._side_effects.of(task))
 
-    def _add(self, name: str, why: str, sure: bool, acted: bool) -> None:
-        if acted and not self._verdict.allows(name):
-            self._entries.append((name, "blocked", f"it has side effects, and {why}"))
-            own_change = name in self._verdict.changed or not self._case.is_whole
-            if sure and own_change:
-                self.surely_blocked.setdefault(name, why)
-        else:
-            self._entries.append((name, "run" if sure else "may run", why))
+    def _redo(self, task: RecordedTask, cause: _Cause) -> None:
+        effects = list(self._side_effects.of(task))
+        if self._questions.would_repeat_unasked(task):
+            effects.append(acted_on_its_answer(task.name))
+        self._run(task.name, cause, effects)
+        self._redone.add(task.name)
+        # A task that runs only for its inputs, or for something inside it, may yet be reused.
+        own_change = self._changes.why_changed(task)
+        for effect in self._side_effects.guarded(effects):
+            if own_change and not self._may_be_served(task, effect):
+                self.surely_blocked.setdefault(effect, own_change)
 
+    def _may_be_served(self, task: RecordedTask, effect: SideEffect) -> bool:
+        """Whether it lies in an unchanged tool, whose call the trace may answer."""
+        if not effect.is_in_a_tool or self._changes.is_invalidated(task):
+            return False
+        tool = effect.path.removeprefix(f"{task.name}/")
+        return not self._changes.has_tool_changed(task.name, tool)
 
-def _said(node: str) -> str:
-    return "the start" if node == START else node
+    def _drop_removed(self, task: RecordedTask) -> None:
+        for one in task.with_inner_tasks():
+            effects = list(self._side_effects.of(one))
+            if self._questions.acted_on_answer(one):
+                effects.append(acted_on_its_answer(one.name))
+            self._drop(one.name, "it is gone from the graph", effects)
+
+    # The nodes without a record
+
+    def _walk_new_branches(self, task: RecordedTask, flow: Flow, caused: _Differences) -> None:
+        """Add the nodes without a record to which the task leads now, or may lead."""
+        run = task.step.run
+        to_visit = [(task.node, True)]
+        while to_visit:
+            node, is_certain = to_visit.pop()
+            edges = flow.edges.get(node, set())
+            for target in sorted(edges | flow.choices.get(node, set())):
+                name = run.prefix + target
+                if name in self._covered:
+                    continue
+                reached = self._is_reached(run, target, flow)
+                if reached == "no":
+                    continue
+                surely = all((is_certain, target in edges, reached == "yes"))
+                origin = "the start" if node == START else node
+                self._run(name, _Cause(f"it has no result, and follows {origin}", surely), [])
+                self._covered.add(name)
+                caused.keys.add(_ANY_KEY)
+                to_visit.append((target, surely))
+
+    def _is_reached(self, run: RecordedRun, node: str, flow: Flow) -> Literal["yes", "maybe", "no"]:
+        """Whether a repair, which goes no further than the thread had got, gets to the node."""
+        waiting = run.steps[-1].nodes
+        if not waiting:
+            return "yes"
+        is_new = run.prefix + node in self._changes.added
+        leads_back = any(run.prefix + later in self._covered for later in flow.after(node))
+        if not leads_back:
+            return "maybe" if is_new else "no"
+        was_still_to_come = any(node in flow.after(other) for other in waiting)
+        return "maybe" if was_still_to_come and not is_new else "yes"
+
+    # The plan's steps
+
+    def _add(self, name: str, action: Action, reason: str) -> None:
+        self._steps.append(PlanStep(name, action, reason))
+
+    def _run(self, name: str, cause: _Cause, effects: Sequence[SideEffect]) -> None:
+        blocked = dict.fromkeys(effect.path for effect in self._side_effects.guarded(effects))
+        if name not in blocked:
+            self._add(name, "run" if cause.is_certain else "may run", cause.reason)
+        for path in blocked:
+            reason = cause.reason if path == name else "is safe only if its call stays the same"
+            self._add(path, "blocked", f"it has side effects, and {reason}")
+
+    def _drop(self, name: str, reason: str, effects: Sequence[SideEffect]) -> None:
+        guarded = self._side_effects.guarded(effects)
+        if not guarded:
+            self._add(name, "drop", reason)
+        for path in dict.fromkeys(effect.path for effect in guarded):
+            self._add(path, "blocked", f"it had side effects, and {reason}")
+        self.surely_blocked.update(dict.fromkeys(guarded, reason))
 
 
 def _by_key(value: Any) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else {_ANY_KEY: value}
+    """An input as a mapping. That of an entrypoint can be any value."""
+    if isinstance(value, Mapping):
+        return value
+    return {_ANY_KEY: value}

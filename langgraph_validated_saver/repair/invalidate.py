@@ -11,7 +11,7 @@ from typing import Any
 from .._langgraph.names import namespace_steps
 from ..errors import RepairError, ThreadNotFoundError, UsageError
 from ..runs.settings import Settings
-from ..storage import captures, events, outputs, reading, sends
+from ..storage import captures, events, kept_work, outputs, reading, sends
 from ..storage.backend import Transaction
 from ..storage.keys import text_key, thread_key
 from ..storage.rewriting import replace_writes
@@ -21,8 +21,8 @@ from ..storage.writing import Batch
 from ..validation.record import Record, RunFlag, UseFlag, record_in
 from ..validation.report import quoted
 from ..validation.snapshots import Snapshot, is_under, shown
-from .changes import is_entry, node_listing
-from .starting_point import begins_run
+from .history import begins_run
+from .node_names import is_entry, node_listing
 from .target import commit, session_for, take, whoever
 
 Where = Callable[[Any], Any]
@@ -89,6 +89,7 @@ def invalidate(
             details = {"node": node, "nodes": sorted(marking.counts)}
             events.add(batch.tx, store.codec, batch.thread, *entry, details)
 
+        session.queue.commit(lambda batch: kept_work.outdate(batch.tx, batch.thread.tk))
         if marking.counts:
             commit(session, change)
         return total

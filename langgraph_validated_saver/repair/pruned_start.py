@@ -1,4 +1,8 @@
-"""A starting point for a run whose own was pruned, from what is left and what the caller gives."""
+"""Making anew the checkpoint that a run began from, where pruning has taken it.
+
+A key that the run did not write still holds what it held then. Any other must come from the
+caller, through `input=`: a repair never begins from a guess.
+"""
 
 from __future__ import annotations
 
@@ -14,94 +18,114 @@ from .._langgraph.checkpoint_ids import CheckpointIds
 from ..errors import RepairError
 from ..storage.reading import Stored
 from ..validation.report import printable, quoted
-from .changes import listing
 
 
 @dataclass(frozen=True)
 class RebuiltStart:
+    """A checkpoint to put before the run, and the input that is left to give the run."""
+
     checkpoint: Any
     metadata: Any
     input: Any
-    # The keys that begin empty, although an earlier run may have left a value in them.
-    emptied: list[str]
-
-    def warning(self) -> str:
-        return (
-            f"Pruning took what {listing(self.emptied)} held before the run, and input= gives "
-            "no value, so the run begins with none."
-        )
 
 
-def salvage(oldest: Stored, graph: Any, new_input: Any) -> RebuiltStart:
-    """`oldest` is the run's earliest checkpoint that is left. Its blobs have been fetched."""
-    checkpoint, metadata = oldest.blobs.value(oldest.row.skeleton)
-    lost = _lost_keys(oldest, graph)
+def rebuild_start(oldest: Stored, graph: Any, new_input: Any) -> RebuiltStart:
+    """The state before the run, from what is left of it and what the caller gives.
+
+    Args:
+        oldest: The run's earliest checkpoint that is left. Its blobs have been fetched.
+
+    Raises:
+        RepairError: `new_input` does not give every value that is lost.
+    """
+    lost = _lost_channels(oldest, graph)
     given = dict(new_input) if isinstance(new_input, Mapping) else {}
-    sums = [key for key in lost if steering.accumulates(graph, key)]
-    if not all(map(names.is_state_key, lost)):
-        raise beyond_salvage(oldest.thread_id)
-    if not all(isinstance(given.get(key), Overwrite) for key in sums):
-        raise missing_start(oldest, graph)
-    versions = checkpoint["channel_versions"]
+    if not all(_is_given(graph, channel, given) for channel in lost):
+        raise lost_start_error(oldest, graph)
     values = {
-        key: oldest.blobs.value(slot)
-        for key, slot in oldest.row.slots.items()
-        if _holds_content(key) and key not in lost
+        channel: oldest.blobs.value(slot)
+        for channel, slot in oldest.row.slots.items()
+        if _holds_content(channel) and channel not in lost
     }
-    emptied = [key for key in lost if key not in given]
-    for key in sums:
-        whole = given.pop(key).value
-        # As input, a list goes through its reducer, which may have to convert the items.
-        if isinstance(whole, list) and steering.takes_as_input(graph, key):
-            given[key] = whole
+    for key in lost:
+        value = given.pop(key)
+        if isinstance(value, Overwrite):
+            value = value.value
+        # A list goes through its reducer as input, which may have to convert the items.
+        fits_the_input = isinstance(value, list) or not steering.accumulates(graph, key)
+        if fits_the_input and steering.takes_as_input(graph, key):
+            given[key] = value
         else:
-            values[key] = schemas.as_stored(graph, key, whole)
+            values[key] = schemas.as_stored(graph, key, value)
+    checkpoint, old_metadata = oldest.blobs.value(oldest.row.skeleton)
     new_ids = CheckpointIds()
     new_ids.saw(oldest.row.id)
     checkpoint |= {
         "id": new_ids.new(oldest.step),
         "channel_values": values,
-        "channel_versions": {key: versions[key] for key in values},
+        "channel_versions": {key: checkpoint["channel_versions"][key] for key in values},
         "versions_seen": {},
         "updated_channels": None,
     }
-    metadata = {"source": "fork", "step": metadata["step"], "parents": {}}
-    return RebuiltStart(checkpoint, metadata, given if sums else new_input, emptied)
+    metadata = {"source": "fork", "step": old_metadata["step"], "parents": {}}
+    return RebuiltStart(checkpoint, metadata, given if lost else new_input)
+
+
+def _is_given(graph: Any, channel: str, given: Mapping[str, Any]) -> bool:
+    if not names.is_state_key(channel) or channel not in given:
+        return False
+    return isinstance(given[channel], Overwrite) or not steering.accumulates(graph, channel)
 
 
 def _holds_content(channel: str) -> bool:
     return names.is_content(channel) and channel != START
 
 
-def _lost_keys(oldest: Stored, graph: Any) -> list[str]:
-    """Versions rise with each step, so those below the input's are from before the run."""
+def _lost_channels(oldest: Stored, graph: Any) -> list[str]:
+    """The channels whose values from before the run are no longer stored."""
     stored = oldest.skeleton[0]["channel_versions"]
-    versions = {key: names.version_number(version) for key, version in stored.items()}
-    return sorted(
-        key
-        for key in filter(_holds_content, versions.keys() & graph.channels.keys())
-        if versions[key] >= versions.get(START, 0)
-        or (key not in oldest.row.slots and steering.accumulates(graph, key))
-    )
+    versions = {channel: names.version_number(version) for channel, version in stored.items()}
+    never_stored = steering.untracked_keys(graph)
+    lost = []
+    for channel in sorted(versions.keys() & graph.channels.keys()):
+        if not _holds_content(channel) or channel in never_stored:
+            continue
+        # Versions rise with each step, so one below the input's is from before the run.
+        was_overwritten = versions[channel] >= versions.get(START, 0)
+        # A delta channel's value is rebuilt from the writes of earlier checkpoints.
+        needs_history = channel not in oldest.row.slots and steering.accumulates(graph, channel)
+        if was_overwritten or needs_history:
+            lost.append(channel)
+    return lost
 
 
-def missing_start(oldest: Stored, graph: Any) -> RepairError:
-    lost = _lost_keys(oldest, graph)
+def lost_start_error(oldest: Stored, graph: Any) -> RepairError:
+    """The error that says which values `input=` has to give."""
+    lost = _lost_channels(oldest, graph)
     if not all(map(names.is_state_key, lost)):
-        return beyond_salvage(oldest.thread_id)
-    advice = "Pass the run's input as input= to redo the run from its start"
-    if sums := [key for key in lost if steering.accumulates(graph, key)]:
-        advice += printable(
-            f". What earlier runs left in {', '.join(sums)} cannot be told from what this one "
-            "added, so give each whole, up to and with the input, as in "
-            f'input={{"{sums[0]}": Overwrite(…)}}'
+        return lost_memory_error(oldest.thread_id)
+    with_reducer = [key for key in lost if steering.accumulates(graph, key)]
+    plain = [key for key in lost if key not in with_reducer]
+    advice = ["Pass the run's input as input= to redo the run from its start."]
+    if plain:
+        advice.append(
+            f"The run has overwritten {', '.join(plain)}, so give each of those in input= as the "
+            "run began with it, or as None."
+        )
+    if with_reducer:
+        advice.append(
+            f"What earlier runs left in {', '.join(with_reducer)} cannot be told from what this "
+            "one added, so give each whole, up to and with the input, as in "
+            f'input={{"{with_reducer[0]}": Overwrite(…)}}.'
         )
     return RepairError(
-        f"{_was_pruned(oldest.thread_id)} {advice}. Or keep its results with saver.accept."
+        f"{_was_pruned(oldest.thread_id)} {printable(' '.join(advice))} "
+        "Or keep its results with saver.accept."
     )
 
 
-def beyond_salvage(thread_id: str) -> RepairError:
+def lost_memory_error(thread_id: str) -> RepairError:
+    """The error for lost state that no input can stand in for."""
     return RepairError(
         f"{_was_pruned(thread_id)} What an entrypoint or a subgraph remembered cannot be given as "
         "input=. Keep its results with saver.accept, or begin a new run with graph.invoke."

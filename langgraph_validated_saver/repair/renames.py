@@ -10,7 +10,7 @@ from .._langgraph import names, schemas
 from ..errors import RepairError
 from ..validation.migrations import check_renames
 from ..validation.report import printable
-from .changes import is_entry, node_listing
+from .node_names import is_entry, node_listing
 
 
 class Renames:

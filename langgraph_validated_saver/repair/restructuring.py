@@ -23,7 +23,8 @@ from ..validation.tool_calls import rename_in_review
 from ..validation.verdict import Check
 from .checkpoint_rewrite import CheckpointRewrite, graph_of, live_steps
 from .foresight import lost_questions
-from .history import HistoryReader, RecordedStep
+from .history import RecordedStep
+from .history_reader import HistoryReader
 from .renames import Renames
 from .state_conversion import Converted, StateConversion
 from .target import Target
@@ -41,13 +42,13 @@ def known_nodes(tx: Transaction, target: Target, check: Check) -> set[str]:
     for step in live_steps(_step_at(tx, target, check.head)):
         known.update(task.name for task in step.tasks)
         met = step.stored.skeleton[0]["versions_seen"]
-        known.update(step.line.prefix + node for node in met if not node.startswith("__"))
+        known.update(step.run.prefix + node for node in met if not node.startswith("__"))
     return known
 
 
 def _step_at(tx: Transaction, target: Target, stored: Stored) -> RecordedStep:
-    reader = HistoryReader(tx, target.store, target.at.thread_id, target.current)
-    return reader.line([stored]).steps[0]
+    reader = HistoryReader(tx, target.store, target.at.thread_id, target.current.prints.levels)
+    return reader.read_run([stored]).steps[0]
 
 
 class Restructuring:
@@ -101,7 +102,7 @@ class Restructuring:
             prefix = (
                 names.namespace_prefix(step.stored.row.ns)
                 if step in self._resting
-                else step.line.prefix
+                else step.run.prefix
             )
             function = functions.get(self.renames.path(prefix).rstrip("/"))
             if graph is None or not (function or of_nodes or tool_names):
@@ -144,12 +145,12 @@ class Restructuring:
             for task in step.tasks:
                 path = self.renames.path(task.name)
                 if (
-                    not task.asks
+                    not task.is_asking
                     or task.subgraphs
                     or current.declared(path, "on_stale") == "ignore"
                 ):
                     continue
-                asked = [question.value for question in task.standing(names.INTERRUPT)]
+                asked = [question.value for question in task.questions()]
                 for question in asked:
                     rename_in_review(question, tool_names)
                 node = graph.nodes.get(path.rpartition("/")[2]) if graph else None
@@ -167,7 +168,7 @@ class Restructuring:
                 continue
             if step in self._migrated:
                 record = record.marked(RunFlag.MIGRATED)
-            batch.set_record(self._new_ns(step.line.ns), step.stored.row.id, change(record).encode)
+            batch.set_record(self._new_ns(step.run.ns), step.stored.row.id, change(record).encode)
 
     def _baseline(self, batch: Batch) -> Record:
         batch.flush()

@@ -1,8 +1,9 @@
-"""All that is known of a thread before it is repaired."""
+"""All that is known of a thread before it is repaired, and which of its results are usable."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -10,16 +11,21 @@ from typing import Any
 
 from langgraph.constants import START
 
-from .._langgraph import names
+from .._langgraph import names, steering
+from ..compare import mentions
 from ..storage.codec import Codec
 from ..validation.record import Record, RunFlag, Use, UseFlag
-from .changes import NodeChanges, is_entry, reason
+from .changes import NodeChanges, describe_changes
+from .edits import Edit, edits_in
 from .history import RecordedRun, RecordedStep, RecordedTask
+from .node_names import is_entry, listing
 from .pruned_start import RebuiltStart
-from .side_effects.questions import QuestionAnalysis
+from .side_effects.evidence import SideEffect, SideEffects
 
 
 class _SameInput:
+    """The default of `input=`. It is a class so that a signature shows what it means."""
+
     def __repr__(self) -> str:
         return "<the run's own input>"
 
@@ -27,134 +33,297 @@ class _SameInput:
 SAME_INPUT: Any = _SameInput()
 
 
-@dataclass
+@dataclass(frozen=True)
+class Base:
+    """The checkpoint from which a repair goes forward, and what had happened before it.
+
+    Attributes:
+        checkpoint_id: None where new input replaces the thread's first run.
+        subgraph_checkpoints: Where each subgraph with checkpointer=True stood, by namespace.
+            "" means before its first run.
+        follows_approval: Whether a person had approved anything in the run by then.
+        steps_used: How much of its `recursion_limit` the call that got there had used.
+        rebuilt: The checkpoint itself, where it was pruned and had to be made anew.
+    """
+
+    checkpoint_id: str | None
+    subgraph_checkpoints: Mapping[str, str]
+    follows_approval: bool = True
+    steps_used: int = 0
+    rebuilt: RebuiltStart | None = None
+
+
+@dataclass(frozen=True)
 class StaleRun:
-    verdict: NodeChanges
-    # From the step at which the repair begins to the thread's head.
-    past: RecordedRun
+    """The run that is to be repaired. It holds no connection, and nothing changes it.
+
+    Attributes:
+        changes: How the graph at hand differs from the one that made the run.
+        side_effects: Which of the run's tasks acted.
+        history: The run, from the step at which the repair begins to the thread's head.
+        is_complete: Whether `history` holds every step that the repair replaces. It does not
+            after pruning, or under durability="exit".
+        base: Where the repair begins.
+        input: The new input, or `SAME_INPUT`.
+        left_behind: The nodes that acted after the checkpoint which the caller named.
+    """
+
+    changes: NodeChanges
+    side_effects: SideEffects
+    history: RecordedRun
+    is_complete: bool
+    base: Base
     input: Any
-    # The checkpoint to fork, or None where new input replaces the thread's first run.
-    base_id: str | None
-    # Whether `past` holds every step that the repair replaces.
-    is_whole: bool
-    # Where each subgraph with checkpointer=True stood at the base. "" is before its first run.
-    subgraph_starts: dict[str, str]
     codec: Codec
-    # Whether a person had approved anything before the base.
-    was_approved: bool = True
-    # The nodes with side effects that ran after the checkpoint which the caller named.
     left_behind: Sequence[str] = ()
-    # The base, where that was pruned and has to be made anew.
-    salvage: RebuiltStart | None = None
+
+    @property
+    def thread_id(self) -> str:
+        return self.changes.report.thread_id
 
     @property
     def head(self) -> RecordedStep:
-        return self.past.steps[-1]
-
-    @cached_property
-    def recorded(self) -> list[RecordedTask]:
-        return list(self.past.everything())
-
-    @cached_property
-    def askers(self) -> QuestionAnalysis:
-        return QuestionAnalysis(self.verdict)
-
-    @cached_property
-    def _with_results(self) -> set[str]:
-        return {task.name for task in self.recorded if task.result}
-
-    @cached_property
-    def _migrated_at(self) -> str:
-        marked = (s for s in self.past.steps if s.record and s.record.marks & RunFlag.MIGRATED)
-        return max((step.stored.row.id for step in marked), default="")
+        return self.history.steps[-1]
 
     @property
-    def has_work(self) -> bool:
-        # The root graph's check cannot see into a subgraph that is built inside a node.
-        unseen = self.is_whole and any(map(self.is_built_inside, self.recorded))
-        return self.verdict.report.stale or self.input is not SAME_INPUT or unseen
-
-    def askers_off_record(self) -> list[str]:
-        """The nodes that may have acted on an answer, in steps which are not stored."""
-        verdict, record = self.verdict, self.verdict.record
-        if self.is_whole or not (record and record.marks & RunFlag.APPROVED):
-            return []
-        unknown = (name for name in verdict.ran if name not in self._with_results)
-        return [n for n in unknown if not verdict.allows(n) and self.askers.acted_off_record(n)]
-
-    def was_asking(self, before_edits: bool) -> bool:
-        """Whether a question was open at the head, or until update_state dropped its task."""
-        if self.head.record and self.head.record.marks & RunFlag.UNASKED:
-            return True
-        edited = takewhile(lambda step: before_edits and step.is_dropped, self.past.steps[-2::-1])
-        channels = (key for step in edited for row in step.stored.writes for key, _ in row.slots)
-        return any(task.asks for task in self.head.tasks) or names.INTERRUPT in channels
-
-    def routes_changed(self, name: str) -> bool:
-        node, then = self.verdict.nodes.get(name), self.verdict.old_routes.get(name)
-        return name in self.verdict.rerouted or not node or node.routes.digest != then
+    def has_new_input(self) -> bool:
+        return self.input is not SAME_INPUT
 
     @cached_property
-    def dropped_input(self) -> list[str]:
-        """The keys of the run's input that would be lost if it were taken in again."""
-        entries = (task for task in self.past.steps[0].tasks if task.name == START)
-        given = {key for task in entries for key in task.keys_written()}
-        known = self.verdict.current.graph.channels
-        return sorted(given - known.keys()) if self.input is SAME_INPUT else []
+    def tasks(self) -> list[RecordedTask]:
+        """Every task of `history`, those of subgraphs and calls included."""
+        return list(self.history.all_tasks())
 
-    def is_built_inside(self, task: RecordedTask) -> bool:
-        return task.step.record is not None and task.step.record.level is None
+    @cached_property
+    def finished_tasks(self) -> list[RecordedTask]:
+        return [task for task in self.tasks if task.result]
+
+    @cached_property
+    def _runs_by_prefix(self) -> dict[str, list[RecordedRun]]:
+        found = defaultdict(list)
+        for run in self.history.all_runs():
+            found[run.prefix].append(run)
+        return dict(found)
+
+    def runs_with_prefix(self, prefix: str) -> list[RecordedRun]:
+        """The recorded runs of one subgraph, or with "" that of the root graph."""
+        return self._runs_by_prefix.get(prefix, [])
+
+    @cached_property
+    def _nodes_with_results(self) -> set[str]:
+        return {task.name for task in self.finished_tasks}
+
+    @cached_property
+    def has_work(self) -> bool:
+        """Whether there is anything to repair, or to find out by running."""
+        if self.changes.report.stale or self.has_new_input:
+            return True
+        # The root graph's check cannot see into a subgraph that is built inside a node.
+        return self.is_complete and any(task.step.is_built_inside_a_node for task in self.tasks)
+
+    @cached_property
+    def _edits_by_step(self) -> dict[RecordedStep, list[Edit]]:
+        found = defaultdict(list)
+        for run in self.history.all_runs():
+            for edit in edits_in(run, self.base.checkpoint_id):
+                found[edit.step].append(edit)
+        return dict(found)
+
+    @property
+    def edits(self) -> list[Edit]:
+        """The edits that people made in `history`, those in subgraphs included."""
+        return [edit for edits in self._edits_by_step.values() for edit in edits]
+
+    def edits_at(self, step: RecordedStep) -> list[Edit]:
+        """The edits of one step's checkpoint."""
+        return self._edits_by_step.get(step, [])
+
+    @cached_property
+    def _tools_by_node(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for task in self.finished_tasks:
+            if task.trace:
+                found[task.name].update(task.trace.tools)
+        return dict(found)
+
+    def tools_called(self, node: str) -> set[str]:
+        """The tools that the node's finished tasks called."""
+        return self._tools_by_node.get(node, set())
+
+    @cached_property
+    def unrecorded_effects(self) -> list[SideEffect]:
+        """The side effects, other than allowed ones, of steps which may not be stored."""
+        if self.is_complete:
+            return []
+        by_node = self.side_effects.by_the_record.values()
+        return self.side_effects.guarded(effect for effects in by_node for effect in effects)
+
+    @cached_property
+    def unrecorded_askers(self) -> list[str]:
+        """The nodes that may have acted on an answer, in steps which are not stored."""
+        record = self.changes.record
+        if self.is_complete or record is None or not record.marks & RunFlag.APPROVED:
+            return []
+        unrecorded = self.changes.first_step.keys() - self._nodes_with_results
+        guarded = (name for name in sorted(unrecorded) if not self.side_effects.is_allowed(name))
+        return list(filter(self.side_effects.questions.may_have_acted_on_answer, guarded))
+
+    @cached_property
+    def was_asking(self) -> bool:
+        """Whether someone may have a question of the head open."""
+        return self.head.has_flag(RunFlag.UNASKED) or any(t.is_asking for t in self.head.tasks)
+
+    @cached_property
+    def was_asking_before_edits(self) -> bool:
+        """The same, or whether a question was open until `update_state` dropped its task."""
+        edited = takewhile(lambda step: step.is_dropped, self.history.steps[-2::-1])
+        rows = (row for step in edited for row in step.stored.writes)
+        channels = {channel for row in rows for channel, _ in row.slots}
+        return self.was_asking or names.INTERRUPT in channels
+
+    @cached_property
+    def dropped_input_keys(self) -> list[str]:
+        """The keys of the run's input that would be lost if it were taken in again."""
+        if self.has_new_input:
+            return []
+        entries = (task for task in self.history.steps[0].tasks if task.name == START)
+        given = {key for task in entries for key in task.keys_written()}
+        return sorted(given - self.changes.current.graph.channels.keys())
+
+    @cached_property
+    def last_migration(self) -> RecordedStep | None:
+        """The latest step whose state was rewritten by a `migrate` function."""
+        steps = reversed(self.history.steps)
+        return next((step for step in steps if step.has_flag(RunFlag.MIGRATED)), None)
+
+    # Which results can be reused. Each method gives the reason against it, or None.
 
     def why_unusable(self, task: RecordedTask) -> str | None:
-        """Why the task cannot answer from the record as a whole, whatever its inputs."""
-        verdict = self.verdict
-        if why := self.why_outdated(task):
-            return why
-        for inner in task.within():
-            if any(line.is_persistent for line in inner.subgraphs):
-                return "its subgraph keeps state from one run to the next"
-            if inner is not task and (self.why_outdated(inner) or inner.name in verdict.rerouted):
-                return f"{_without_entry(inner.name)} changed"
-        for name, changes in verdict.changed.items():
-            if name.startswith(f"{task.name}/") and name not in self._with_results:
-                return f"{name}: {reason(changes)}"
+        """Why the task cannot be reused as a whole, whatever its inputs."""
+        for rule in (self.why_outdated, self._why_not_in_the_record, self._why_outdated_inside):
+            reason = rule(task)
+            if reason:
+                return reason
         return None
 
     def why_outdated(self, task: RecordedTask) -> str | None:
-        if why := self.verdict.why_changed(task):
-            return why
-        if not task.result:
-            return None
-        if not task.result.note.fingerprint:
+        """Why the task's own result is not one that the code at hand would give."""
+        if self.changes.is_invalidated(task):
+            return "it was invalidated"
+        reason = self.changes.why_changed(task)
+        if reason or task.result is None:
+            return reason
+        if not task.note.fingerprint:
             return "its result has no fingerprint"
-        root_id = task.result.root_id or task.step.stored.row.id
-        known = self.verdict.is_stamped_current(task) or self.is_built_inside(task)
-        if root_id < self._migrated_at and not known:
+        if self._predates_a_migration(task):
             return "its result is from before the state was migrated"
-        if any(change.kind == "class" for change in self.verdict.report.changes):
-            blobs, codec = task.step.stored.blobs, self.codec
-            if any(codec.misfits(*blobs.packed(slot)[:2]) for _, slot in task.result.slots):
+        if self._has_class_changes:
+            blobs = task.step.stored.blobs
+            packed = (blobs.packed(slot) for _, slot in task.result.slots)
+            if any(self.codec.misfits(value.tag, value.data) for value in packed):
                 return "its result holds an object that cannot be rebuilt"
         return None
 
-    def vouched_for(self, base: Record) -> Record:
-        """All that went into the base is valid, or has been accepted since, perhaps renamed."""
-        head, first = self.verdict.record, self.past.steps[0].stored.step
-        if head and self.input is SAME_INPUT:
-            known = {path for path, _ in base.uses}
-            renamed = {
-                key: Use(use.step, UseFlag.SETTLED | use.flags & UseFlag.SIDE_EFFECTS)
-                for key, use in head.uses.items()
-                if use.step <= first and key[0] not in known
-            }
-            base = replace(base, uses={**base.uses, **renamed})
-        # The head knows under which context they were made, or accepted.
-        ambients = {path: source.ambient for path, source in (head.uses if head else ())}
-        now = self.verdict.current.source
-        valid = base.adopted(now).marked(head.marks & RunFlag.CONTEXT_UNSEEN if head else 0)
-        valid = valid.unmarked(RunFlag.UNASKED | (0 if self.was_approved else RunFlag.APPROVED))
-        return valid.moved(lambda path, _: (path, now._replace(ambient=ambients.get(path, b""))))
+    @cached_property
+    def _has_class_changes(self) -> bool:
+        return any(change.kind == "class" for change in self.changes.report.changes)
 
+    def _predates_a_migration(self, task: RecordedTask) -> bool:
+        """A result that was accepted along with a migration is in the state's old form."""
+        if task.result is None or self.changes.is_of_current_code(task):
+            return False
+        if self.last_migration is None or task.step.is_built_inside_a_node:
+            return False
+        root_id = task.result.root_id or task.step.stored.row.id
+        return root_id < self.last_migration.stored.row.id
 
-def _without_entry(name: str) -> str:
-    return "its subgraph's entry" if is_entry(name) else name
+    def _why_not_in_the_record(self, task: RecordedTask) -> str | None:
+        """Why the task's stored writes may not be all that it did to the state."""
+        if task.result is None:
+            return None
+        for one in task.with_inner_tasks():
+            if self.changes.changes_its_input(one.name):
+                return "it changes its input in place"
+        for key in self._untracked_keys(task.step.run.prefix):
+            if task.step.changed_channel(key) and self._may_have_written(task, key):
+                return f"it wrote {key}, which is never stored"
+        return None
+
+    def _untracked_keys(self, prefix: str) -> list[str]:
+        if prefix not in self._untracked_by_prefix:
+            graph = self.changes.graph_at(prefix)
+            self._untracked_by_prefix[prefix] = steering.untracked_keys(graph) if graph else []
+        return self._untracked_by_prefix[prefix]
+
+    @cached_property
+    def _untracked_by_prefix(self) -> dict[str, list[str]]:
+        return {}
+
+    def _may_have_written(self, task: RecordedTask, key: str) -> bool:
+        """Nothing records which task of a step wrote an untracked key, so its code has to tell."""
+        nodes = self.changes.nodes
+        known = (other for other in task.step.tasks if other.name in nodes)
+        suspects = [other for other in known if mentions(nodes[other.name].body, key)]
+        return task in suspects or not suspects
+
+    def _why_outdated_inside(self, task: RecordedTask) -> str | None:
+        changes = self.changes
+        for one in task.with_inner_tasks():
+            if any(run.is_persistent for run in one.subgraphs):
+                return "its subgraph keeps state from one run to the next"
+            if one is not task and (self.why_outdated(one) or one.name in changes.rerouted):
+                return (
+                    "its subgraph's entry changed" if is_entry(one.name) else f"{one.name} changed"
+                )
+        # An inner node may have run without leaving a result, as one that hands off does.
+        for name in self._changed_without_results:
+            if name.startswith(f"{task.name}/"):
+                return f"{name}: {describe_changes(changes.changed[name])}"
+        return None
+
+    @cached_property
+    def _changed_without_results(self) -> list[str]:
+        return [name for name in self.changes.changed if name not in self._nodes_with_results]
+
+    def why_reads_a_new_reducer(
+        self, task: RecordedTask, keys: frozenset[str] | None
+    ) -> str | None:
+        """A delta channel's old value is rebuilt by its new reducer, so it cannot be compared."""
+        rebuilt = self._keys_with_new_reducers - task.step.stored.row.slots.keys()
+        if keys is not None:
+            rebuilt &= keys
+        if rebuilt:
+            return f"the reducer of {listing(sorted(rebuilt))} changed"
+        return None
+
+    @cached_property
+    def _keys_with_new_reducers(self) -> set[str]:
+        return self.changes.keys_with_new_reducers()
+
+    def record_to_begin_with(self, base: Record) -> Record:
+        """The base's record, filed under the graph at hand.
+
+        All that went into the base is valid, or has been accepted since. The head's record knows
+        what the base's cannot: the names that an accept has given its nodes, and the context under
+        which each was accepted.
+        """
+        now = self.changes.current.source
+        head = self.changes.record or Record(now)
+        if not self.has_new_input:
+            base = replace(base, uses={**base.uses, **self._renamed_uses(base, head)})
+        record = base.adopted(now).marked(head.marks & RunFlag.CONTEXT_UNSEEN)
+        record = record.unmarked(RunFlag.UNASKED)
+        if not self.base.follows_approval:
+            record = record.unmarked(RunFlag.APPROVED)
+        contexts = {path: source.ambient for path, source in head.uses}
+        return record.moved(lambda path, _: (path, now._replace(ambient=contexts.get(path, b""))))
+
+    def _renamed_uses(self, base: Record, head: Record) -> dict[Any, Use]:
+        """The head's uses from before the base, of nodes that the base knows by another name."""
+        base_step = self.history.steps[0].stored.step
+        known = {path for path, _ in base.uses}
+        return {
+            key: Use(use.step, UseFlag.SETTLED | (use.flags & UseFlag.SIDE_EFFECTS))
+            for key, use in head.uses.items()
+            if use.step <= base_step and key[0] not in known
+        }

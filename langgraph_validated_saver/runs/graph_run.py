@@ -61,6 +61,7 @@ class Director(Protocol):
     def began(self, run: GraphRun, /) -> None: ...
     def scheduled(self, run: GraphRun, more: bool, /) -> bool: ...
     def called(self, run: GraphRun, task: Task, /) -> None: ...
+    def task_ended(self, run: GraphRun, task: Task, writes: Sequence[names.Write], /) -> None: ...
     def step_ran(self, run: GraphRun, /) -> None: ...
 
 
@@ -386,6 +387,8 @@ class GraphRun:
         else:
             self._stopped(task, channels)
         self._keep_trace(task, did)
+        if self.director:
+            self.director.task_ended(self, task, writes)
         return True
 
     def _keep_trace(self, task: Task, did: Traced) -> None:

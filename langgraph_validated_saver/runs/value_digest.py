@@ -30,8 +30,9 @@ class ValueDigest(NamedTuple):
         return self.digest is not None and self.digest == other.digest
 
 
-def value_digest(codec: Codec, value: Any) -> ValueDigest:
-    reading = _Reading(codec)
+def value_digest(codec: Codec, value: Any, with_metadata: bool = False) -> ValueDigest:
+    """A value's digest. A message's token counts and the like count only `with_metadata`."""
+    reading = _Reading(codec, () if with_metadata else _INCIDENTAL)
     try:
         digest = reading.digest(value)
         if reading.ids:  # An id may be referred to before the message that has it.
@@ -44,8 +45,9 @@ def value_digest(codec: Codec, value: Any) -> ValueDigest:
 class _Reading:
     """Ids count by their order of appearance, so which call a result answers still matters."""
 
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: Codec, left_out: tuple[str, ...]) -> None:
         self._codec = codec
+        self._left_out = left_out
         self.ids: dict[str, int] = {}
 
     def digest(self, value: Any) -> bytes:
@@ -85,7 +87,7 @@ class _Reading:
         if isinstance(value, BaseMessage):
             extra = {k: v for k, v in value.additional_kwargs.items() if k != "tool_calls"}
             fields = self._numbered(vars(value)) | {"id": None, "additional_kwargs": extra}
-            return {name: field for name, field in fields.items() if name not in _INCIDENTAL}
+            return {name: field for name, field in fields.items() if name not in self._left_out}
         if isinstance(value, Mapping):
             return self._numbered(value) if _is_call(value) else value
         if isinstance(value, Send):

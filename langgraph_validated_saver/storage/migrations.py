@@ -159,6 +159,12 @@ _VERSION_2: list[MigrationStep] = [
         primary_key="tk, seq",
         small_rows=True,
     ),
+    AddTable(
+        "vs_kept_work",
+        "tk {bytes} NOT NULL, id TEXT NOT NULL, checkpoint_id {id} NOT NULL, "
+        "is_outdated {int} NOT NULL, body {bytes} NOT NULL",
+        primary_key="tk, id",
+    ),
     AddColumn("vs_json", "input {json}"),
     RunSql("DROP VIEW vs_outputs", postgres="SELECT 1"),
     _outputs_view(later_columns=", j.input"),

@@ -87,6 +87,7 @@ OF_THREADS = {
         Table("vs_progress", {"label": _NOWHERE, "body": _NOWHERE}, serialized=("body",)),
         Table("vs_answers", {"body": _NOWHERE}, serialized=("body",), outlives_pruning=True),
         Table("vs_repaired_ids"),
+        Table("vs_kept_work", {"body": _columns("id")}, serialized=("body",)),
         Table("vs_pruned_runs", outlives_pruning=True),
         Table("vs_takeovers"),
     )

@@ -4,6 +4,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_validated_saver import (
+    RepairError,
     SideEffectError,
     StaleCheckpointError,
     StaleCheckpointWarning,
@@ -200,12 +201,15 @@ def test_an_edit_is_made_again_on_the_same_state(app, rerun):
     assert (rerun()["sent"], app.calls()) == ("By hand", ["measure"])
 
 
-def test_an_edit_to_another_state_is_reported(app, rerun):
+def test_an_edit_to_another_value_is_discarded_only_on_request(app, rerun):
     edited(app)
     app.edit(*NEW_DRAFT)
     assert "The edit of draft" in str(app.saver.plan(app.graph, CONFIG))
-    with pytest.warns(StaleCheckpointWarning, match="The edit of draft after step 2 was not made"):
-        assert rerun()["draft"] == "Hello all"
+    with pytest.raises(RepairError, match=r'edit of draft after step 2.*\n.*allow=\["write"\]'):
+        rerun()
+    assert app.state().values["draft"] == "By hand"
+    with pytest.warns(StaleCheckpointWarning, match="The edit of draft after step 2 was discarded"):
+        assert rerun(allow=["write"])["draft"] == "Hello all"
     assert app.state().next == ("send",)
     assert "edit of draft" in app.saver.events("t")[0].details["warnings"][0]
 
@@ -318,7 +322,7 @@ def test_a_late_answer_to_a_withdrawn_question_is_refused(app, rerun):
     app.graph.update_state(CONFIG, {"draft": "By hand"})
     app.edit(*NEW_DRAFT)
     with pytest.warns(StaleCheckpointWarning):
-        rerun()
+        rerun(allow=["write"])
     with pytest.raises(StaleCheckpointError, match="withdrawn the question"):
         app.graph.invoke(YES, CONFIG)
     assert app.graph.invoke(None, CONFIG)["__interrupt__"][0].value == "Hello all"
@@ -377,8 +381,10 @@ def test_a_side_effect_whose_result_an_edit_dropped_is_not_made_due_again(app, r
     before = app.state().values, app.saver.output("t", "send", None)
     assert (rerun(), app.saver.output("t", "send", None), app.calls()) == (*before, ["write"])
     app.edit('"Dear".title()', '"Hello"')
-    with pytest.raises(SideEffectError, match="send"):
+    with pytest.raises(RepairError, match="decided how the run goes on"):
         rerun()
+    with pytest.raises(SideEffectError, match="send"):
+        rerun(allow=["review"])
 
 
 MAILSHOT = """

@@ -165,9 +165,9 @@ def test_the_review_of_tool_calls_is_no_side_effect(app, rerun):
     app.graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), CONFIG)
     app.edit("amount=5", "amount=7")
     with pytest.raises(SideEffectError) as refusal:
-        rerun(allow=["model"])
-    assert refusal.value.nodes == ("tools",)
-    (asked,) = rerun(allow=["model", "tools"])["__interrupt__"]
+        rerun()
+    assert refusal.value.nodes == ("tools/pay",)
+    (asked,) = rerun(allow=["tools/pay"])["__interrupt__"]
     assert (asked.value["action_requests"][0]["args"], app.calls()) == ({"amount": 7}, [])
 
 

@@ -3,7 +3,7 @@
 import pytest
 from langgraph.types import Overwrite
 
-from langgraph_validated_saver import RepairError, StaleCheckpointWarning
+from langgraph_validated_saver import RepairError
 from tests.support.releases import CONFIG
 
 CHAT = """
@@ -88,8 +88,10 @@ def test_nothing_that_the_run_wrote_is_carried_into_its_start(app, rerun):
     app.edit("Dear", "Hello")
     with pytest.raises(RepairError, match=r"pruned.*input="):
         rerun()
-    with pytest.warns(StaleCheckpointWarning, match="what approved, draft held"):
-        assert rerun(input={"topic": "b"})["__interrupt__"][0].value == "Hello b"
+    with pytest.raises(RepairError, match="has overwritten approved, draft"):
+        rerun(input={"topic": "b"})
+    asked = rerun(input={"topic": "b", "approved": None, "draft": None})["__interrupt__"]
+    assert asked[0].value == "Hello b"
 
 
 def test_what_an_entrypoint_remembered_cannot_be_given(app, rerun):

@@ -48,7 +48,7 @@ def test_one_edited_prompt_reruns_its_node_and_those_that_read_it(app, rerun, ca
     assert len(steps) == 12
     assert steps["n7"] == ("run", "it reads k4, which changed")
     assert steps["n8"] == ("reuse", "it and its inputs are unchanged")
-    assert "n7: it reads k4, which changed" in caplog.text
+    assert "nodes=['n4', 'n7', 'n11']" in caplog.text
     assert app.saver.output("t", "n11") == {"k11": "p11 p7 better q"}
     assert len(app.saver.outputs("t")) == 12
 
@@ -312,7 +312,7 @@ def test_a_node_that_raises_leaves_the_thread_as_it_was(app, rerun):
     stored = app.everything_stored()
     app.edit(".upper()", " * 2")
     app.will_crash("b")
-    with pytest.raises(Crash, match="the thread is as it was"):
+    with pytest.raises(Crash, match="state is as it was"):
         rerun()
     assert app.everything_stored() == stored
     assert [row.status for row in app.saver.threads()] == ["done"]
@@ -348,7 +348,7 @@ def test_a_node_is_not_run_without_the_configurable_that_it_had(app):
             return {"text": "in " + config["configurable"].get("language", "en")}
         builder = chain(State, write)
     """).invoke({"text": ""}, config)
-    with pytest.raises(RepairError, match="last ran with language"):
+    with pytest.raises(RepairError, match=r"last ran with configurable\.language"):
         app.saver.rerun(app.edit('"in "', '"auf "'), CONFIG)
     assert app.saver.rerun(app.graph, config) == {"text": "auf de"}
 

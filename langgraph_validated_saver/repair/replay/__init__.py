@@ -1,1 +1,6 @@
-"""The run that repairs a thread: each task is reused, run, or left waiting."""
+"""The run that repairs a thread: each task is reused, runs, or is left waiting.
+
+`director` hears the events of that run, and follows the old path with a `path_tracker` for each
+graph. `decider` chooses for each task, with the `matcher`, and `standins` carries the choice out.
+`redone_edits` makes people's edits again. `kept_work` saves what a repair has paid for.
+"""

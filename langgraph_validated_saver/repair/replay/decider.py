@@ -5,164 +5,256 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ..._langgraph import names, steering
+from ..._langgraph import names, steering, tool_nodes
 from ..._langgraph.loop import is_subgraph_node
 from ...validation.record import RunFlag
-from ..changes import is_entry
+from ..forecast import UNCHANGED
 from ..history import RecordedTask
-from ..plan import Entry
-from ..side_effects.guard import SideEffectGuard
-from ..stale_run import StaleRun
+from ..node_names import is_entry
+from ..plan import Action, PlanStep
+from ..side_effects.guard import Licence
 from . import standins
-from .live import LiveTask
-from .matcher import ResultMatcher
+from .kept_work import conditions_of
+from .live_task import LiveTask
 from .path_tracker import PathTracker
+from .running_task import Accounts, RunningTask
 
 _STOPS_HERE = "the thread had got no further"
+# For a compiled graph that is a node. It has no code of its own, and its nodes are judged.
+_UNGUARDED = Licence(may_act=True, harmless_tools=frozenset())
 
 
 class TaskDecider:
-    def __init__(self, case: StaleRun) -> None:
-        self._case = case
-        self.pool = ResultMatcher(case)
-        self.guard = SideEffectGuard(case, self.pool)
-        self.log: list[Entry] = []
-        # Whether a task was left waiting in place of the breakpoint at which the thread had stood.
-        self.kept_breakpoint = False
-        # The ids of an old and a new task, where both ask in view of the same state.
-        self.same_view: set[tuple[str | None, str | None]] = set()
-        self._calls_seen: Counter[tuple[LiveTask, str]] = Counter()
+    """Decides for each task that LangGraph schedules, and has the decision carried out.
 
-    def decide_step(self, course: PathTracker, lives: Sequence[LiveTask]) -> None:
-        """Results go first to the tasks that they fit, whatever the order of the tasks."""
-        # Twice, since an answer stands only once the tasks beside it are known to be reused.
-        rest = self._reuse_any(course, self._reuse_any(course, lives))
-        for live in rest:
-            if past := course.unfinished_like(live, alike=True):
-                self._follow(live, past, alike=True)
-        for live in (live for live in rest if not live.follows):
-            if past := course.unfinished_like(live, alike=False):
-                self._follow(live, past, alike=False)
-            elif course.is_beyond(live):
-                self._wait(live)
-            else:
-                self._run(live, lives)
-                course.count(live)
+    Attributes:
+        log: What became of each task, in order.
+        kept_breakpoint: Whether a task was left waiting at the breakpoint where the thread stood.
+        same_view: The ids of an old and a new task, where both ask in view of the same state.
+    """
+
+    def __init__(self, accounts: Accounts) -> None:
+        self._accounts = accounts
+        self._stale = accounts.stale
+        self._matcher = accounts.matcher
+        self._guard = accounts.guard
+        self._questions = accounts.stale.side_effects.questions
+        self.log: list[PlanStep] = []
+        self.kept_breakpoint = False
+        self.same_view: set[tuple[str | None, str | None]] = set()
+        self._running: dict[LiveTask, RunningTask] = {}
+        # How often each task has called each `@task`.
+        self._calls_made: Counter[tuple[LiveTask | None, str]] = Counter()
+
+    def decide_step(self, tracker: PathTracker, step: Sequence[LiveTask]) -> None:
+        """Decide for one step. A result goes to the task that it fits, whatever their order."""
+        undecided = list(step)
+        # Twice, because an answer stands only once the tasks beside it are known to be reused.
+        for _ in range(2):
+            undecided = [live for live in undecided if not self._reuse_in_step(tracker, live)]
+        for live in undecided:
+            waiting = tracker.take_waiting_task(live, with_same_inputs=True)
+            if waiting:
+                self._follow(live, waiting, has_same_inputs=True)
+        for live in undecided:
+            if live.follows is None:
+                self._decide_unmatched(tracker, live, step)
+
+    def _reuse_in_step(self, tracker: PathTracker, live: LiveTask) -> bool:
+        is_reused = self._reuse(live)
+        if is_reused:
+            tracker.count(live)
+        return is_reused
+
+    def _decide_unmatched(
+        self, tracker: PathTracker, live: LiveTask, step: Sequence[LiveTask]
+    ) -> None:
+        waiting = tracker.take_waiting_task(live, with_same_inputs=False)
+        if waiting:
+            self._follow(live, waiting, has_same_inputs=False)
+        elif tracker.is_beyond_the_end(live):
+            self._wait(live)
+        else:
+            self._run(live, step)
+            tracker.count(live)
 
     def decide_call(self, live: LiveTask, caller: LiveTask | None) -> None:
-        if live.is_call and (past := self.pool.take(live)):
-            self._reuse(live, past)
-            self._calls_seen[caller or live, live.name] += 1
-        elif caller and caller.follows:
-            self._call_near_the_end(live, caller, caller.follows)
-        else:
+        """Decide for a `@task`, or for an error handler, that has joined a step."""
+        earlier_calls = self._calls_made[caller, live.name]
+        self._calls_made[caller, live.name] += 1
+        if live.is_call and self._reuse(live):
+            return
+        if caller is None or caller.follows is None:
             self._run(live, [])
-
-    def _reuse_any(self, course: PathTracker, lives: Sequence[LiveTask]) -> list[LiveTask]:
-        """Returns the tasks that no result fits."""
-        rest = []
-        for live in lives:
-            if past := self.pool.take(live):
-                self._reuse(live, past)
-                course.count(live)
-            else:
-                rest.append(live)
-        return rest
-
-    def _reuse(self, live: LiveTask, past: RecordedTask) -> None:
-        reroute = self.pool.needs_rerouting(live, past)
-        standins.reuse(live, past, reroute)
-        why = "it and its inputs are unchanged"
-        self.log.append((live.name, "reuse", f"{why}; it is routed anew" if reroute else why))
-        for inner in past.within():
-            if inner is not past and inner.result:
-                self.log.append((inner.name, "reuse", why))
-                self.pool.produced(inner.name, inner.writes())
-
-    def _run(self, live: LiveTask, step: Sequence[LiveTask]) -> None:
-        why = self.pool.why_not(live)
-        if not is_subgraph_node(live.task):
-            self.guard.before_running(live, why, step)
-        self.log.append((live.name, "run", why))
-        outer = live.outer
-        if outer and live.is_call:
-            outer.retraces = False
-        while outer and not is_entry(live.name):
-            outer.ran_inside, outer = True, outer.outer
-
-    def _wait(
-        self, live: LiveTask, past: RecordedTask | None = None, why: str = _STOPS_HERE
-    ) -> None:
-        standins.wait(live, past)
-        self.log.append((live.name, "wait", why))
-        stopped, scope = self._case.head.record, live.scope
-        if not (past and past.asks) and self._case.was_asking(before_edits=False):
-            standins.withdraw_question(scope)
-        if stopped and stopped.marks & RunFlag.PAUSED:
-            scope.top.ledger.update(lambda record: record.marked(RunFlag.PAUSED))
-        if stopped and stopped.breakpoints and not self._case.head.went_on:
-            self.kept_breakpoint = True
-            scope.top.pause_at(stopped.breakpoints)
-
-    def _follow(self, live: LiveTask, past: RecordedTask, alike: bool) -> None:
-        """The task takes the place of one that was unfinished."""
-        live.follows = past
-        own = self._case.why_outdated(past) or (None if alike else "its inputs changed")
-        why = own or self._case.why_unusable(past)
-        unseen = any(map(self._case.is_built_inside, past.within()))
-        live.retraces = own is None
-        if past.asks and self.pool.answer_stands(live, past):
-            self.same_view.add((past.id, live.task.id))
-        if (
-            not why
-            and past.has(names.RESUME)
-            and (unseen or not self.pool.answer_stands(live, past))
-        ):
-            why = "its answers were given to another state"
-        if why is None:
-            standins.carry_progress(live, past)
-        if past.calls or past.subgraphs:
-            # Only its own code can lead back to where it was, as in any resume.
-            if why is None:
-                steering.give_answers(live.task, past.standing(names.RESUME))
-            self.log.append((live.name, "run" if why else "wait", why or _STOPS_HERE))
-        elif not (why and past.asks):
-            self._wait(live, None if why else past)
-        elif self._case.askers.may_act_unasked(live.name, live.is_call, live.tools):
-            self._wait(live, why=f"{why}, and it may now act without asking")
-        else:
-            self.log.append((live.name, "run", f"{why}, so it asks again"))
-
-    def _call_near_the_end(
-        self, live: LiveTask, caller: LiveTask, past_caller: RecordedTask
-    ) -> None:
-        """A call of a task that had not finished."""
-        alike = [call for call in past_caller.calls if call.name == live.name]
-        done = sum(1 for call in alike if call.result)
-        index = self._calls_seen[caller, live.name]
-        self._calls_seen[caller, live.name] += 1
-        unfinished = [call for call in alike if not call.result][max(index - done, 0) :]
-        if index >= done and unfinished:
-            self._follow(live, unfinished[0], alike=caller.retraces)
-        elif (
-            index < done
-            or self._question_is_ahead(caller)
-            or self.has_more_to_do(caller, past_caller)
-        ):
+            return
+        recorded = [call for call in caller.follows.calls if call.name == live.name]
+        unfinished = [call for call in recorded if call.result is None]
+        index = earlier_calls - (len(recorded) - len(unfinished))
+        if 0 <= index < len(unfinished):
+            self._follow(live, unfinished[index], has_same_inputs=caller.retraces)
+        elif index < 0 or self._is_sure_to_ask_again(caller) or self.has_calls_left(caller):
             self._run(live, [])
         else:
             self._wait(live)
 
-    def _question_is_ahead(self, caller: LiveTask) -> bool:
-        """Whether a task that had been waiting for an answer is sure to stop for one again."""
-        past, askers = caller.follows, self._case.askers
-        if not (past and past.asks):
-            return False
-        inside = any(inner.asks for inner in past.within() if inner is not past)
-        return not inside and askers.now(caller.name).is_sure_to_ask
+    def task_ended(self, live: LiveTask, writes: Sequence[names.Write]) -> None:
+        """A task has finished, failed or asked."""
+        running = self._running.pop(live, None)
+        if running:
+            running.ended(writes)
+            if live.has_inner_tasks and live.run.results[live.task.id].finished:
+                for inner in [one for one in self._running if one.outer is live]:
+                    self._running.pop(inner).handed_off()
+            for tool in running.tools_served:
+                self._note(f"{live.name}/{tool}", "reuse", "it and its arguments are unchanged")
 
-    def has_more_to_do(self, live: LiveTask, past: RecordedTask) -> bool:
-        made = Counter(
-            {name: self._calls_seen[live, name] for name in (c.name for c in past.calls)}
-        )
-        return bool(Counter(call.name for call in past.calls) - made)
+    def _note(self, name: str, action: Action, reason: str) -> None:
+        self.log.append(PlanStep(name, action, reason))
+
+    # A task that has a result
+
+    def _reuse(self, live: LiveTask) -> bool:
+        """Have a recorded result stand in for the task. Returns whether one fits."""
+        recorded = self._matcher.take(live)
+        if recorded is None:
+            return False
+        reroute = self._matcher.needs_rerouting(live, recorded)
+        standins.reuse(live, recorded, reroute)
+        self._note(live.name, "reuse", f"{UNCHANGED}; it is routed anew" if reroute else UNCHANGED)
+        for inner in recorded.inner_tasks():
+            if inner.result:
+                self._note(inner.name, "reuse", UNCHANGED)
+                self._matcher.note_output(inner.name, inner.writes())
+        return True
+
+    def _reuse_kept(self, live: LiveTask) -> bool:
+        """Have the result of a repair that did not end stand in. Returns whether one fits."""
+        accounts = self._accounts
+        for kept in accounts.kept.like(live):
+            result, trace = kept.result, kept.trace
+            assert result and trace
+            outputs = self._matcher.outputs_digest(result.consulted)
+            if conditions_of(live, trace, outputs) != result.conditions:
+                continue
+            if accounts.outside.outdates_kept(trace):
+                continue
+            writes, held = result.load(self._stale.codec)
+            accounts.kept.use(live, kept)
+            replaced = self._replaced_by(live)
+            self._guard.stands_in(live)
+            accounts.outside.add(live.name, kept.change, is_new=False)
+            if held:
+                live.stores.hold_again(held)
+                accounts.stores.writers.append((live.name, replaced))
+            standins.reuse_kept(live, kept, writes)
+            self._note(live.name, "reuse", "an earlier repair, which did not end, has run it")
+            return True
+        return False
+
+    # A task that runs
+
+    def _run(self, live: LiveTask, step: Sequence[LiveTask]) -> None:
+        if live.outer and live.is_call:
+            live.outer.retraces = False
+        outer = live.outer
+        while outer and not is_entry(live.name):
+            outer.ran_inside = True
+            outer = outer.outer
+        if self._reuse_kept(live):
+            return
+        why = self._matcher.why_it_runs(live)
+        licence = _UNGUARDED
+        if not is_subgraph_node(live.task):
+            licence = self._guard.before_running(live, why, step)
+        self._start(live, licence, self._replaced_by(live))
+        self._note(live.name, "run", why)
+
+    def _replaced_by(self, live: LiveTask) -> RecordedTask | None:
+        """A `ToolNode`'s task with other calls does not redo what the old one did."""
+        recorded = self._matcher.predecessor(live)
+        if recorded and tool_nodes.tools_of(live.task) and not live.has_the_inputs_of(recorded):
+            return None
+        return recorded
+
+    def _start(self, live: LiveTask, licence: Licence, replaced: RecordedTask | None) -> None:
+        running = RunningTask(self._accounts, live, licence, replaced)
+        self._running[live] = running
+        running.begin()
+
+    # A task at which the thread stops
+
+    def _wait(self, live: LiveTask, like: RecordedTask | None = None, why: str = "") -> None:
+        """Leave the task unfinished, with the question and the answers of `like`."""
+        standins.wait(live, like)
+        self._note(live.name, "wait", why or _STOPS_HERE)
+        head, root = self._stale.head, live.run.top
+        if self._stale.was_asking and not (like and like.is_asking):
+            standins.withdraw_question(live.run)
+        if head.has_flag(RunFlag.PAUSED):
+            root.ledger.update(lambda record: record.marked(RunFlag.PAUSED))
+        if head.breakpoints and not head.went_on:
+            self.kept_breakpoint = True
+            root.pause_at(head.breakpoints)
+
+    def _follow(self, live: LiveTask, waiting: RecordedTask, has_same_inputs: bool) -> None:
+        """The task takes the place of one that had not finished."""
+        live.follows = waiting
+        live.retraces = has_same_inputs and not self._stale.why_outdated(waiting)
+        answer_stands = self._matcher.answer_stands(live, waiting)
+        if waiting.is_asking and answer_stands:
+            self.same_view.add((waiting.id, live.task.id))
+        why = self._why_not_as_it_was(waiting, has_same_inputs, answer_stands)
+        if why is None:
+            standins.carry_progress(live, waiting)
+        if waiting.has_inner_tasks:
+            self._run_back_to(live, waiting, why)
+        elif why is None or not waiting.is_asking:
+            if has_same_inputs:
+                self._guard.goes_on_waiting(waiting)
+            self._wait(live, None if why else waiting)
+        elif self._questions.may_act_unasked(live.name, live.is_call, live.tools):
+            self._wait(live, why=f"{why}, and it may now act without asking")
+        else:
+            self._start(live, self._guard.before_following(live, waiting, why), waiting)
+            self._note(live.name, "run", f"{why}, so it asks again")
+
+    def _why_not_as_it_was(
+        self, waiting: RecordedTask, has_same_inputs: bool, answer_stands: bool
+    ) -> str | None:
+        """Why an unfinished task's question, answers and progress do not carry over."""
+        if not has_same_inputs:
+            return self._stale.why_outdated(waiting) or "its inputs changed"
+        why = self._stale.why_unusable(waiting) or self._accounts.outside.why_affected(waiting)
+        if why or not waiting.took_an_answer:
+            return why
+        is_unchecked = any(one.step.is_built_inside_a_node for one in waiting.with_inner_tasks())
+        if is_unchecked or not answer_stands:
+            return "its answers were given to another state"
+        return None
+
+    def _run_back_to(self, live: LiveTask, waiting: RecordedTask, why: str | None) -> None:
+        """Only a task's own code can lead back to where its calls and subgraphs had stopped."""
+        licence = _UNGUARDED
+        if not is_subgraph_node(live.task):
+            reason = why or "the repair has to get back to where it waits"
+            licence = self._guard.before_following(live, waiting, reason)
+        self._start(live, licence, waiting)
+        if why:
+            self._note(live.name, "run", why)
+        else:
+            steering.give_answers(live.task, waiting.answers())
+            self._note(live.name, "wait", _STOPS_HERE)
+
+    def _is_sure_to_ask_again(self, caller: LiveTask) -> bool:
+        """Whether a task that had been waiting for an answer is sure to stop for one again."""
+        waiting = caller.follows
+        if waiting is None or not waiting.is_asking:
+            return False
+        if any(inner.is_asking for inner in waiting.inner_tasks()):
+            return False
+        return self._questions.behavior(caller.name).is_sure_to_ask
+
+    def has_calls_left(self, live: LiveTask) -> bool:
+        """Whether the unfinished task whose place it takes had made calls that it has not."""
+        recorded = Counter(call.name for call in live.follows.calls) if live.follows else Counter()
+        return any(self._calls_made[live, name] < count for name, count in recorded.items())

@@ -5,234 +5,319 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ..._langgraph import names, steering
-from ..._langgraph.flow import Flow
 from ..._langgraph.loop import Breakpoints, Task, is_subgraph_node
 from ...runs.graph_run import GraphRun
 from ...runs.questions import Asked
 from ...validation.record import RunFlag
 from ..edits import Edit
 from ..history import RecordedRun, RecordedStep
+from ..plan import PlanStep
+from ..side_effects.guard import SideEffectGuard
+from ..side_effects.held_store import HeldStores
+from ..side_effects.outside import OutsideChanges
+from ..side_effects.tool_replies import ToolReplies
 from ..stale_run import StaleRun
 from . import standins
 from .decider import TaskDecider
-from .live import LiveStep, LiveTask, RecordedStates
+from .kept_work import KeptWork
+from .live_task import LiveTask
+from .matcher import ResultMatcher
 from .path_tracker import PathTracker, ways_taken
+from .redone_edits import RedoneEdits
+from .running_task import Accounts
+from .states import Layout, LiveStep, RecordedStates
 
 _SENDS = frozenset([names.SENDS])
 
 
-class RepairDirector:
-    """A `Director`. Subgraphs and calls report from other threads, so one lock covers it all."""
+class DueEdit(NamedTuple):
+    """An edit of the root graph, with the present id of each message that it refers to."""
 
-    def __init__(self, case: StaleRun, location: str, armed: Breakpoints) -> None:
-        self.case, self.location, self._armed = case, location, armed
-        self.decider = TaskDecider(case)
-        self.old = RecordedStates(None)
-        # The edit at which the run has stopped, with the ids that its messages have now.
-        self.edit: tuple[Edit, dict[str, str]] | None = None
-        # The edits that were not made again, each with the reason.
-        self.lost_edits: dict[Edit, str] = {}
+    edit: Edit
+    new_ids: dict[str, str]
+
+
+class RepairDirector:
+    """The `Director` of a repair's run. Its tasks report from other threads, under one lock.
+
+    Args:
+        location: That of the thread's own database.
+        armed: The breakpoints of the call that the repair is made for.
+        recorded: The states of the run that is repaired.
+
+    Attributes:
+        due_edit: The edit at which the run has stopped. The caller makes it, and resumes the run.
+        failure: Why the repair is given up. The run is only paused then, because a node could
+            catch an error or be retried on it.
+    """
+
+    def __init__(
+        self,
+        stale: StaleRun,
+        kept: KeptWork,
+        recorded: RecordedStates,
+        location: str,
+        armed: Breakpoints,
+    ) -> None:
+        self.location = location
+        self.due_edit: DueEdit | None = None
         self.failure: Exception | None = None
+        outside = OutsideChanges()
+        matcher = ResultMatcher(stale, outside)
+        replies = ToolReplies(stale, matcher, outside)
+        guard = SideEffectGuard(stale, matcher, replies, kept)
+        self.accounts = Accounts(
+            stale, matcher, replies, guard, outside, HeldStores(), kept, self._deciding
+        )
+        self.decider = TaskDecider(self.accounts)
+        self.edits = RedoneEdits(stale, outside)
+        self._stale = stale
+        self._recorded = recorded
+        self._armed = armed
         self._has_paused = False
+        # The root graph is run several times where there are edits, and keeps one tracker.
         self._root: PathTracker | None = None
-        self._courses: dict[str, PathTracker] = {}
-        self._flows: dict[tuple[str, int], Flow] = {}
+        self._trackers: dict[str, PathTracker] = {}
+        self._layouts: dict[tuple[str, int], Layout] = {}
+        # The tasks under way, by the name of their graph's run and their id.
         self._live: dict[tuple[str, str], LiveTask] = {}
-        self._starts = dict(case.subgraph_starts)
-        self._passed: set[RecordedStep] = set()
-        self._followed: set[RecordedRun | None] = set()
         # The tasks that each graph scheduled last, by its namespace.
         self._last_scheduled: dict[str, list[LiveTask]] = {}
+        self._subgraph_starts = dict(stale.base.subgraph_checkpoints)
+        self._passed_steps: set[RecordedStep] = set()
+        self._followed_runs: set[RecordedRun | None] = set()
         self._lock = threading.RLock()
 
     @contextmanager
-    def _deciding(self, scope: GraphRun) -> Iterator[None]:
-        """A failure pauses the run, since a node could catch an error or be retried on it."""
+    def _deciding(self) -> Iterator[None]:
         with self._lock:
             if self.failure:
-                scope.watcher.stop()
+                raise steering.Pause
             try:
                 yield
             except steering.Pause:
                 raise
             except Exception as error:
                 self.failure = error
-                scope.watcher.stop()
+                raise steering.Pause from None
 
     @property
-    def at_breakpoint(self) -> bool:
+    def is_at_breakpoint(self) -> bool:
+        """Whether the repaired thread waits for a person, although no node asks."""
         return self._has_paused or self.decider.kept_breakpoint
-
-    def unmet_edits(self) -> dict[Edit, str]:
-        ahead = (edit for course in self._courses.values() for edit, _ in course.edits)
-        return dict.fromkeys(ahead, "the thread does not get there") | self.lost_edits
 
     def shows_the_same(self, old: Asked, new: Asked) -> bool:
         """Whether all that the approver saw, and all that later nodes read, is as it was."""
         if not new.is_breakpoint:
-            return (old.task_id, new.task_id) in self.decider.same_view
-        lives = self._last_scheduled.get(new.checkpoint.row.ns)
-        if not lives:
+            is_same_task = (old.task_id, new.task_id) in self.decider.same_view
+            return is_same_task and not self.accounts.outside.has_changed
+        tasks = self._last_scheduled.get(new.checkpoint.row.ns)
+        if not tasks:
             return False
-        steps = self._same_steps(lives[0].moment, lives, went_on=False)
+        steps = self._same_steps(tasks, went_on=False)
         return any(step.stored.row.id == old.checkpoint.row.id for step in steps)
 
-    # What the scopes report
+    # What the graphs' runs report
 
     def starting_point(self, ns: str) -> str | None:
-        if not ns:
-            return "" if self._root is None and self.case.base_id is None else None
-        return self._starts.pop(ns, None)
-
-    def began(self, scope: GraphRun) -> None:
-        with self._deciding(scope):
-            own = steering.take_over(scope.watcher.loop)
-            if scope.parent:
-                self._courses[scope.name] = self._inner_course(scope, own)
-                return
-            if self._root is None:
-                armed = self._armed[0] or own[0], self._armed[1] or own[1]
-                self._root = PathTracker(self.case, self.case.past, self._flow(scope), armed)
-                scope.ledger.update(self.case.vouched_for)
-            self._courses[scope.name] = self._root
-
-    def scheduled(self, scope: GraphRun, more: bool) -> bool:
-        with self._deciding(scope):
-            if not self.case.has_work:
-                scope.watcher.stop()
-            course, moment = self._courses[scope.name], LiveStep(scope, self.old)
-            if self._meet_edit(course, moment):
-                return bool(scope.watcher.loop.tick())
-            outer = self._outer(scope)
-            if not more:
-                if outer and outer.ran_inside:  # The code around it may see another result.
-                    outer.retraces = False
-                if outer:
-                    self.decider.guard.subgraph_ended(outer, course.line)
-                    self._stop_if_caller_is_caught_up(scope, outer)
-                return False
-            if outer and outer.follows and course.line is None:
-                scope.watcher.stop()
-            lives = [LiveTask(moment, task, outer, course.flow) for task in scope.watcher.tasks()]
-            self._last_scheduled[scope.ns] = lives
-            self._meet_breakpoint(course, moment, lives)
-            course.begin_step([live.task.name for live in lives])
-            self._live |= {(scope.name, live.task.id): live for live in lives}
-            self.decider.decide_step(course, lives)
-        return True
-
-    def called(self, scope: GraphRun, task: Task) -> None:
-        with self._deciding(scope):
-            moment, flow = LiveStep(scope, self.old), self._courses[scope.name].flow
-            caller = self._live.get((scope.name, steering.direct_caller(scope.watcher, task) or ""))
-            live = LiveTask(moment, task, caller or self._outer(scope), flow)
-            self._live[scope.name, task.id] = live
-            self.decider.decide_call(live, caller)
-
-    def step_ran(self, scope: GraphRun) -> None:
-        with self._deciding(scope):
-            for task in scope.watcher.tasks():
-                self._live.pop((scope.name, task.id), None)
-                self.decider.pool.produced(scope.shown_prefix + task.name, task.live.writes)
-
-    # Between steps
-
-    def _flow(self, scope: GraphRun) -> Flow:
-        graph = scope.ledger.current.prints.levels[scope.prefix].graph
-        key = scope.shown_prefix, id(graph)
-        if key not in self._flows:
-            lines = (line for line in self.case.past.lines() if line.prefix == scope.shown_prefix)
-            self._flows[key] = Flow(graph, ways_taken(lines))
-        return self._flows[key]
-
-    def _outer(self, scope: GraphRun) -> LiveTask | None:
-        if scope.parent and scope.caller:
-            return self._live.get((scope.parent.name, scope.caller.id))
+        """The checkpoint for a graph to start from, "" for none, or None for the usual one."""
+        if ns:
+            return self._subgraph_starts.pop(ns, None)
+        if self._root is None and self._stale.base.checkpoint_id is None:
+            return ""
         return None
 
-    def _inner_course(self, scope: GraphRun, armed: Breakpoints) -> PathTracker:
-        outer = self._outer(scope)
-        line: RecordedRun | None = None
-        if outer and outer.follows:
-            own = scope.ns.partition(outer.task.id)[2]
-            lines = (
-                s for s in outer.follows.subgraphs if s.ns.partition(outer.follows.id)[2] == own
-            )
-            line = next(lines, None)
-        elif outer and (past := self.decider.pool.predecessor(outer)):
-            line = next((own for own in past.subgraphs if own not in self._followed), None)
-            self._followed.add(line)
-        return PathTracker(self.case, line, self._flow(scope), armed)
+    def began(self, run: GraphRun) -> None:
+        """A graph or a subgraph has taken its input."""
+        with self._deciding():
+            own = steering.take_over(run.watcher.loop)
+            if run.parent:
+                recorded = self._recorded_subgraph(run)
+                self._trackers[run.name] = PathTracker(
+                    self._stale, recorded, self._layout(run), own
+                )
+                return
+            if self._root is None:
+                self._root = self._begin_root(run, own)
+            self._trackers[run.name] = self._root
 
-    def _meet_edit(self, course: PathTracker, moment: LiveStep) -> bool:
-        """Returns whether an edit was made to a subgraph, which then has other tasks."""
-        if not (due := course.edit_due(moment)):
-            return False
-        (edit, is_same), scope = due, moment.scope
-        obstacle = edit.obstacle(self.case, scope) if is_same else "it was made to another state"
-        if obstacle:
-            self.lost_edits[edit] = obstacle
-            self._pause(scope, ([], []))
-        if edit.step.record and edit.step.record.marks & RunFlag.PAUSED:
-            scope.top.ledger.update(lambda record: record.marked(RunFlag.APPROVED | RunFlag.PAUSED))
-        standins.carry_edited_away(scope, edit.step)
-        if scope.parent:
-            standins.edit_in_place(scope, edit.writes(moment.ids_since(edit.under)))
-            return True
-        self.edit = edit, moment.ids_since(edit.under)
-        scope.watcher.stop()
+    def _begin_root(self, run: GraphRun, own: Breakpoints) -> PathTracker:
+        stale = self._stale
+        run.ledger.update(stale.record_to_begin_with)
+        if not stale.has_new_input:
+            steering.set_steps_used(run.watcher.loop, stale.base.steps_used)
+        armed = self._armed[0] or own[0], self._armed[1] or own[1]
+        return PathTracker(stale, stale.history, self._layout(run), armed)
 
-    def _meet_breakpoint(
-        self, course: PathTracker, moment: LiveStep, lives: Sequence[LiveTask]
-    ) -> None:
-        scope, nodes = moment.scope, [live.task.name for live in lives]
-        if not (breakpoints := course.breakpoints_at(nodes)):
-            return
-        passed = next(self._same_steps(moment, lives, went_on=True), None)
-        if passed is None:
-            why = "the thread stops at a breakpoint"
-            self.decider.log += [(live.name, "wait", why) for live in lives]
-            self._pause(scope, breakpoints)
-        self._passed.add(passed)
-        if passed.record is None or passed.record.breakpoints:
-            scope.pause_at(breakpoints)
-            standins.note_approval(scope)
+    def scheduled(self, run: GraphRun, more: bool) -> bool:
+        """A graph has a step's tasks, or with `more` false has none. Returns whether it goes on."""
+        with self._deciding():
+            if not self._stale.has_work:
+                run.watcher.stop()
+            tracker, outer = self._trackers[run.name], self._outer(run)
+            step = LiveStep(run, tracker.position, self._recorded, tracker.layout)
+            if self._meet_edits(tracker, step):
+                return bool(run.watcher.loop.tick())
+            if not more:
+                if outer:
+                    self._subgraph_ended(run, outer)
+                return False
+            if outer and outer.follows and tracker.recorded is None:
+                run.watcher.stop()  # The thread had not got as far as this subgraph.
+            tasks = [self._new_task(step, task, outer) for task in run.watcher.tasks()]
+            self._last_scheduled[run.ns] = tasks
+            self._meet_breakpoint(tracker, tasks)
+            tracker.begin_step([live.task.name for live in tasks])
+            self.decider.decide_step(tracker, tasks)
+        return True
 
-    def _same_steps(
-        self, moment: LiveStep, lives: Sequence[LiveTask], went_on: bool
-    ) -> Iterator[RecordedStep]:
-        """The stored steps with this state and these tasks, that the thread went past or not."""
-        nodes, outer = sorted(live.task.name for live in lives), lives[0].outer
-        for line in self.case.past.lines():
-            if line.prefix != moment.scope.shown_prefix:
-                continue
-            if outer and not (line.outer and outer.saw_the_same(line.outer, sees_all=True)):
-                continue
-            for step in line.steps:
-                if step in self._passed or bool(step.went_on) != went_on:
-                    continue
-                is_alike = sorted(step.scheduled) == nodes
-                if is_alike and moment.equals(step) and moment.equals(step, _SENDS):
-                    yield step
+    def called(self, run: GraphRun, task: Task) -> None:
+        """A `@task` or an error handler has joined the step."""
+        with self._deciding():
+            tracker = self._trackers[run.name]
+            step = LiveStep(run, tracker.position - 1, self._recorded, tracker.layout)
+            caller = self._live.get((run.name, steering.direct_caller(run.watcher, task) or ""))
+            live = self._new_task(step, task, caller or self._outer(run))
+            self.decider.decide_call(live, caller)
 
-    def _pause(self, scope: GraphRun, breakpoints: Breakpoints) -> NoReturn:
-        self._has_paused = True
-        if self.case.was_asking(before_edits=True):
-            standins.withdraw_question(scope)
-        scope.pause_at(breakpoints)
-        scope.watcher.stop()
+    def task_ended(self, run: GraphRun, task: Task, writes: Sequence[names.Write]) -> None:
+        """A task has finished, failed or asked. Its work is kept even if the repair has failed."""
+        with self._lock:
+            live = self._live.get((run.name, task.id))
+            try:
+                if live:
+                    self.decider.task_ended(live, list(writes))
+            except Exception as error:
+                self.failure = self.failure or error
 
-    def _stop_if_caller_is_caught_up(self, scope: GraphRun, outer: LiveTask) -> None:
+    def step_ran(self, run: GraphRun) -> None:
+        """Each of the step's tasks has a result."""
+        with self._deciding():
+            for task in run.watcher.tasks():
+                self._live.pop((run.name, task.id), None)
+                self.accounts.matcher.note_output(run.shown_prefix + task.name, task.live.writes)
+
+    def _new_task(self, step: LiveStep, task: Task, outer: LiveTask | None) -> LiveTask:
+        live = LiveTask(step, task, outer, self.accounts.stores.give_to(task))
+        self._live[step.run.name, task.id] = live
+        if outer:
+            outer.has_inner_tasks = True
+        return live
+
+    # Subgraphs
+
+    def _layout(self, run: GraphRun) -> Layout:
+        key = run.shown_prefix, id(run.ledger.current.prints.levels[run.prefix].graph)
+        if key not in self._layouts:
+            recorded = self._stale.runs_with_prefix(run.shown_prefix)
+            self._layouts[key] = Layout.of(run, ways_taken(recorded))
+        return self._layouts[key]
+
+    def _outer(self, run: GraphRun) -> LiveTask | None:
+        """The task that runs this subgraph."""
+        if run.parent is None or run.caller is None:
+            return None
+        return self._live.get((run.parent.name, run.caller.id))
+
+    def _recorded_subgraph(self, run: GraphRun) -> RecordedRun | None:
+        """The recorded run that this run of a subgraph takes the place of."""
+        outer = self._outer(run)
+        if outer is None:
+            return None
+        if outer.follows:
+            # What follows the task's id in a namespace tells its several subgraphs apart.
+            which, old_id = run.ns.partition(outer.task.id)[2], outer.follows.id
+            alike = (one for one in outer.follows.subgraphs if one.ns.partition(old_id)[2] == which)
+            return next(alike, None)
+        predecessor = self.accounts.matcher.predecessor(outer)
+        if predecessor is None:
+            return None
+        found = next((one for one in predecessor.subgraphs if one not in self._followed_runs), None)
+        self._followed_runs.add(found)
+        return found
+
+    def _subgraph_ended(self, run: GraphRun, outer: LiveTask) -> None:
         """The code around a subgraph must not go on to finish now, if it had not got to."""
-        course, past = self._courses[scope.name], outer.follows
-        if past and past.asks:
-            if course.is_bounded and not is_subgraph_node(outer.task):
-                standins.withdraw_question(scope)
-                scope.watcher.stop()
-        elif past:
-            is_last = course.line is None or course.line is past.subgraphs[-1]
-            if is_last and not self.decider.has_more_to_do(outer, past):
-                scope.watcher.stop()
+        tracker, waiting = self._trackers[run.name], outer.follows
+        if outer.ran_inside:  # The code around it may see another result.
+            outer.retraces = False
+        self.accounts.guard.subgraph_ended(outer, tracker.recorded)
+        if waiting is None:
+            return
+        if waiting.is_asking:
+            if tracker.is_bounded and not is_subgraph_node(outer.task):
+                standins.withdraw_question(run)
+                run.watcher.stop()
+            return
+        was_the_last = tracker.recorded is None or tracker.recorded is waiting.subgraphs[-1]
+        if was_the_last and not self.decider.has_calls_left(outer):
+            run.watcher.stop()
+
+    # Edits and breakpoints
+
+    def _meet_edits(self, tracker: PathTracker, step: LiveStep) -> bool:
+        """Make the edit that is due. Returns whether a subgraph has other tasks because of it."""
+        run = step.run
+        for edit in iter(tracker.take_due_edit, None):
+            kept = self.edits.meet(edit, step)
+            if kept is None and edit.is_a_decision:  # The person has to decide again.
+                self._pause(run, ([], []))
+            if kept is not edit and self._stale.was_asking_before_edits:
+                standins.withdraw_question(run)
+            if kept is None:
+                continue
+            if edit.step.has_flag(RunFlag.PAUSED):
+                standins.note_approval(run.top)
+            standins.carry_edited_away(run, edit.step)
+            new_ids = step.ids_since(edit.before, None if edit.is_a_decision else kept.key_set)
+            if run.parent:
+                standins.edit_in_place(run, kept.as_writes(new_ids))
+                return True
+            self.due_edit = DueEdit(kept, new_ids)
+            run.watcher.stop()
+        return False
+
+    def _meet_breakpoint(self, tracker: PathTracker, tasks: Sequence[LiveTask]) -> None:
+        """Pass a breakpoint only where the recorded run passed it in the same state."""
+        run = tasks[0].run
+        breakpoints = tracker.breakpoints_before([live.task.name for live in tasks])
+        if breakpoints is None:
+            return
+        passed = next(self._same_steps(tasks, went_on=True), None)
+        if passed is None:
+            for live in tasks:
+                self.decider.log.append(
+                    PlanStep(live.name, "wait", "the thread stops at a breakpoint")
+                )
+            self._pause(run, breakpoints)
+        self._passed_steps.add(passed)
+        if passed.record is None or passed.breakpoints:
+            run.pause_at(breakpoints)
+            standins.note_approval(run)
+            steering.as_if_resumed(run.watcher.loop)
+
+    def _same_steps(self, tasks: Sequence[LiveTask], went_on: bool) -> Iterator[RecordedStep]:
+        """The recorded steps with this state and these tasks, that the run went past or not."""
+        if self.accounts.outside.has_changed:
+            return
+        step, outer = tasks[0].step, tasks[0].outer
+        nodes = sorted(live.task.name for live in tasks)
+        for run in self._stale.runs_with_prefix(step.run.shown_prefix):
+            if outer and not (run.outer and outer.sees_the_same_as(run.outer, whole_state=True)):
+                continue
+            for recorded in run.steps:
+                if recorded in self._passed_steps or recorded.went_on != went_on:
+                    continue
+                is_alike = sorted(recorded.scheduled_nodes) == nodes
+                if is_alike and step.equals(recorded) and step.equals(recorded, _SENDS):
+                    yield recorded
+
+    def _pause(self, run: GraphRun, breakpoints: Breakpoints) -> NoReturn:
+        self._has_paused = True
+        if self._stale.was_asking_before_edits:
+            standins.withdraw_question(run)
+        run.pause_at(breakpoints)
+        run.watcher.stop()

@@ -1,184 +1,237 @@
-"""The results on record, each of which can stand in for one task of the repair."""
+"""Finding, for a task of the repair, the recorded result that can stand in for it."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from ..._langgraph import names
 from ..._langgraph.routing import has_routers
-from ...capture.model import NodePrint
+from ...capture import NodeCapture
 from ...runs.outputs import EVERY_NODE
-from ...runs.value_digest import ValueDigest, value_digest
-from ..changes import is_entry, listing
-from ..history import RecordedTask
+from ...runs.value_digest import value_digest
+from ..history import RecordedStep, RecordedTask
+from ..node_names import is_entry, listing
+from ..side_effects.outside import OutsideChanges
 from ..stale_run import StaleRun
-from .live import LiveTask
+from .live_task import LiveTask, TasksByInputs
 
 
 class ResultMatcher:
-    def __init__(self, case: StaleRun) -> None:
-        self._case = case
-        self.finished = [task for task in case.recorded if task.result]
-        self.used: set[RecordedTask] = set()
-        self._by_name: dict[str, list[RecordedTask]] = defaultdict(list)
-        for task in self.finished:
-            self._by_name[task.name].append(task)
-        self._by_inputs: dict[tuple[str, bool], dict[bytes | None, deque[RecordedTask]]] = {}
+    """The recorded results. Each stands in once: a node that runs twice alike may well differ.
+
+    Attributes:
+        reused: The recorded tasks that have stood in, with those inside them.
+        drawn_on: The recorded tasks that have answered a tool call, and so cannot stand in whole.
+    """
+
+    def __init__(self, stale: StaleRun, outside: OutsideChanges) -> None:
+        self._stale = stale
+        self._outside = outside
+        self.reused: set[RecordedTask] = set()
+        self.drawn_on: set[RecordedTask] = set()
+        finished = stale.finished_tasks
+        self._finished = TasksByInputs(finished)
+        self._usable = TasksByInputs(task for task in finished if not stale.why_unusable(task))
         self._predecessors: dict[LiveTask, RecordedTask | None] = {}
-        self._is_consulted = any(t.result and t.result.note.consulted for t in self.finished)
-        self._produced: dict[str, list[ValueDigest]] = defaultdict(list)
+        self._replaced: set[RecordedTask] = set()
+        self._beside: dict[RecordedStep, list[RecordedTask]] = {}
+        # A digest of each output that the repair has made, where some task reads outputs by name.
+        self._has_readers = any(task.note.consulted for task in finished)
+        self._outputs: dict[str, list[bytes | None]] = defaultdict(list)
 
     def take(self, live: LiveTask) -> RecordedTask | None:
-        """A result is used once: a node that is called twice alike may well answer differently."""
-        inputs = live.inputs().digest
-        candidates = self._index(live).get(inputs, deque()) if inputs else deque()
-        for past in candidates:
-            if past not in self.used and not self._objection(live, past):
-                candidates.remove(past)
-                self.used.update(past.within())
-                return past
+        """Use up a recorded result that fits the task, if there is one."""
+        candidates = self._usable.like(live)
+        for recorded in candidates:
+            if self._is_free(recorded) and not self._objection(live, recorded):
+                candidates.remove(recorded)
+                self.reused.update(recorded.with_inner_tasks())
+                return recorded
         return None
 
-    def _index(self, live: LiveTask) -> dict[bytes | None, deque[RecordedTask]]:
-        key = live.name, live.is_sent
-        if key not in self._by_inputs:
-            index = self._by_inputs[key] = defaultdict(deque)
-            for past in self._by_name.get(live.name, ()):
-                if past.is_call == live.is_call and not self.why_unusable(live, past):
-                    index[live.inputs(past).digest].append(past)
-        return self._by_inputs[key]
-
-    def why_unusable(self, live: LiveTask, past: RecordedTask) -> str | None:
-        if why := self._case.why_unusable(past):
-            return why
-        if self._case.is_built_inside(past) or live.name not in self._case.verdict.nodes:
-            if not past.was_made_by(live.print):
-                return "it changed, or cannot be compared"
-            outer = past.outer.name if past.outer else ""
-            if any(c.kind == "invalidated" for c in self._case.verdict.changed.get(outer, ())):
-                return "it was invalidated"
-        return None
-
-    def _objection(self, live: LiveTask, past: RecordedTask) -> str | None:
-        """What speaks against a result whose code and inputs are unchanged."""
-        if past.was_approved and not self.answer_stands(live, past):
-            return "its answer was given to another state, so it asks again"
-        if consulted := self._consulted_anew(past):
-            return f"it reads the output of {listing(consulted)}, which changed"
-        loop = live.scope.watcher.loop
-        own, _ = split_routing(past, past.writes() if _goes_somewhere(past) else [])
-        if lost := [name for name in names.destinations(own) if name not in loop.nodes]:
-            return f"it went to {listing(lost)}, which is gone"
-        if live.is_call or not (keys := self._case.verdict.new_reducers()):
-            return None
-        # Such a channel's old value is rebuilt by the new reducer, so it cannot be compared.
-        rebuilt = keys - past.step.stored.row.slots.keys()
-        if read := sorted(rebuilt if live.reads is None else rebuilt & live.reads):
-            return f"the reducer of {listing(read)} changed"
-        return None
-
-    def answer_stands(self, live: LiveTask, past: RecordedTask) -> bool:
-        return self._stands(live, past, self._sees_all(past, live.print))
-
-    def _sees_all(self, past: RecordedTask, node: NodePrint | None) -> bool:
-        """Where the node that asks reads no key by name, a person goes by the whole state."""
-        verdict = self._case.verdict
-        if past.passed_a_breakpoint:
-            return True
-        if not verdict.is_bare_subgraph(past.name):
-            return not (node and node.reads)
-        inner = (task for line in past.subgraphs for task in line.tasks() if task.was_answered)
-        return any(self._sees_all(task, verdict.nodes.get(task.name)) for task in inner)
-
-    def _stands(self, live: LiveTask, past: RecordedTask, sees_all: bool) -> bool:
-        """The results of parallel tasks were in view too, so those must be reused."""
-        keys = None if live.is_call else live.approved_keys(sees_all)
-        beside = (task for task in past.step.tasks if task.result and not task.was_approved)
-        seen = (t for t in beside if t.keys_written() and (keys is None or keys & t.keys_written()))
-        if not self.used.issuperset(seen):
-            return False
-        if not live.saw_the_same(past, sees_all):
-            return False
-        if live.is_call or not (live.outer and past.outer):
-            return True
-        return self._stands(live.outer, past.outer, sees_all)
+    def _is_free(self, recorded: RecordedTask) -> bool:
+        return recorded not in self.reused and recorded not in self.drawn_on
 
     def predecessor(self, live: LiveTask) -> RecordedTask | None:
         """The finished task in whose place `live` runs: one with its inputs, or else the next."""
+
+        def first_free(tasks: Iterable[RecordedTask]) -> RecordedTask | None:
+            free = (one for one in tasks if one not in self.reused and one not in self._replaced)
+            return next(free, None)
+
         if live not in self._predecessors:
-            taken = self.used | {*self._predecessors.values()}
-            free = [past for past in self._by_name.get(live.name, ()) if past not in taken]
-            alike = (past for past in free if live.inputs().equals(live.inputs(past)))
-            self._predecessors[live] = next(alike, free[0] if free else None)
+            found = first_free(self._finished.like(live))
+            if found is None:
+                found = first_free(self._finished.named(live.name))
+            if found is not None:
+                self._replaced.add(found)
+            self._predecessors[live] = found
         return self._predecessors[live]
 
-    def why_not(self, live: LiveTask) -> str:
+    def why_it_runs(self, live: LiveTask) -> str:
         """Why no result stands in for the task."""
-        recorded = self._by_name.get(live.name, ())
-        if not (past := next((task for task in recorded if task not in self.used), None)):
-            if recorded:
+        earlier = self._finished.named(live.name)
+        recorded = next((task for task in earlier if task not in self.reused), None)
+        if recorded is None:
+            if earlier:
                 return "it runs more often than it did"
-            if live.name in self._case.verdict.ran:
+            if live.name in self._stale.changes.first_step:
                 return "its earlier result is not stored"
             return "it has no result on record"
-        if why := self.why_unusable(live, past):
-            return why
-        if live.inputs().equals(live.inputs(past)):
-            return self._objection(live, past) or "its result was used already"
+        reason = self._stale.why_unusable(recorded)
+        if reason:
+            return reason
+        if live.has_the_inputs_of(recorded):
+            return self._objection(live, recorded) or "its result was used already"
         if live.is_call or live.is_sent:
             return "its arguments changed"
-        keys = [
-            key for key in live.moment.differing(past.step, live.reads) if names.is_state_key(key)
-        ]
-        return f"it reads {listing(keys)}, which changed" if keys else "its input changed"
+        keys = list(filter(names.is_state_key, live.step.differing(recorded.step, live.reads)))
+        if keys:
+            return f"it reads {listing(keys)}, which changed"
+        return "its input changed"
 
-    def needs_rerouting(self, live: LiveTask, past: RecordedTask) -> bool:
-        loop, case = live.scope.watcher.loop, self._case
-        if live.is_call or not live.print:
-            return False
-        if past.name in case.verdict.rerouted or case.is_built_inside(past):
-            return True
-        triggers = (key for key, _ in past.result.slots) if past.result else ()
-        if any(names.is_trigger(key) and key not in loop.channels for key in triggers):
-            return True
-        if _goes_somewhere(past) and not loop.nodes.keys() >= {*names.destinations(past.writes())}:
-            return True
-        is_routed = has_routers(loop.nodes[live.task.name])
-        return is_routed and not live.moment.equals(past.step, live.print.route_reads)
+    # What speaks against a result whose code and inputs look unchanged
 
-    def produced(self, name: str, writes: Iterable[names.Write]) -> None:
-        if self._is_consulted and not is_entry(name):
-            self._produced[name].append(self._essence(writes))
-
-    def _essence(self, writes: Iterable[names.Write]) -> ValueDigest:
-        return value_digest(self._case.codec, names.output_of(writes))
-
-    def _consulted_anew(self, past: RecordedTask) -> list[str]:
-        """The nodes whose outputs the task read by name, and which now read otherwise."""
-        consulted = set(past.result.note.consulted if past.result else ())
-        if EVERY_NODE in consulted:
-            consulted = {name for name in (*self._by_name, *self._produced) if not is_entry(name)}
-
-        def then(name: str) -> list[bytes | None]:
-            began = past.step.stored.row.seq
-            earlier = (t for t in self._by_name.get(name, ()) if t.result and t.result.seq < began)
-            return [self._essence(task.writes()).digest for task in earlier]
-
-        return sorted(
-            name
-            for name in consulted
-            if then(name) != [one.digest or b"" for one in self._produced.get(name, ())]
+    def _objection(self, live: LiveTask, recorded: RecordedTask) -> str | None:
+        rules = (
+            self._why_unchecked,
+            self._why_asked_again,
+            self._why_reads_otherwise,
+            self._why_leads_nowhere,
         )
+        for rule in rules:
+            reason = rule(live, recorded)
+            if reason:
+                return reason
+        return None
 
+    def _why_unchecked(self, live: LiveTask, recorded: RecordedTask) -> str | None:
+        """The thread's check knows nothing of a node in a graph that is built as another runs."""
+        changes = self._stale.changes
+        if live.name in changes.nodes and not recorded.step.is_built_inside_a_node:
+            return None
+        if not recorded.was_made_by(live.capture):
+            return "it changed, or cannot be compared"
+        if recorded.outer and changes.is_invalidated(recorded.outer):
+            return "it was invalidated"
+        return None
 
-def _goes_somewhere(past: RecordedTask) -> bool:
-    slots = past.result.slots if past.result else ()
-    return any(key == names.SENDS or key.startswith(names.BRANCH) for key, _ in slots)
+    def _why_asked_again(self, live: LiveTask, recorded: RecordedTask) -> str | None:
+        if recorded.was_approved and not self.answer_stands(live, recorded):
+            return "its answer was given to another state, so it asks again"
+        return None
 
+    def _why_reads_otherwise(self, live: LiveTask, recorded: RecordedTask) -> str | None:
+        reason = self._outside.why_affected(recorded)
+        if reason:
+            return reason
+        consulted = self._outputs_that_changed(recorded)
+        if consulted:
+            return f"it reads the output of {listing(consulted)}, which changed"
+        if live.is_call:
+            return None
+        if live.untracked_reads:
+            return f"it reads {listing(live.untracked_reads)}, which is never stored"
+        if live.managed_reads and live.step.position != recorded.step.position:
+            return f"it reads {listing(live.managed_reads)}, and now comes at another step"
+        return self._stale.why_reads_a_new_reducer(recorded, live.reads)
 
-def split_routing(past: RecordedTask, writes: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The writes of the node itself, and those of its edges and routers."""
-    cut = max(len(writes) - (past.result.note.routed if past.result else 0), 0)
-    return writes[:cut], writes[cut:]
+    @staticmethod
+    def _why_leads_nowhere(live: LiveTask, recorded: RecordedTask) -> str | None:
+        nodes = live.run.watcher.loop.nodes
+        lost = [name for name in recorded.destinations(with_routers=False) if name not in nodes]
+        if lost:
+            return f"it went to {listing(lost)}, which is gone"
+        return None
+
+    # Answers
+
+    def answer_stands(self, live: LiveTask, recorded: RecordedTask) -> bool:
+        """Whether all that the approver saw, and all that later nodes read, is as it was."""
+        # What a person looked at outside the state, such as a draft behind its key, is not known.
+        if self._outside.has_changed:
+            return False
+        return self._sees_the_same(live, recorded, self._shows_all(recorded, live.capture))
+
+    def _shows_all(self, recorded: RecordedTask, node: NodeCapture | None) -> bool:
+        """Where the node that asks reads no key by name, a person goes by the whole state."""
+        changes = self._stale.changes
+        if recorded.passed_a_breakpoint:
+            return True
+        if not changes.is_bare_subgraph(recorded.name):
+            return node is None or not node.reads
+        inner = (task for run in recorded.subgraphs for task in run.tasks() if task.was_answered)
+        return any(self._shows_all(task, changes.nodes.get(task.name)) for task in inner)
+
+    def _sees_the_same(self, live: LiveTask, recorded: RecordedTask, whole_state: bool) -> bool:
+        keys = None if live.is_call else live.approves(whole_state)
+        for other in self._results_beside(recorded.step):  # These were in view too.
+            is_in_view = keys is None or not keys.isdisjoint(other.keys_written())
+            if is_in_view and other not in self.reused:
+                return False
+        if not live.sees_the_same_as(recorded, whole_state):
+            return False
+        if live.is_call or live.outer is None or recorded.outer is None:
+            return True
+        return self._sees_the_same(live.outer, recorded.outer, whole_state)
+
+    def _results_beside(self, step: RecordedStep) -> list[RecordedTask]:
+        if step not in self._beside:
+            unasked = (task for task in step.tasks if not task.was_approved)
+            self._beside[step] = [task for task in unasked if task.keys_written()]
+        return self._beside[step]
+
+    # Routers
+
+    def needs_rerouting(self, live: LiveTask, recorded: RecordedTask) -> bool:
+        """Whether a reused task's edges and routers must run, in place of what they wrote."""
+        loop = live.run.watcher.loop
+        if live.is_call or live.capture is None:
+            return False
+        if recorded.name in self._stale.changes.rerouted or recorded.step.is_built_inside_a_node:
+            return True
+        triggers = filter(names.is_trigger, recorded.channels_written())
+        if any(channel not in loop.channels for channel in triggers):
+            return True
+        if any(node not in loop.nodes for node in recorded.destinations()):
+            return True
+        if not has_routers(loop.nodes[live.task.name]):
+            return False
+        return not live.step.equals(recorded.step, live.capture.route_reads)
+
+    # Outputs that tasks read with `saver.output`
+
+    def note_output(self, name: str, writes: Iterable[names.Write]) -> None:
+        """Note a result of the repair, reused or new."""
+        if self._has_readers and not is_entry(name):
+            self._outputs[name].append(self._output_digest(writes))
+
+    def outputs_digest(self, consulted: Iterable[str]) -> bytes | None:
+        """A digest of the outputs that these nodes have given so far. None if it is not known."""
+        wanted = sorted(consulted)
+        if wanted and not self._has_readers:
+            return None
+        if EVERY_NODE in wanted:
+            wanted = sorted(self._outputs)
+        outputs = [self._outputs.get(name, []) for name in wanted]
+        if any(None in digests for digests in outputs):
+            return None
+        return value_digest(self._stale.codec, [wanted, outputs]).digest
+
+    def _output_digest(self, writes: Iterable[names.Write]) -> bytes | None:
+        return value_digest(self._stale.codec, names.output_of(writes)).digest
+
+    def _outputs_that_changed(self, reader: RecordedTask) -> list[str]:
+        consulted = set(reader.note.consulted)
+        if EVERY_NODE in consulted:
+            recorded = (task.name for task in self._stale.finished_tasks)
+            consulted = {name for name in (*recorded, *self._outputs) if not is_entry(name)}
+        return sorted(name for name in consulted if not self._has_the_outputs(name, reader))
+
+    def _has_the_outputs(self, name: str, reader: RecordedTask) -> bool:
+        """Whether the node has now given all the outputs that it had given before `reader` ran."""
+        began = reader.step.stored.row.seq
+        earlier = (t for t in self._finished.named(name) if t.result and t.result.seq < began)
+        then = [self._output_digest(task.writes()) for task in earlier]
+        return None not in then and then == self._outputs.get(name, [])

@@ -49,6 +49,13 @@ def _clients(body: Capture, tools: frozenset[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def clients_reached(body: Capture) -> list[str]:
+    """The network and database clients, heard or not, that the node's own code can reach."""
+    names = [f"{name}." for name in body.libraries(frozenset())]
+    clients = (*_UNSEEN, *_HEARD)
+    return [one[:-1] for one in clients if any(name.startswith(one) for name in names)]
+
+
 def reaches_unseen_client(body: Capture, tools: tuple[str, ...]) -> bool:
     """Whether the node, with these of its tools, can reach a client that is not heard."""
     return bool(_clients(body, frozenset(tools)))
