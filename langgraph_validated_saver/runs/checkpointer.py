@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -45,6 +45,7 @@ from ..storage import reading, stock
 from ..storage.backend import T, Transaction
 from ..storage.codec import Codec
 from ..storage.delta_channels import delta_history
+from ..storage.frames import Damaged
 from ..storage.integrity import reporting_damage
 from ..storage.keys import checkpoint_name, thread_key
 from ..storage.store import Store
@@ -153,7 +154,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 yield found
             return
         for page in self._pages(wanted, limit):
-            yield from map(self._decode, page)
+            yield from self._decode(page)
 
     async def alist(
         self,
@@ -173,8 +174,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return
         pages = self._pages(wanted, limit)
         while (page := await self._store.reading.call(lambda: next(pages, None))) is not None:
-            for stored in page:
-                yield self._decode(stored)
+            for found in self._decode(page):
+                yield found
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -399,11 +400,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
     async def _arepair(self, start: Start) -> object:
         raise NotImplementedError
 
-    def _read(self, at: Address, work: Callable[[Transaction], T]) -> T:
+    def _read(self, at: Address, work: Callable[[Transaction], T], at_once: bool = False) -> T:
         store = self._store
         settle(store, at.thread_id)
         with reporting_damage(store, at.thread_id, at.ns):
-            return takeover.read(store, at.thread_id, work)
+            return takeover.read(store, at.thread_id, work, at_once)
 
     def _get(self, at: Address) -> CheckpointTuple | None:
         store = self._store
@@ -412,18 +413,28 @@ class Checkpointer(BaseCheckpointSaver[int]):
         def fetch(tx: Transaction) -> reading.Stored | None:
             return reading.fetch(tx, store, *address)
 
-        settle(store, at.thread_id)
-        with reporting_damage(store, at.thread_id, at.ns):
-            found = takeover.read_checkpoint(store, address, fetch)
+        def get(at_once: bool) -> CheckpointTuple | None:
+            found = takeover.read_checkpoint(store, address, fetch, at_once)
             if not isinstance(found, reading.Stored):
                 return found
             saved = found.to_tuple()
-        self._settings.recent_reads.add(saved.checkpoint)
-        return saved
+            self._settings.recent_reads.add(saved.checkpoint)
+            return saved
 
-    def _decode(self, stored: reading.Stored) -> CheckpointTuple:
-        with reporting_damage(self._store, stored.thread_id, stored.row.ns):
-            return stored.to_tuple()
+        settle(store, at.thread_id)
+        with suppress(Damaged):  # Its large values may have been pruned after its row was read.
+            return get(at_once=True)
+        with reporting_damage(store, at.thread_id, at.ns):
+            return get(at_once=False)
+
+    def _decode(self, page: Sequence[reading.Stored]) -> Iterator[CheckpointTuple]:
+        for stored in page:
+            try:
+                found: CheckpointTuple | None = stored.to_tuple()
+            except Damaged:  # As in `_get`, which tells damage from a deletion.
+                found = self._get(Address(stored.thread_id, stored.row.ns, stored.row.id))
+            if found:
+                yield found
 
     def _pages(
         self, wanted: reading.Listing, limit: int | None
@@ -436,9 +447,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
             )
             if wanted.thread_id is None:
                 with reporting_damage(self._store, ""):
-                    page, after = self._store.read(read)
+                    page, after = self._store.read(read, at_once=True)
             else:
-                page, after = self._read(at, read)
+                page, after = self._read(at, read, at_once=True)
             yield page
             if after is None:
                 return

@@ -242,7 +242,8 @@ class Session:
                 self._unregister()
                 self.phase = Phase.ENDED
                 self.watcher = self.found = None
-                self.queue.writer.recent = []
+                # The session may wait long for the collector, and these may be huge.
+                self.queue.writer.recent, self.outputs = [], {}
 
     def give_way(self, status: Status) -> None:
         """End the session for a run that cannot end it itself, so that another may begin."""

@@ -83,7 +83,7 @@ class BlobWriter:
             ref = self._as_delta_of_similar(value, nearby)
             if ref:
                 return ref
-        return self._add(value, None, delta.WHOLE + value.data, cost=size)
+        return self._add(value, None, delta.whole(value.data), cost=size)
 
     def flush(self) -> None:
         """Insert the rows collected so far."""
@@ -106,7 +106,7 @@ class BlobWriter:
             start = recent.data.find(value.data)
             if start >= 0:
                 link = delta.splice(b"", start, start + size, b"", 0)
-                return self._add(value, recent.ref, link, recent.cost + delta.cost(link, size))
+                return self._add(value, recent.ref, [link], recent.cost + delta.cost(link, size))
         return None
 
     def _as_delta_of_similar(self, value: Packed, nearby: Iterable[Slot]) -> Ref | None:
@@ -146,7 +146,7 @@ class BlobWriter:
         cost = base_cost + delta.cost(link, len(value.data))
         if cost > 2 * len(value.data) + 4096:
             return None
-        return self._add(value, base, link, cost, hops)
+        return self._add(value, base, [link], cost, hops)
 
     def _start_of_stride(self, ref: Ref) -> RecentValue | None:
         """The value with which the stride that ends at `ref` began. None if it is damaged."""
@@ -155,7 +155,8 @@ class BlobWriter:
         blobs.fetch(self._tx, [ref])
         try:
             seq = blobs.path(ref.seq)[: ref.hops + 1][-1]
-            return RecentValue(ref._replace(seq=seq), *blobs.rebuild(seq))
+            buffer, cost = blobs.rebuild(seq)
+            return RecentValue(ref._replace(seq=seq), bytes(buffer), cost)
         except Damaged:
             return None
 
@@ -163,6 +164,9 @@ class BlobWriter:
         """A stored value, from memory if possible. None if it is damaged."""
         if ref in self._added:
             return self._added[ref]
+        for recent in self.recent:
+            if recent.ref == ref:
+                return Rebuilt(recent.data, recent.cost)
         blobs = Blobs(self._store, self._thread.tk, cached=True)
         blobs.fetch(self._tx, [ref])
         try:
@@ -170,13 +174,18 @@ class BlobWriter:
         except Damaged:
             return None
 
-    def _add(self, value: Packed, base: Ref | None, link: bytes, cost: int, hops: int = 0) -> Ref:
-        """Collect the row of a link. With no `base`, it starts a chain."""
-        seq = self._thread.next_seq()
-        chain, base_seq = seq, None
-        if base:
-            chain, base_seq = base.chain, base.seq
-        self._rows.append(blob_row(self._store.codec, self._thread.tk, chain, seq, base_seq, link))
+    def _add(
+        self, value: Packed, base: Ref | None, links: Iterable[bytes], cost: int, hops: int = 0
+    ) -> Ref:
+        """Collect the rows of a value's links. With no `base`, they start a chain."""
+        chain, seq = (base.chain, base.seq) if base else (self._thread.counter + 1, None)
+        for link in links:
+            base_seq, seq = seq, self._thread.next_seq()
+            row = blob_row(self._store.codec, self._thread.tk, chain, seq, base_seq, link)
+            self._rows.append(row)
+            if len(link) >= delta.PIECE_BYTES:
+                self.flush()
+        assert seq is not None
         ref = Ref(value.tag, chain, seq, len(value.data), checksum(value.data), hops)
         self._added[ref] = Rebuilt(value.data, cost)
         # A new list, since the writer keeps the old one in case this transaction is rolled back.

@@ -75,7 +75,7 @@ def slot_from(fields: list[Any]) -> Slot:
     return Ref(*fields)
 
 
-def checksum(value: bytes) -> int:
+def checksum(value: bytes | delta.Buffer) -> int:
     """The checksum of a whole value, as a `Ref` has it."""
     return xxhash.xxh3_64_intdigest(value) >> 32
 
@@ -169,22 +169,29 @@ class Blobs:
         """A slot's value, as a new object."""
         if isinstance(slot, Inline):
             return self._store.codec.loads(slot.tag, slot.data)
-        return self._store.codec.loads(slot.tag, self.read(slot).data)
+        if self._cached:
+            return self._store.codec.loads(slot.tag, self.read(slot).data)
+        return self._store.codec.loads(slot.tag, self._checked(slot)[0])
 
     def read(self, ref: Ref) -> Rebuilt:
         """Rebuild a value and check it against its reference."""
         if ref in self._from_cache:
             return self._from_cache[ref]
-        rebuilt = self.rebuild(ref.seq)
-        if len(rebuilt.data) != ref.size or checksum(rebuilt.data) != ref.checksum:
-            raise Damaged("a value fails its checksum")
+        buffer, cost = self._checked(ref)
+        rebuilt = Rebuilt(bytes(buffer), cost)
         if self._cached:
             remember_value(self._store, self._tk, ref, rebuilt)
         return rebuilt
 
-    def rebuild(self, seq: int) -> Rebuilt:
-        """The value that a link gives, unchecked as a whole."""
-        return Rebuilt(*delta.rebuild(map(self._unframe, reversed(self.path(seq)))))
+    def rebuild(self, seq: int) -> tuple[delta.Buffer, int]:
+        """The value that a link gives, unchecked as a whole, and the cost of its chain."""
+        return delta.rebuild(map(self._unframe, reversed(self.path(seq))))
+
+    def _checked(self, ref: Ref) -> tuple[delta.Buffer, int]:
+        buffer, cost = self.rebuild(ref.seq)
+        if len(buffer) != ref.size or checksum(buffer) != ref.checksum:
+            raise Damaged("a value fails its checksum")
+        return buffer, cost
 
     def path(self, seq: int) -> list[int]:
         """The links from `seq` back to the start of its chain."""
@@ -222,7 +229,10 @@ class Blobs:
         return True
 
     def _unframe(self, seq: int) -> bytes:
-        if seq not in self._unframed:
-            chain, base, body = self.links[seq]
-            self._unframed[seq] = unframe(self._store.codec, body, _place(chain, seq, base))
-        return self._unframed[seq]
+        if seq in self._unframed:
+            return self._unframed[seq]
+        chain, base, body = self.links[seq]
+        link = unframe(self._store.codec, body, _place(chain, seq, base))
+        if len(link) < delta.PIECE_BYTES:  # The pieces of a huge value would be one more copy.
+            self._unframed[seq] = link
+        return link

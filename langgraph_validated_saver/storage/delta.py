@@ -7,7 +7,7 @@ with the base as its dictionary. docs/storage.md has the format.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import zstandard
 
@@ -22,13 +22,25 @@ _LONG_PROBE = 5 * _PROBE
 _MAX_HEAD = 255
 # Fetching and checking one more row is about as much work as reading this many bytes.
 _LINK_COST = 256
+PIECE_BYTES = 4 * 2**20
 
 Buffer = bytearray | memoryview
 
 
-def splice(head: bytes, start: int, stop: int, middle: bytes, suffix: int) -> bytes:
+def splice(head: bytes, start: int, stop: int, middle: bytes | memoryview, suffix: int) -> bytes:
     """The delta for head + base[start:stop] + middle + the last `suffix` bytes of base."""
     return SPLICE + _SPLICE.pack(start, stop, suffix, len(head)) + head + middle
+
+
+def whole(value: bytes) -> Iterator[bytes]:
+    """Deltas that give the value from nothing, one piece after the other.
+
+    Storing a row makes several copies of it, which a huge value cannot afford.
+    """
+    view = memoryview(value)
+    yield WHOLE + view[:PIECE_BYTES]
+    for start in range(PIECE_BYTES, len(value), PIECE_BYTES):
+        yield splice(b"", 0, start, view[start : start + PIECE_BYTES], 0)
 
 
 def difference(base: bytes, value: bytes) -> bytes | None:
@@ -51,7 +63,7 @@ def difference(base: bytes, value: bytes) -> bytes | None:
             if shared > kept:
                 head, kept = longer_head, shared
     suffix = _common_suffix(base, value, min(len(base) - start, len(value) - head) - kept)
-    middle = value[head + kept : len(value) - suffix]
+    middle = memoryview(value)[head + kept : len(value) - suffix]
     # Compressing against the base reads all of it, which a small addition does not repay.
     if len(middle) > max(1024, len(value) // 64) and _shares_text(base, middle):
         return DICTIONARY + _compress_against(base, value)
@@ -70,7 +82,7 @@ def cost(delta: bytes, size: int) -> int:
     return _LINK_COST + len(delta) + rework
 
 
-def rebuild(deltas: Iterable[bytes]) -> tuple[bytes, int]:
+def rebuild(deltas: Iterable[bytes]) -> tuple[Buffer, int]:
     """The value that these deltas give, one after the other, and their cost."""
     buffer: Buffer = memoryview(b"")
     total = 0
@@ -79,7 +91,7 @@ def rebuild(deltas: Iterable[bytes]) -> tuple[bytes, int]:
         if len(buffer) > MAX_VALUE_BYTES:
             raise Damaged("a delta gives an impossible size")
         total += cost(delta, len(buffer))
-    return bytes(buffer), total
+    return buffer, total
 
 
 def _apply(base: Buffer, delta: bytes) -> Buffer:
@@ -103,7 +115,7 @@ def _apply(base: Buffer, delta: bytes) -> Buffer:
         if len(delta) == 1 + _SPLICE.size and not suffix:
             return base[start:stop]
         base = bytearray(base)
-    base[stop : len(base) - suffix] = delta[middle:]
+    base[stop : len(base) - suffix] = memoryview(delta)[middle:]
     base[:start] = delta[middle - head : middle]
     return base
 
@@ -144,10 +156,11 @@ def _common_suffix(base: bytes, value: bytes, limit: int) -> int:
     return low
 
 
-def _shares_text(base: bytes, middle: bytes) -> bool:
+def _shares_text(base: bytes, middle: memoryview) -> bool:
     """Whether most of five samples of `middle` occur in the base."""
     stride = (len(middle) - _PROBE) // 6
-    return sum(middle[i * stride : i * stride + _PROBE] in base for i in range(1, 6)) >= 3
+    samples = [bytes(middle[i * stride : i * stride + _PROBE]) for i in range(1, 6)]
+    return sum(sample in base for sample in samples) >= 3
 
 
 def _compress_against(base: bytes, value: bytes) -> bytes:

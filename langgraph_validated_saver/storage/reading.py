@@ -223,35 +223,58 @@ def list_page(
     size = _PAGE_ROWS
     if limit is not None and not wanted.metadata:  # A filter passes over some of the rows.
         size = min(limit, size)
-    rows = tx.rows(*_list_query(wanted, after, size))
-    found: list[tuple[str, CheckpointRow]] = []
+    rows, writes = _page_rows(tx.rows(*_list_query(wanted, after, size)))
+    page: list[Stored] = []
+    blobs: dict[bytes, Blobs] = {}
     weight = 0
-    for tk, name, *columns in rows:
+    for row in rows:
+        tk, name, ns_key, checkpoint_id = row[:4]
+        if tk not in blobs:
+            blobs[tk] = Blobs(store, tk)
         try:
-            row = CheckpointRow.read(store.codec, tuple(columns))
+            stored = _listed(store, row, writes[tk, checkpoint_id], blobs[tk], wanted.metadata)
         except Damaged as damage:
-            if found:  # What came before the damage is still delivered.
+            if page:  # What came before the damage is still delivered.
                 break
             raise DamagedThread(from_column(name or ""), damage) from None
-        after = row.id, tk, columns[0]
-        if name is not None and (not wanted.metadata or _matches(store, row, wanted.metadata)):
-            found.append((from_column(name), row))
-            weight += sum(slot.size for slot in row.slots.values() if isinstance(slot, Ref))
-            if len(found) == limit or weight > _PAGE_BYTES:
+        after = checkpoint_id, tk, ns_key
+        if stored:
+            page.append(stored)
+            weight += sum(slot.size for slot in stored.row.slots.values() if type(slot) is Ref)
+            if len(page) == limit or weight > _PAGE_BYTES:
                 break
     else:
         if len(rows) < size:
             after = None
-    try:
-        page = with_writes(tx, store, found)
-    except Damaged as damage:
-        if len(found) > 1:  # Go on one checkpoint at a time, up to the one that is damaged.
-            tk, row = thread_key(found[0][0]), found[0][1]
-            only = wanted._replace(thread_id=found[0][0], ns=row.ns, checkpoint_id=row.id)
-            return list_page(tx, store, only, None, 1)[0], (row.id, tk, text_key(row.ns))
-        raise DamagedThread(found[0][0], damage) from None
     fetch_blobs(tx, page)
     return page, after
+
+
+def _page_rows(found: list[Row]) -> tuple[list[Row], dict[tuple[bytes, str], list[Row]]]:
+    """Part the result of `_list_query` into checkpoints, and writes by their checkpoint."""
+    checkpoints = []
+    writes = defaultdict(list)
+    for row in found:
+        tk, _, ns_key, checkpoint_id, seq, kind, _, root_id, node, ns_name, _, body = row
+        if ns_name is None:
+            writes[tk, checkpoint_id].append(
+                (checkpoint_id, seq, ns_key, kind, node, root_id, body)
+            )
+        else:
+            checkpoints.append(row)
+    return checkpoints, writes
+
+
+def _listed(
+    store: Store, columns: Row, writes: list[Row], blobs: Blobs, metadata: Mapping[str, Any]
+) -> Stored | None:
+    """A checkpoint of a page, unless its metadata does not match or its thread is gone."""
+    name, row = columns[1], CheckpointRow.read(store.codec, columns[2:])
+    if name is None or (metadata and not _matches(store, row, metadata)):
+        return None
+    checked = [WriteRow.read(store.codec, write) for write in writes]
+    own = [write for write in checked if write.ns_key == columns[2]]
+    return Stored(from_column(name), row, own, blobs)
 
 
 def listed(store: Store, wanted: Listing, tx: Transaction | None = None) -> Iterator[Stored]:
@@ -296,6 +319,7 @@ def _holds(stored: Any, wanted: Any) -> bool:
 
 
 def _list_query(wanted: Listing, after: Cursor | None, size: int) -> Query:
+    """One query for a page's checkpoints and their writes, so that it takes one round trip."""
     # A key with a dot may be a path, and only top-level values have tags.
     tags = metadata_tags({k: v for k, v in wanted.metadata.items() if "." not in str(k)})
     conditions: list[Query] = [("(tags & ?) = ?", (tags, tags))]
@@ -309,11 +333,21 @@ def _list_query(wanted: Listing, after: Cursor | None, size: int) -> Query:
         conditions.append(("id < ?", (wanted.before,)))
     if after:
         conditions.append(("id <= ? AND (id, tk, ns) < (?, ?, ?)", (after[0], *after)))
-    name = "(SELECT thread_id FROM vs_thread_rows t WHERE t.tk = vs_checkpoints.tk)"
+    columns = THREAD_TABLES["vs_checkpoints"]
+    page = (
+        f"SELECT tk, {columns} FROM vs_checkpoints WHERE {' AND '.join(c for c, _ in conditions)} "
+        "ORDER BY id DESC, tk DESC, ns DESC LIMIT ?"
+    )
+    name = "(SELECT thread_id FROM vs_thread_rows t WHERE t.tk = page.tk)"
+    # A write takes the columns of a checkpoint that have its types, and has no `ns_name`.
+    writes = (
+        "SELECT w.tk, NULL, ns, checkpoint_id, seq, kind, NULL, root_id, node, NULL, NULL, body "
+        "FROM (SELECT DISTINCT tk, id FROM page) AS p CROSS JOIN vs_writes AS w "
+        "WHERE w.tk = p.tk AND checkpoint_id = p.id"
+    )
     return (
-        f"SELECT tk, {name}, {THREAD_TABLES['vs_checkpoints']} FROM vs_checkpoints "
-        f"WHERE {' AND '.join(sql for sql, _ in conditions)} "
-        "ORDER BY id DESC, tk DESC, ns DESC LIMIT ?",
+        f"WITH page AS ({page}) SELECT tk, {name}, {columns} FROM page UNION ALL {writes} "
+        "ORDER BY 4 DESC, 1 DESC, 3 DESC, 5",
         (*(value for _, values in conditions for value in values), size),
     )
 

@@ -82,6 +82,7 @@ def find_tables_soon(tx: Transaction, store: Store) -> Callable[[], StockTables 
 
     def finish() -> StockTables | None:
         if not exist():
+            store.facts.pop(_ARE_CURRENT, None)
             return None
         if store.facts.get(_ARE_CURRENT):
             return StockTables(tx.postgres, has_task_paths=True)
@@ -95,6 +96,11 @@ def find_tables_soon(tx: Transaction, store: Store) -> Callable[[], StockTables 
         return StockTables(tx.postgres, has_task_paths="task_path" in writes)
 
     return finish
+
+
+def were_found(store: Store) -> bool:
+    """Whether there were stock tables when this saver last looked."""
+    return _ARE_CURRENT in store.facts
 
 
 def _columns_query(tx: Transaction, table: str) -> Query:

@@ -95,9 +95,18 @@ class Store:
             future.result()
         return _Opening(future)
 
-    def read(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` on one snapshot of the database."""
-        return self.backend.transact("read", work)
+    def read(self, work: Callable[[Transaction], T], at_once: bool = False) -> T:
+        """Run `work` on one snapshot of the database.
+
+        With `at_once`, only its first round trip is sure to see that snapshot. See
+        `Transaction.end_snapshot_early`.
+        """
+
+        def early(tx: Transaction) -> T:
+            tx.end_snapshot_early()
+            return work(tx)
+
+        return self.backend.transact("read", early if at_once else work)
 
     async def browse(self, work: Callable[[Transaction], T]) -> T:
         """A short read for a listing, which waits for none of the saver's other work."""

@@ -127,21 +127,26 @@ def _has_news(theirs: Footprint, ours: Footprint, found: StockThread) -> bool:
 # Reading, which changes nothing
 
 
-def read(store: Store, thread_id: str, work: Callable[[Transaction], T]) -> T:
-    """`store.read` for one thread. If the stock tables are ahead, `work` sees their steps too."""
+def read(
+    store: Store, thread_id: str, work: Callable[[Transaction], T], at_once: bool = False
+) -> T:
+    """`store.read` for one thread. If the stock tables are ahead, `work` sees their steps too.
+
+    With `at_once` the snapshot may end early: see `Transaction.end_snapshot_early`.
+    """
     try:
-        return _read_own(store, thread_id, work)
+        return _read_own(store, thread_id, work, at_once)
     except _Behind as behind:
         found = behind.found
     return _preview(store, thread_id, found).read(work)
 
 
 def read_checkpoint(
-    store: Store, address: stock.Address, work: Callable[[Transaction], T]
+    store: Store, address: stock.Address, work: Callable[[Transaction], T], at_once: bool
 ) -> T | CheckpointTuple | None:
     """`read` for one checkpoint. One that only the stock tables have is fetched from them alone."""
     try:
-        return _read_own(store, address.thread_id, work)
+        return _read_own(store, address.thread_id, work, at_once)
     except _Behind as behind:
         found = behind.found
     if found.our_head is not None:
@@ -166,13 +171,16 @@ def not_taken_over(store: Store) -> Iterator[str]:
 def as_taken_over(store: Store, thread_id: str) -> Store:
     """Return a store that holds the thread as its next run would find it. It may be `store`."""
     try:
-        _read_own(store, thread_id, lambda tx: None)
+        _read_own(store, thread_id, lambda tx: None, at_once=True)
     except _Behind as behind:
         return _preview(store, thread_id, behind.found).with_codec(store.codec)
     return store
 
 
-def _read_own(store: Store, thread_id: str, work: Callable[[Transaction], T]) -> T:
+def _read_own(store: Store, thread_id: str, work: Callable[[Transaction], T], at_once: bool) -> T:
+    # Our rows and the stock tables must be compared in one snapshot.
+    ends_early = at_once and not stock.were_found(store)
+
     def guarded(tx: Transaction) -> T:
         guard = guard_soon(tx, store, thread_id)
         try:
@@ -187,7 +195,10 @@ def _read_own(store: Store, thread_id: str, work: Callable[[Transaction], T]) ->
                 raise
         return result
 
-    return store.read(guarded)
+    result = store.read(guarded, ends_early)
+    if ends_early and stock.were_found(store):
+        return _read_own(store, thread_id, work, at_once=False)
+    return result
 
 
 def _preview(store: Store, thread_id: str, found: StockThread) -> Store:

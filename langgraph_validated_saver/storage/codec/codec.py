@@ -112,11 +112,11 @@ class Codec:
         allowed = (cls for cls in classes if may_rebuild(self._inner, cls.module, cls.name))
         return tuple(sorted(map(str, allowed)))
 
-    def loads(self, tag: str, data: bytes) -> Any:
+    def loads(self, tag: str, data: bytes | bytearray | memoryview) -> Any:
         """The value that `dumps`, or the serializer itself, gave these bytes for."""
         if tag == MSGPACK and self.is_stock:
             return self._unpacker.unpack(data)
-        return self.serde.loads_typed((tag, data))
+        return self.serde.loads_typed((tag, bytes(data)))
 
     def misfits(self, tag: str, data: bytes) -> list[tuple[str, str]]:
         """The stored objects that can no longer be rebuilt, as ("module:name", reason)."""

@@ -47,7 +47,7 @@ class Unpacker:
         self._serde = serde
         self._plain_data = isinstance(serde, PlainDataSerializer)
 
-    def unpack(self, data: bytes) -> Any:
+    def unpack(self, data: bytes | bytearray | memoryview) -> Any:
         """The value in these msgpack bytes."""
         return unpackb(data, ext_hook=self._object, option=ANY_KEYS)
 

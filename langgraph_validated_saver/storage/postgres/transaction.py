@@ -53,7 +53,7 @@ _OPENING = "SELECT " + ", ".join(
 )
 _PARAMETERS_PER_INSERT = 4096
 # libpq copies what it is to send, so large values do not wait for each other.
-_MAX_UNSENT_BYTES = 16 * 2**20
+_MAX_UNSENT_BYTES = 8 * 2**20
 # How long one reading of the server's clock is relied on.
 _CLOCK_SECONDS = 10
 
@@ -121,6 +121,7 @@ class PostgresTransaction:
             (_OPENING, (path.expect, f"{lock_seconds * 1000:.0f}", path.use)),
         ]
         self._unsent: list[Query] = []
+        self._unsent_bytes = 0
         self._last: list[Query] = []
         # By position among the unsent statements: where to put their rows, and which are assumed.
         self._wanted: dict[int, list[Row]] = {}
@@ -138,13 +139,13 @@ class PostgresTransaction:
         self._last.append((sql, parameters))
 
     def insert(self, into: str, rows: Sequence[Sequence[Any]], conflict: str = "") -> None:
-        start = size = 0
+        start = 0
         for end, row in enumerate(rows, 1):
-            size += sum(len(value) for value in row if type(value) is bytes)
-            if size > _MAX_UNSENT_BYTES:
+            self._unsent_bytes += sum(len(value) for value in row if type(value) is bytes)
+            if self._unsent_bytes > _MAX_UNSENT_BYTES:
                 self._unsent += inserts(into, rows[start:end], conflict, _PARAMETERS_PER_INSERT)
                 self._send()
-                start, size = end, 0
+                start = end
         self._unsent += inserts(into, rows[start:], conflict, _PARAMETERS_PER_INSERT)
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
@@ -201,6 +202,7 @@ class PostgresTransaction:
     def _send(self, commits: bool = False) -> None:
         """Make one round trip with the statements that were held back."""
         statements, self._unsent = self._unsent, []
+        self._unsent_bytes = 0
         wanted, self._wanted = self._wanted, {}
         assumed, self._assumed = self._assumed, []
         begins = not self._is_open
