@@ -67,22 +67,34 @@ def test_a_missing_id_is_a_clear_error(saver, configurable):
     assert not list(saver.list(None))
 
 
-def test_a_filter_matches_as_python_compares(saver):
+def matching(saver, wanted):
+    rows = saver.list(None, filter=wanted)
+    return sorted(int(row.config["configurable"]["thread_id"]) for row in rows)
+
+
+def test_a_filter_matches_plain_values_as_python_compares(saver):
     keys = ["a.b", "a", 'say "hi"', "it's", "$[0]", "%s", "?", "\\", "", "ключ"]
-    values = ["1", 1, 1.5, 2**62 + 1, 2**62, math.inf, "%", {"b": 1}, {"b": 1, "c": 2}, [1], [1, 2]]
-    stored = [{key: 1} for key in keys] + [{"a": value} for value in values]
-    stored += [{"a": 1, "a.b": 1}, {"a": {"c": 2, "b": 1}}, {"a": 1.0}, {"a": ["\0"]}, {"a": False}]
+    values = ["1", 1, 1.5, 2**62 + 1, 2**62, math.inf, "%", 1.0, ["\0"], False]
+    stored = [{key: 1} for key in keys] + [{"a": value} for value in values] + [{"a": 1, "a.b": 1}]
     for number, metadata in enumerate(stored):
         put(saver, number, {}, metadata)
     for wanted in stored:
-        found = [
-            int(row.config["configurable"]["thread_id"]) for row in saver.list(None, filter=wanted)
-        ]
-        assert sorted(found) == [
+        assert matching(saver, wanted) == [
             number
             for number, metadata in enumerate(stored)
             if all(metadata.get(key) == value for key, value in wanted.items())
         ], wanted
+
+
+def test_a_filter_finds_a_path_and_a_part_of_a_nested_value(saver):
+    users = [{"id": 1}, {"id": 1, "roles": ["a", "b"]}, {"id": 2, "roles": ["b"]}, "id", {}]
+    for number, user in enumerate(users):
+        put(saver, number, {}, {"user": user})
+    assert matching(saver, {"user.id": 1}) == matching(saver, {"user": {"id": 1}}) == [0, 1]
+    assert matching(saver, {"user": {"roles": ["b"]}}) == [1, 2]
+    assert matching(saver, {"user.roles": ["b", "a"]}) == [1]
+    assert matching(saver, {"user": {"id": 2, "roles": ["a"]}}) == []
+    assert matching(saver, {"user": {}}) == [4]
 
 
 PROMPT = "marker-prompt"
