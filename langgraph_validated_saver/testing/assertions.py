@@ -86,8 +86,11 @@ def _waiting(snapshot: StateSnapshot) -> set[str]:
 
 
 def _whereabouts(snapshot: StateSnapshot) -> str:
-    if failures := [f"{task.name} ({task.error})" for task in snapshot.tasks if task.error]:
+    failures = [f"{task.name} ({task.error})" for task in snapshot.tasks if task.error]
+    if failures:
         return f"it failed in {listed(failures)}"
-    if waiting := _waiting(snapshot):
-        return f"it is paused before {listed(waiting)}"
-    return "it stopped in the middle of a step" if snapshot.tasks else "it is finished"
+    if _waiting(snapshot):
+        return f"it is paused before {listed(_waiting(snapshot))}"
+    if snapshot.tasks:
+        return "it stopped in the middle of a step"
+    return "it is finished"

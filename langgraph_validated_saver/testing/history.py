@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from ..errors import UsageError
 from .threads import stored_state, thread_label
@@ -32,9 +32,7 @@ def _ancestry(graph: Graph, snapshot: StateSnapshot) -> Iterator[StateSnapshot]:
     """Yield the snapshot and those before it, back to the thread's first."""
     while True:
         yield snapshot
-        parent = graph.get_state(snapshot.parent_config) if snapshot.parent_config else None
-        if parent is not None and parent.created_at is None:
-            parent = None
+        parent = _stored(graph, snapshot.parent_config)
         if parent is None and _is_first(snapshot):
             return
         if parent is None or _skips_steps(parent, snapshot):
@@ -45,28 +43,42 @@ def _ancestry(graph: Graph, snapshot: StateSnapshot) -> Iterator[StateSnapshot]:
         snapshot = parent
 
 
+def _stored(graph: Graph, config: Any) -> StateSnapshot | None:
+    """The state at a config, or None if there is no config or nothing is stored under it."""
+    if not isinstance(config, dict):
+        return None
+    snapshot = graph.get_state(cast("RunnableConfig", config))
+    if snapshot.created_at is None:
+        return None
+    return snapshot
+
+
 def _finished_in_step(
     graph: Graph, snapshot: StateSnapshot, following: StateSnapshot | None
 ) -> Iterator[str]:
-    ended = following is not None and _ends_a_step(following)
+    """Yield the nodes that finished between a snapshot and the one that follows it, if any."""
+    has_ended = following is not None and _ends_a_step(following)
     # An edit made `as_node` is stored like that node's result, so results alone prove nothing.
-    cut_short = following is None or any(task.error or task.interrupts for task in snapshot.tasks)
-    if ended or cut_short:
-        for task in sorted(snapshot.tasks, key=lambda task: task.name):
-            yield from (f"{task.name}/{inner}" for inner in _inner_nodes(graph, task))
-            if task.name != "__start__" and (ended or has_finished(task)):
-                yield task.name
+    was_cut_short = following is None or any(map(_has_stopped, snapshot.tasks))
+    if not (has_ended or was_cut_short):
+        return
+    for task in sorted(snapshot.tasks, key=lambda task: task.name):
+        if task.name == "__start__":
+            continue
+        subgraph = _stored(graph, task.state)
+        if subgraph:
+            yield from (f"{task.name}/{inner}" for inner in nodes_that_ran(graph, subgraph.config))
+        if has_ended or has_finished(task):
+            yield task.name
 
 
 def has_finished(task: PregelTask) -> bool:
     """Whether the task has a result, and has neither failed nor asked since."""
-    return task.result is not None and not task.error and not task.interrupts
+    return task.result is not None and not _has_stopped(task)
 
 
-def _inner_nodes(graph: Graph, task: PregelTask) -> list[str]:
-    if not isinstance(task.state, dict) or graph.get_state(task.state).created_at is None:
-        return []
-    return nodes_that_ran(graph, task.state)
+def _has_stopped(task: PregelTask) -> bool:
+    return bool(task.error or task.interrupts)
 
 
 def _is_first(snapshot: StateSnapshot) -> bool:

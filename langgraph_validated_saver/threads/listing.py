@@ -9,22 +9,19 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, cast
 
-from .._langgraph import names
-from ..errors import StorageError, ThreadNotFoundError, UsageError
+from ..errors import ThreadNotFoundError, UsageError
 from ..runs.importing import takeover
 from ..runs.lease import is_held
 from ..runs.session import settle
-from ..storage import json_view, progress, reading, sends, threads
+from ..storage import json_view, progress, threads
 from ..storage.backend import Transaction
-from ..storage.blobs import Blobs
 from ..storage.events import to_datetime
-from ..storage.frames import Damaged
 from ..storage.integrity import reporting_damage
 from ..storage.keys import thread_key
-from ..storage.rows import WriteRow, pending
 from ..storage.store import Store
 from ..storage.threads import STATUSES, Selection, Status, ThreadRow
 from ..validation.labels import LabelFilter, LabelReader
+from .failures import error_of
 
 # Called with the number of threads that have been dealt with since its last call.
 OnProgress = Callable[[int], object] | None
@@ -32,7 +29,6 @@ OnProgress = Callable[[int], object] | None
 _PAGE = 500
 # Longer durations would overflow a 64-bit count of microseconds.
 _MAX_SECONDS = 10**11
-_MAX_ERROR_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -86,7 +82,7 @@ class ThreadInfo:
         return json_view.plain_fields(self)
 
 
-# Arguments
+# Checking arguments
 
 
 def microseconds(name: str, duration: timedelta | float) -> int:
@@ -111,6 +107,18 @@ def statuses(status: str | Iterable[str] | None) -> tuple[Status, ...]:
     return cast(tuple[Status, ...], tuple(dict.fromkeys(wanted)))
 
 
+def check_limit(limit: Any) -> None:
+    """Check a listing's `limit=`."""
+    if limit is not None and not (isinstance(limit, int) and limit >= 0):
+        raise UsageError("limit must be a whole number that is not negative, or None for all.")
+
+
+def check_waiting_at(waiting_at: Any) -> None:
+    """Check a listing's `waiting_at=`."""
+    if not isinstance(waiting_at, str | None):
+        raise UsageError('waiting_at takes the name of one node, such as waiting_at="review".')
+
+
 def selection(
     status: str | Iterable[str] | None,
     waiting_at: str | None,
@@ -118,8 +126,7 @@ def selection(
     after: ThreadInfo | str | None,
 ) -> Selection:
     """Check the arguments of `threads`."""
-    if not isinstance(waiting_at, str | None):
-        raise UsageError('waiting_at takes the name of one node, such as waiting_at="review".')
+    check_waiting_at(waiting_at)
     idle = None if idle_for is None else microseconds("idle_for", idle_for)
     return Selection(statuses(status), waiting_at, idle, _position(after))
 
@@ -146,8 +153,7 @@ class ThreadListing:
     def __init__(
         self, store: Store, wanted: Selection, labels: LabelFilter, limit: int | None
     ) -> None:
-        if limit is not None and not (isinstance(limit, int) and limit >= 0):
-            raise UsageError("limit must be a whole number that is not negative, or None for all.")
+        check_limit(limit)
         self._store = store
         self._wanted = wanted._replace(graph=labels.graph)
         self._labels = labels
@@ -238,7 +244,7 @@ def describe(tx: Transaction, store: Store, rows: Sequence[ThreadRow]) -> list[T
             graph=labels.graph,
             version=labels.version,
             metadata=labels.metadata,
-            error=_error_of(tx, store, row) if row.status == "failed" else None,
+            error=error_of(tx, store, row) if row.status == "failed" else None,
         )
         described.append(info)
     return described
@@ -257,61 +263,3 @@ def _progress_of(row: ThreadRow, labels: Iterable[progress.Label]) -> tuple[Task
         )
         for label in current
     )
-
-
-def is_cancellation(error: Any) -> bool:
-    """Whether a stored error says only that LangGraph stopped the task because another failed."""
-    return str(error).startswith("CancelledError(")
-
-
-def _error_of(tx: Transaction, store: Store, thread: ThreadRow) -> str | None:
-    """Describe the task that stopped the thread. A listing works without the key, so None then."""
-    try:
-        writes = reading.fetch_writes(tx, store, thread.thread_id, "", thread.head)
-        failure = _cause(tx, store, thread, writes)
-        if failure is None:
-            return None
-        # The node around a subgraph fails with the error of a node inside it.
-        inner = _cause(tx, store, thread, _writes_within(tx, store, thread, failure[0]))
-        task = failure[0].node
-        senders = [failure[0]]
-        if inner and inner[1] == failure[1]:
-            task = inner[0].node
-            senders.append(inner[0])
-        arguments = sends.SendArguments(tx, store, thread.thread_id)
-        for row in filter(sends.is_send, senders):
-            task += f" (sent {json.dumps(json_view.brief(arguments.of(row)), ensure_ascii=False)})"
-    except (Damaged, StorageError):
-        return None
-    return f"{task}: {failure[1][:_MAX_ERROR_CHARACTERS]}".removeprefix(": ")
-
-
-def _writes_within(
-    tx: Transaction, store: Store, thread: ThreadRow, outer: WriteRow
-) -> list[WriteRow]:
-    """The writes of the subgraphs that the task of `outer` has run."""
-    sql = f"{reading.WRITES} WHERE tk = ? AND checkpoint_id > ? AND root_id = ?"
-    stored = tx.rows(sql, (thread.tk, thread.head, thread.head))
-    rows = [WriteRow.read(store.codec, columns) for columns in stored]
-    return [row for row in rows if row.node.startswith(f"{outer.node}/") and row.seq < outer.seq]
-
-
-def _cause(
-    tx: Transaction, store: Store, thread: ThreadRow, writes: list[WriteRow]
-) -> tuple[WriteRow, str] | None:
-    """Of the tasks that failed and have not finished since, the last that was not just stopped."""
-    finished = {row.task_id for row in writes if names.has_finished(c for c, _ in row.slots)}
-    errors = [
-        (row, slot)
-        for row, channel, slot in pending(writes)
-        if channel == names.ERROR and row.task_id not in finished
-    ]
-    blobs = Blobs(store, thread.tk)
-    blobs.fetch(tx, [slot for _, slot in errors])
-    failures = [(row, str(blobs.value(slot))) for row, slot in errors]
-
-    def rank(failure: tuple[WriteRow, str]) -> tuple[bool, int, int]:
-        row, error = failure
-        return not is_cancellation(error), row.node.count("/"), row.seq
-
-    return max(failures, key=rank, default=None)

@@ -24,6 +24,7 @@ from ..storage.keys import thread_key
 from ..storage.store import Store
 from ..storage.threads import Selection, Status, ThreadRow
 from ..validation.labels import LabelFilter, LabelReader
+from .listing import check_limit, check_waiting_at
 
 _THREADS_PER_PAGE = 200
 # One task can fail or run on while another asks.
@@ -111,8 +112,7 @@ class QuestionListing:
     def __init__(
         self, store: Store, wanted: LabelFilter, waiting_at: Any, after: Question | str | None
     ) -> None:
-        if not isinstance(waiting_at, str | None):
-            raise UsageError('waiting_at takes the name of one node, such as waiting_at="review".')
+        check_waiting_at(waiting_at)
         self._store = store
         self._wanted = wanted
         self._waiting_at = waiting_at
@@ -120,8 +120,7 @@ class QuestionListing:
 
     def first(self, thread_id: str | None, limit: Any) -> list[Question]:
         """Return up to `limit` questions of one thread, or with None of all."""
-        if limit is not None and not (isinstance(limit, int) and limit >= 0):
-            raise UsageError("limit must be a whole number that is not negative, or None for all.")
+        check_limit(limit)
         with reporting_damage(self._store, thread_id or ""):
             if thread_id is None:
                 return list(islice(self._of_all_threads(limit), limit))

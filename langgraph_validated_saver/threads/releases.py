@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -36,11 +36,13 @@ class Release:
     threads: int
 
     def to_dict(self) -> dict[str, Any]:
-        """The same as data for JSON."""
+        """Return it as plain JSON data."""
         return {**vars(self), "oldest": self.oldest.isoformat() if self.oldest else None}
 
 
 class _Group(NamedTuple):
+    """Some threads with one label. Times are in microseconds, and `oldest` is of the unfinished."""
+
     version: str | None
     threads: int
     unfinished: int
@@ -49,16 +51,22 @@ class _Group(NamedTuple):
 
 
 def list_releases(store: Store) -> list[Release]:
-    """Every label that some thread has, the one with the least recently written thread first."""
-    totals: dict[str | None, _Group] = {}
-    for group in [*store.read(_labelled), *_unlabelled(store)]:
-        earlier = totals.get(group.version)
-        totals[group.version] = _sum(earlier, group) if earlier else group
+    """Return every label that some thread has, that of the least recently written thread first."""
     releases = []
-    for group in sorted(totals.values(), key=lambda group: group.first_update):
+    totals = _totals([*store.read(_labelled), *_unlabelled(store)])
+    for group in sorted(totals, key=lambda group: group.first_update):
         oldest = None if group.oldest is None else to_datetime(group.oldest)
         releases.append(Release(group.version, group.unfinished, oldest, group.threads))
     return releases
+
+
+def _totals(groups: Iterable[_Group]) -> list[_Group]:
+    """Add up the groups of each label."""
+    totals: dict[str | None, _Group] = {}
+    for group in groups:
+        nothing = group._replace(threads=0, unfinished=0)
+        totals[group.version] = _sum(totals.get(group.version, nothing), group)
+    return list(totals.values())
 
 
 def _sum(first: _Group, second: _Group) -> _Group:
@@ -92,17 +100,17 @@ def _unlabelled(store: Store) -> Iterator[_Group]:
             (after, _PAGE),
         )
         reader = LabelReader(tx, store)
-        totals: dict[str | None, _Group] = {}
+        groups = []
         for tk, summary, status, updated_at in rows:
             # Threads with one summary have one capture.
             if summary is None or summary not in versions:
                 thread = threads.find(tx, tk)
                 versions[summary] = reader.of(thread).version if thread else None
-            waits = status != "done"
-            group = _Group(versions[summary], 1, waits, updated_at if waits else None, updated_at)
-            earlier = totals.get(group.version, group._replace(threads=0, unfinished=0))
-            totals[group.version] = _sum(earlier, group)
-        return list(totals.values()), rows[-1][0] if len(rows) == _PAGE else None
+            group = _Group(versions[summary], 1, 0, None, updated_at)
+            if status != "done":
+                group = group._replace(unfinished=1, oldest=updated_at)
+            groups.append(group)
+        return _totals(groups), rows[-1][0] if len(rows) == _PAGE else None
 
     after: bytes | None = b""
     while after is not None:

@@ -22,7 +22,8 @@ from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from ..validation.record import RunFlag, UseFlag, record_in
 from ..validation.snapshots import shown
-from .listing import TaskProgress, ThreadInfo, is_cancellation, read_info
+from .failures import is_cancellation
+from .listing import TaskProgress, ThreadInfo, read_info
 
 # The argument by which deepagents' `task` tool names the subagent that it hands over to.
 _SUBAGENT_ARGUMENT = "subagent_type"
@@ -294,39 +295,48 @@ def _of_event(event: Event) -> TimelineEntry:
 
 
 def _merged(entries: list[TimelineEntry]) -> list[TimelineEntry]:
-    """Make one entry of a node's tasks in one step, and leave out what only echoes another."""
-    failed = [entry for entry in entries if entry.kind == "failed"]
-    failed_steps = {entry.step for entry in failed if not is_cancellation(entry.detail)}
-    merged: list[TimelineEntry] = []
-    index_of: dict[tuple[Any, ...], int] = {}
+    """Leave out the entries that only echo another, and make one of a node's tasks in one step."""
+    return _grouped(_without_passed_up(_without_cancelled(entries)))
+
+
+def _was_cancelled(entry: TimelineEntry) -> bool:
+    return entry.kind == "failed" and is_cancellation(entry.detail)
+
+
+def _without_cancelled(entries: list[TimelineEntry]) -> Iterator[TimelineEntry]:
+    """Leave out the tasks that were stopped because another of their step had failed."""
+    failures = (entry for entry in entries if entry.kind == "failed")
+    failed_steps = {entry.step for entry in failures if not _was_cancelled(entry)}
+    return (
+        entry for entry in entries if not (_was_cancelled(entry) and entry.step in failed_steps)
+    )
+
+
+def _without_passed_up(entries: Iterable[TimelineEntry]) -> list[TimelineEntry]:
+    """Keep a subgraph's question or error, and not the same again from the node around it."""
+    kept: list[TimelineEntry] = []
     for entry in entries:
-        was_cancelled = entry.kind == "failed" and is_cancellation(entry.detail)
-        if was_cancelled and entry.step in failed_steps:
-            continue
-        if merged and _is_passed_up(entry, merged[-1]):
-            inner = merged[-1]
-            if inner.input is None:
-                merged[-1] = replace(inner, input=entry.input, calls=_own_calls(inner, entry))
-            continue
-        key = entry.kind, entry.checkpoint_id, entry.node, entry.on_branch, entry.calls
-        if key in index_of:
-            first = merged[index_of[key]]
-            merged[index_of[key]] = replace(first, tasks=first.tasks + 1, input=None)
-            continue
-        if entry.kind == "ran" or was_cancelled:
-            index_of[key] = len(merged)
-        merged.append(entry)
-    return merged
+        if not kept or not _is_passed_up(entry, kept[-1]):
+            kept.append(entry)
+        elif kept[-1].input is None:  # The `Send` is known only to the outer node.
+            kept[-1] = replace(kept[-1], input=entry.input, calls=kept[-1].calls or entry.calls)
+    return kept
 
 
 def _is_passed_up(entry: TimelineEntry, previous: TimelineEntry) -> bool:
-    """Whether this is a subgraph's question or error again, as the node around it reports it."""
     is_same_kind = entry.kind == previous.kind and entry.kind in ("asked", "failed")
     return is_same_kind and previous.node.startswith(f"{entry.node}/")
 
 
-def _own_calls(inner: TimelineEntry, outer: TimelineEntry) -> tuple[str, ...]:
-    """The calls of an entry in a subgraph, or else the tool that the subgraph runs in."""
-    if inner.calls or inner.subagent:
-        return inner.calls
-    return outer.calls
+def _grouped(entries: list[TimelineEntry]) -> list[TimelineEntry]:
+    """Count the tasks of one node and step that ran, or were cancelled, in a single entry."""
+    groups: dict[object, TimelineEntry] = {}
+    for index, entry in enumerate(entries):
+        key: object = index
+        if entry.kind == "ran" or _was_cancelled(entry):
+            key = entry.kind, entry.checkpoint_id, entry.node, entry.on_branch, entry.calls
+        if key in groups:
+            groups[key] = replace(groups[key], tasks=groups[key].tasks + 1, input=None)
+        else:
+            groups[key] = entry
+    return list(groups.values())

@@ -13,7 +13,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from langgraph_validated_saver import StaleCheckpointWarning, ValidatedSaver
+from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.errors import StorageError, UsageError
 from tests.faults import raw
 from tests.faults.graphs import acomplete, balanced, complete, values_of
@@ -98,10 +98,9 @@ def test_our_tables_live_beside_the_stock_savers(database):
     with kind.from_conn_string(database) as stock, ValidatedSaver(database) as ours:
         stock.setup()
         assert complete(stock, "t", 3) == balanced(3)
-        with pytest.warns(StaleCheckpointWarning, match="only in a stock saver's tables"):
-            assert complete(ours, "t", 2) == balanced(2)
-        ours.delete_thread("t")
-        assert values_of(stock)["entries"] == balanced(3)["entries"]
+        assert complete(ours, "other", 2) == balanced(2)
+        ours.delete_thread("other")
+        assert values_of(stock)["entries"] == values_of(ours)["entries"] == balanced(3)["entries"]
 
 
 @pytest.mark.parametrize("options", [{}, {"check_same_thread": False}, {"isolation_level": None}])

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import operator
+from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -15,8 +17,13 @@ from langgraph_validated_saver import (
     progress,
 )
 from tests.runs.graphs import State, T, ask, chain, echo, says, sql
+from tests.support.releases import App, ran
 
 JOBS = [{"value": number} for number in range(4)]
+
+
+class OnlyLog(TypedDict):
+    log: Annotated[list, operator.add]
 
 
 def fan_out(saver, work, last=ask, jobs=JOBS):
@@ -124,6 +131,29 @@ class TestInvalidateWhere:
         assert saver.invalidate("t", "work") == 2
         assert saver.invalidate("t", "work", where=lambda job: True) == 0
         assert saver.verify() == []
+
+    @pytest.mark.parametrize("node", ["work", "work/fetch"])
+    @pytest.mark.parametrize("waits_inside", [False, True])
+    def test_a_repair_redoes_only_the_chosen(self, saver, via, node, waits_inside, tmp_path):
+        app = App(tmp_path, saver)
+
+        def fetch(job):
+            ran(job["value"])
+            return {"log": [job["value"]]}
+
+        inner = {"fetch": fetch, "review": ask} if waits_inside else {"fetch": fetch}
+        subgraph = StateGraph(State, output_schema=OnlyLog).add_sequence(list(inner.items()))
+        graph = fan_out(saver, subgraph.add_edge(START, "fetch").compile())
+        graph.invoke({}, T)
+        before = graph.get_state(T).values
+        for where, redone in ((is_odd, [1, 3]), (lambda job: job["value"] == 2, [2])):
+            app.calls()
+            saver.invalidate("t", node, where=where)
+            via(saver).rerun(graph, T)
+
+            assert sorted(app.calls()) == redone
+            assert graph.get_state(T).values == before
+            assert not saver.check(graph, T).stale
 
     def test_an_accept_overrules_it(self, saver):
         graph = fan_out(saver, echo)
