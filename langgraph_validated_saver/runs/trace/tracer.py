@@ -41,6 +41,8 @@ class TaskTracer:
     Attributes:
         gate: Commits what must be durable before the task starts, if there is any such thing.
         reports_to_caller: Whether its acts also count for the task that started its graph.
+        is_stored_call: Whether it is a `@task` with a trace of its own. Its acts are then not
+            those of the task that called it.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class TaskTracer:
         self.earlier = earlier
         self.gate: traced.Gate | None = None
         self.reports_to_caller = False
+        self.is_stored_call = False
         self._node = node
         self._earlier_questions: Sequence[Question] = ()
         # The tools, and None for the node, that had only computed when the last question came.
@@ -67,6 +70,8 @@ class TaskTracer:
     def __enter__(self) -> None:
         if self.reports_to_caller:
             self.recorder.outer = current()
+            if self.recorder.outer and self.is_stored_call:
+                self.recorder.outer = self.recorder.outer.recorder.outer
         task_store = traced.runtime_of(self.task).store
         if task_store is not None:
             store.watch(task_store)

@@ -95,6 +95,7 @@ class Traces:
         tracer = TaskTracer(task, node, recorder, self._earlier.get(task.id))
         # Where the task's own trace is not stored with the caller's, the caller answers for it.
         tracer.reports_to_caller = run.parent is None or not run.watcher.saves_each_step
+        tracer.is_stored_call = task.caller_id is not None and run.watcher.saves_each_step
         if self._must_commit or self._has_acted:
             tracer.gate = run
         self._tracers[task.id] = tracer
