@@ -184,11 +184,6 @@ class Start:
         return "__pregel_strict_resume" in self.loop.config[keys.CONF]
 
     @property
-    def plain_retry(self) -> bool:
-        """Whether this is `invoke(None, config)` on a thread's latest checkpoint."""
-        return self.loop.input is None and not self.addressed and not self.nested
-
-    @property
     def time_travels(self) -> bool:
         """Whether the checkpoint's tasks run afresh, without their stored results and answers."""
         return self.addressed and not self.answers

@@ -179,16 +179,16 @@ class Resumption:
             inside = (replace(c, node=shown(prefix + c.node).rstrip("/")) for c in report.changes)
             report = replace(report, changes=Changes(inside))
         if action == "rerun":
-            has_paused = record is None or record.marks & RunFlag.PAUSED
-            is_root = self.placement.owns_session and not self.placement.ns
-            may_repair = self.start.plain_retry and is_root and not self.repairs.is_done
-            if may_repair and not has_paused and not report.worker_out_of_date:
-                self.repairs.only_picks_up = True
+            start = self.start
+            is_root = self.placement.owns_session and not self.placement.ns and not start.nested
+            is_at_head = is_root and not start.addressed
+            if is_at_head and not self.repairs.is_done and not report.worker_out_of_date:
+                was_at_breakpoint = record is None or record.breakpoints is not None
+                self.repairs.only_picks_up = not (
+                    start.answers or start.steers or was_at_breakpoint
+                )
                 raise NeedsRepair
-            note = (
-                'on_stale="rerun" repairs only on input None, with no checkpoint_id, '
-                "in a run that has not paused for a human."
-            )
+            note = 'on_stale="rerun" repairs only a call of the root graph with no checkpoint_id.'
             raise StaleCheckpointError(report.refusal(note), report)
         if action == "raise":
             raise StaleCheckpointError(report.refusal(), report)
@@ -220,6 +220,8 @@ class Resumption:
             is_past=self.stored.row.id != thread.head,
             is_unasked=bool(record.marks & RunFlag.UNASKED),
         )
+        if start.steers and self.repairs.is_done and any(q.is_new_from_repair for q in resume.open):
+            raise resume.refusal("its update or goto is from before a repair changed what is asked")
         sent = {} if self.repairs.only_picks_up else match_answers(resume)
         deliveries = {}
         for one in asked:

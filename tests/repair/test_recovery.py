@@ -112,16 +112,11 @@ def test_on_stale_rerun_stops_at_a_breakpoint_on_its_way(automatic):
     assert (automatic.calls(), automatic.state().next) == (["one"], ("two",))
 
 
-@pytest.mark.parametrize("how", ["paused", "command", "addressed"])
-def test_on_stale_rerun_repairs_nothing_that_a_person_is_part_of(automatic, how):
-    if how == "paused":
-        automatic.release(STEPS).invoke({"x": 0}, CONFIG, interrupt_before=["three"])
-    else:
-        crashed(automatic)
+def test_on_stale_rerun_does_not_repair_for_a_call_that_names_a_checkpoint(automatic):
+    crashed(automatic)
     stored, graph = automatic.everything_stored(), automatic.edit("+ 2}", "+ 20}")
-    given = Command(resume="yes") if how == "command" else None
-    with pytest.raises(StaleCheckpointError, match="repairs only on input None"):
-        graph.invoke(given, automatic.state().config if how == "addressed" else CONFIG)
+    with pytest.raises(StaleCheckpointError, match="with no checkpoint_id"):
+        graph.invoke(None, automatic.state().config)
     assert (automatic.calls(), automatic.everything_stored()) == ([], stored)
 
 
