@@ -2,7 +2,17 @@ import asyncio
 
 import pytest
 
+from tests.support.http_server import server  # noqa: F401 (It is a fixture.)
 from tests.support.releases import CONFIG, App
+
+REQUESTS = """
+import urllib.request
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def post(what):
+    direct.open(f"SERVER/{what}", data=b"").close()
+def get(what):
+    direct.open(f"SERVER/{what}").close()
+"""
 
 
 @pytest.fixture
@@ -19,3 +29,9 @@ def rerun(request, app):
         return asyncio.run(app.saver.arerun(app.graph, CONFIG, **options))
 
     return repair
+
+
+@pytest.fixture
+def world(server):  # noqa: F811
+    """Source that defines `post` and `get`, whose requests go to the loopback server."""
+    return REQUESTS.replace("SERVER", server.url)

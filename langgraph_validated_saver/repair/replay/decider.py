@@ -208,15 +208,19 @@ class TaskDecider:
             standins.carry_progress(live, waiting)
         if waiting.has_inner_tasks:
             self._run_back_to(live, waiting, why)
-        elif why is None or not waiting.is_asking:
-            if has_same_inputs:
-                self._guard.goes_on_waiting(waiting)
-            self._wait(live, None if why else waiting)
+            return
+        if why is None:
+            self._wait(live, waiting)
+        elif not waiting.is_asking:
+            self._wait(live)
         elif self._questions.may_act_unasked(live.name, live.is_call, live.tools):
             self._wait(live, why=f"{why}, and it may now act without asking")
         else:
             self._start(live, self._guard.before_following(live, waiting, why), waiting)
             self._note(live.name, "run", f"{why}, so it asks again")
+            return
+        if has_same_inputs:
+            self._guard.goes_on_waiting(waiting)
 
     def _why_not_as_it_was(
         self, waiting: RecordedTask, has_same_inputs: bool, answer_stands: bool
