@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Any, Protocol
 
 from langgraph._internal import _constants as keys
+from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph.errors import GraphInterrupt
 
 from .loop import Task, configurable_of
@@ -106,15 +107,22 @@ def is_question(error: BaseException | None) -> bool:
 
 def is_stand_in(task: Task) -> bool:
     """Whether `steering` has replaced the task's code, so that it only repeats stored writes."""
-    first = getattr(task.live.proc, "steps", [task.live.proc])[0]
-    return getattr(getattr(first, "func", None), "__module__", "") == f"{__package__}.steering"
+    first = _first_step(task.live.proc)
+    if type(first) is not RunnableCallable:  # Another runnable's `__getattr__` may raise anything.
+        return False
+    return getattr(first.func, "__module__", "") == f"{__package__}.steering"
+
+
+def _first_step(runnable: Any) -> Any:
+    if type(runnable) is _Observed:
+        runnable = runnable._runnable
+    return runnable.steps[0] if type(runnable) is RunnableSeq else runnable
 
 
 def is_tool_node(task: Task) -> bool:
     """Whether the task is a `ToolNode`, with no code of its own around it."""
     prebuilt = sys.modules.get("langgraph.prebuilt.tool_node")
-    first = getattr(task.live.proc, "steps", [None])[0]
-    return prebuilt is not None and type(first) is prebuilt.ToolNode
+    return prebuilt is not None and type(_first_step(task.live.proc)) is prebuilt.ToolNode
 
 
 def runtime_of(task: Task) -> Any:

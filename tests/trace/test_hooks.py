@@ -1,5 +1,6 @@
 """What the hooks hear, and which of it is an act."""
 
+import asyncio
 import logging
 import os
 import shutil
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import aiohttp
 import httpx
 import psycopg
 import pytest
@@ -21,6 +23,7 @@ import requests
 import sqlalchemy
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import FakeListChatModel, FakeListLLM
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import tool
 from langgraph.store.base import PutOp
@@ -87,14 +90,92 @@ async def test_a_request_on_a_pooled_connection_is_heard(recording, server):
     assert said(recorder) == ["sent DELETE to 127.0.0.1"]
 
 
-@pytest.mark.parametrize("client", ["httpx", "requests"])
-def test_a_recorded_http_reply_can_be_served(recording, server, client):
+async def by_aiohttp(url, reads):
+    async with aiohttp.ClientSession() as session, session.post(url, json={}) as reply:
+        return reply.status, str(reply.url), reads and await reply.json()
+
+
+async def by_async_stream(url, reads):
+    client = httpx.AsyncClient(verify=False, follow_redirects=True)
+    async with client, client.stream("POST", url) as reply:
+        return reply.status_code, str(reply.url), reads and [x async for x in reply.aiter_lines()]
+
+
+def by_stream(url, reads):
+    with httpx.stream("POST", url, verify=False, follow_redirects=True) as reply:
+        return reply.status_code, str(reply.url), reads and reply.read()
+
+
+def by_urllib(url, reads):
+    try:
+        reply = urllib.request.urlopen(url, b"{}")
+    except urllib.error.HTTPError as error:
+        reply = error
+    with reply:
+        return reply.status, reply.url, reads and reply.read()
+
+
+def by_requests(url, reads):
+    reply = requests.post(url)
+    return reply.status_code, reply.url, reply.json()
+
+
+READ_LATER = {
+    "aiohttp": lambda *given: asyncio.run(by_aiohttp(*given)),
+    "async stream": lambda *given: asyncio.run(by_async_stream(*given)),
+    "stream": by_stream,
+    "urllib": by_urllib,
+}
+POSTS = {**READ_LATER, "requests": by_requests}
+
+
+@pytest.mark.parametrize("path", ["/", "/moved", "/gone"])
+@pytest.mark.parametrize("post", POSTS.values(), ids=POSTS)
+def test_a_recorded_http_reply_can_be_served(recording, server, post, path):
     with recording(keeps_all=True) as first:
-        CLIENTS[client]("POST", server.url)
+        reply = post(server.url + path, True)
+    sent = list(server.requests)
     with recording(interceptor=Serving(first)) as second:
-        assert CLIENTS[client]("POST", server.url).json() == {"number": 1}
-    assert len(server.requests) == 1
-    assert said(second) == said(first)
+        assert post(server.url + path, True) == reply
+    assert "number" in str(reply) and server.requests == sent
+    assert said(second) == said(first) == ["sent POST to 127.0.0.1"]
+
+
+@pytest.mark.parametrize("post", READ_LATER.values(), ids=READ_LATER)
+def test_a_body_that_was_not_read_is_not_made_up(recording, server, post):
+    with recording(keeps_all=True) as first:
+        reply = post(server.url, False)
+    with recording(interceptor=Serving(first)):
+        assert post(server.url, False) == reply
+    with recording(interceptor=Serving(first)), pytest.raises(OSError, match="rest of it"):
+        post(server.url, True)
+
+
+HISTORY = [
+    HumanMessage("Pay Ann.", id="1"),
+    AIMessage("", id="2", tool_calls=[{"name": "pay", "args": {"sum": 10}, "id": "call"}]),
+    ToolMessage("paid", id="3", tool_call_id="call"),
+    HumanMessage("Thanks.", id="4"),
+]
+
+
+@pytest.mark.parametrize(
+    ("index", "edit", "counts"),
+    [
+        (0, {"content": "Pay Bob."}, True),
+        (1, {"tool_calls": [{"name": "pay", "args": {"sum": 9000}, "id": "call"}]}, True),
+        (2, {"status": "error"}, True),
+        (2, {"artifact": 0}, True),
+        (1, {"id": "other"}, False),
+    ],
+)
+def test_a_requests_digest_covers_the_earlier_messages(recording, index, edit, counts):
+    edited = list(HISTORY)
+    edited[index] = HISTORY[index].model_copy(update=edit)
+    with recording() as recorder:
+        FakeListChatModel(responses=["ok"]).batch([HISTORY, edited])
+    first, second = recorder.finished(()).calls
+    assert (first.request != second.request) == counts
 
 
 def test_an_embedder_and_a_retriever_only_look_things_up(recording, server):

@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import pytest
+from langchain_core.messages import AIMessage
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.store.memory import InMemoryStore
@@ -43,6 +44,9 @@ class State(TypedDict, total=False):
 def finish(state):
     ran("finish")
 """
+
+
+PAY = {"name": "pay", "args": {}, "id": "1"}
 
 
 def release(app, source, **options):
@@ -94,6 +98,20 @@ def test_each_task_has_its_own_trace(app, server, run):
     assert {row.node for row in rows_of(app.saver) if row.note.side_effects} == {"post"}
 
 
+def test_a_node_with_fallbacks_is_traced(app):
+    release(app, """
+        from langchain_core.runnables import RunnableLambda
+        from langgraph.prebuilt import ToolNode
+        @tool
+        def pay() -> str:
+            "Pay."
+            return "paid"
+        tools = ToolNode([pay]).with_fallbacks([RunnableLambda(finish)])
+        builder = chain(MessagesState, ("tools", tools))
+    """).invoke({"messages": [AIMessage("", tool_calls=[PAY])]}, CONFIG)  # fmt: skip
+    assert trace(app.saver, "tools").tools == ["pay"]
+
+
 DISCARDS_ITS_REPLY = """
     def think(state):
         return {"ok": bool(llm.invoke("hello").content)}
@@ -118,6 +136,26 @@ def test_recorded_replies_are_encrypted_and_go_with_their_run(tmp_path):
         [second] = kept_replies(saver)
         assert second != first
         saver.prune(["t"])
+        assert not kept_replies(saver)
+
+
+ERASERS = {
+    "new input": lambda app: app.graph.invoke({"ok": True}, CONFIG, interrupt_before=["think"]),
+    "delete_thread": lambda app: app.saver.delete_thread("t"),
+    "delete_for_runs": lambda app: app.saver.delete_for_runs(["run-1"]),
+    "prune": lambda app: app.saver.prune(["t"]),
+    "expire": lambda app: app.saver.expire(0, keep_last=1),
+}
+
+
+@pytest.mark.parametrize("erase", ERASERS.values(), ids=ERASERS)
+def test_a_subgraphs_replies_go_with_their_run_too(tmp_path, erase):
+    source = DISCARDS_ITS_REPLY + '    builder = chain(State, ("think", builder.compile()), finish)'
+    with ValidatedSaver(record=True) as saver:
+        app = App(tmp_path, saver)
+        release(app, source).invoke({}, {**CONFIG, "metadata": {"run_id": "run-1"}})
+        assert kept_replies(saver)
+        erase(app)
         assert not kept_replies(saver)
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -109,7 +110,7 @@ class PromptFile(NamedTuple):
     is_shown: bool
 
 
-@dataclass(frozen=True)
+@dataclass  # Not frozen, because that makes it several times slower to build.
 class Trace:
     """What a task did, over all its attempts: retries, failures and resumes.
 
@@ -180,17 +181,19 @@ class Trace:
     @property
     def holds_data(self) -> bool:
         """Whether it holds more than digests and descriptions: a reply, a key or a path."""
-        if any(call.kept for call in self.calls):
+        if self.store_reads or self.store_writes or self.files_read or self.files_written:
             return True
-        return any((self.store_reads, self.store_writes, self.files_read, self.files_written))
+        return bool(self.calls) and any(call.kept for call in self.calls)
 
     def encode(self) -> bytes:
         """The bytes to store. The storage layer compresses and encrypts them."""
         start = math.floor(self.span.start * 1000)
         fields: list[Any] = [start, math.ceil(self.span.end * 1000) - start]
-        fields += [getattr(self, name) for name in _STORED_FIELDS]
-        while len(fields) > 2 and not fields[-1]:  # Most tasks have only a span.
-            fields.pop()
+        rest = _stored_values(self)
+        if any(rest):  # Most tasks have only a span.
+            fields += rest
+            while not fields[-1]:
+                fields.pop()
         return ormsgpack.packb(fields, default=tuple, option=ormsgpack.OPT_REPLACE_SURROGATES)
 
     @classmethod
@@ -247,6 +250,7 @@ _STORED_FIELDS: dict[str, Callable[[Any], Any]] = {
     "prompt_files": _each(PromptFile),
     "is_partial": bool,
 }
+_stored_values = attrgetter(*_STORED_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -295,3 +299,6 @@ class Interceptor:
 
     def before_act(self, act: Act) -> None:
         """Raise to keep the act from happening."""
+
+    def before_unrecorded(self, reading: str) -> None:
+        """Raise to prevent a read whose result no trace has, such as "uses a database"."""

@@ -22,6 +22,8 @@ _TIME_OF_DAY = re.compile(
     r"(?<![\d:+-])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>[.,]\d+)?)?"
     r"(?P<half> ?[AaPp][Mm]\b)?(?P<zone>[+-]\d\d:?\d\d\b)?"
 )
+# Far quicker to search for than the pattern above.
+_MINUTES = re.compile(r":\d\d")
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)")
 _EPOCH = re.compile(r"(?<![\d.])(?:\d{10}(?:\.\d+)?|\d{13}|\d{16}|\d{19})(?!\d)")
 _HEX = re.compile(r"[0-9a-f]{6}(?:-?[0-9a-f]){0,26}", re.IGNORECASE)
@@ -79,12 +81,15 @@ class Moment:
         """The text with a mark for each time and UUID. A mark keeps the form of what it hides."""
         if self._uuids:
             text = _HEX.sub(self._mask_uuid, text)
-        text = _TIME_OF_DAY.sub(self._mask_time, text)
-        text = _EPOCH.sub(self._mask_epoch, text)
+        if _MINUTES.search(text):
+            text = _TIME_OF_DAY.sub(self._mask_time, text)
+        if any(str(int(instant))[:4] in text for span in self.spans for instant in span):
+            text = _EPOCH.sub(self._mask_epoch, text)
         for day in self._days():
             if str(day.year) in text:
-                for number, written in enumerate(_spellings(day)):
-                    text = written.sub(f"\0date{number}", text)
+                for number, (written, whole) in enumerate(_spellings(day)):
+                    if written in text:
+                        text = whole.sub(f"\0date{number}", text)
         return text
 
     def is_fresh_uuid(self, token: str) -> bool:
@@ -136,9 +141,10 @@ def _hints_at(minute: int) -> set[bytes]:
 
 
 @lru_cache(maxsize=16)
-def _spellings(day: date) -> list[re.Pattern[str]]:
+def _spellings(day: date) -> list[tuple[str, re.Pattern[str]]]:
+    """Each way to write the day, with a pattern that does not find it inside a longer number."""
     written = (day.strftime(form.format(d=day.day)) for form in _DATE_FORMATS)
-    return [re.compile(rf"(?<!\d){re.escape(text)}(?!\d)") for text in written]
+    return [(text, re.compile(rf"(?<!\d){re.escape(text)}(?!\d)")) for text in written]
 
 
 def _shows_time_in(match: re.Match[str], span: Span) -> bool:
@@ -164,17 +170,34 @@ class Rerun:
         then: When it first ran.
         now: When it ran again.
         uuids: The random UUIDs that it made when it ran again.
+        old_uuids: The first six digits of those that it made the first time. With None, a fresh
+            UUID may stand for any other.
+        is_ordered: Whether the order of a dict's keys counts.
     """
 
-    def __init__(self, then: Span, now: Span, uuids: Collection[str]) -> None:
+    def __init__(
+        self,
+        then: Span,
+        now: Span,
+        uuids: Collection[str],
+        old_uuids: Collection[str] | None = None,
+        is_ordered: bool = False,
+    ) -> None:
+        self._old_uuids = old_uuids
+        self._is_ordered = is_ordered
+        # The first digits of each fresh UUID that has been met, and of the one that it stands for.
+        self._pairs: dict[str, str] = {}
         self._then, self._now = then, now
         self._moment = Moment([then, now], uuids)
+        self._times = Moment([then, now], ())
 
     def difference(self, old: Any, new: Any, where: str = "") -> tuple[str, Any, Any] | None:
         """The first place at which two plain values differ, with what each holds there."""
         if type(old) is not type(new):
             return where, old, new
         if isinstance(old, dict) and old.keys() == new.keys():
+            if self._is_ordered and list(old) != list(new):
+                return f"{where}'s order", list(old), list(new)
             pairs = [(key, old[key], new[key]) for key in old]
         elif isinstance(old, list) and len(old) == len(new):
             pairs = list(zip(range(len(old)), old, new, strict=True))
@@ -218,7 +241,7 @@ class Rerun:
             is_timestamp = index % 2 == 1
             if before == after or (is_timestamp and self._is_same_timestamp(before, after)):
                 continue
-            if self._moment.mask(before) != self._moment.mask(after):
+            if self._times.mask(before) != self._times.mask(after):
                 return False
         return True
 
@@ -241,8 +264,19 @@ class Rerun:
 
         def replaced(match: re.Match[str]) -> str:
             before: str = next(remaining)
-            if len(before) == len(match[0]) and self._moment.is_fresh_uuid(match[0]):
+            if self._stands_for(match[0], before):
                 return before
             return match[0]
 
         return _HEX.sub(replaced, new)
+
+    def _stands_for(self, new: str, old: str) -> bool:
+        """Whether `new` is a fresh UUID that takes the place of `old` everywhere."""
+        if len(old) != len(new) or not self._moment.is_fresh_uuid(new):
+            return False
+        new, old = new[:6].lower(), old[:6].lower()
+        if self._old_uuids is not None and old not in self._old_uuids:
+            return False
+        if new not in self._pairs and old in self._pairs.values():
+            return False
+        return self._pairs.setdefault(new, old) == old

@@ -9,10 +9,10 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
 
@@ -58,20 +58,25 @@ def current() -> Position | None:
     return position
 
 
-@contextmanager
-def at(position: Position | None) -> Iterator[None]:
-    """Run a block as part of a task, or with None as part of none."""
-    token = _position.set(position)
-    try:
-        yield
-    finally:
-        # The collector closes an abandoned coroutine in some other context, which has no token.
-        with suppress(ValueError):
-            _position.reset(token)
+class at:
+    """Runs a block as part of a task, or with None as part of none."""
+
+    __slots__ = ("_position", "_token")
+
+    def __init__(self, position: Position | None) -> None:
+        self._position = position
+
+    def __enter__(self) -> None:
+        self._token = _position.set(self._position)
+
+    def __exit__(self, *_: object) -> None:
+        try:  # noqa: SIM105
+            _position.reset(self._token)
+        except ValueError:  # The collector closes an abandoned coroutine in some other context.
+            pass
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     """A task, and the call inside it that is under way.
 
     Attributes:
@@ -158,6 +163,10 @@ class OpenCall:
             self.copy = self.position.recorder.copy_of(value)
             self.value = value
 
+    def will_have_returned(self, reply: Callable[[], Any]) -> None:
+        """Note the reply when the attempt ends, because the task has yet to read it."""
+        self.position.recorder.last_checks[reply] = lambda: self.returned(reply())
+
     def was_no_act(self) -> None:
         """Take back the call's own act. What happened inside the call still counts."""
         if self.act:
@@ -217,6 +226,14 @@ class Recorder:
             return None
         return frozenset(self._tools)
 
+    @property
+    def has_only_computed(self) -> bool:
+        """Whether nothing has been reported. Most tasks are such, and their traces are quick."""
+        files = self.files
+        if self.calls or self.acts or self.questions or self.uuids or self.other_reads:
+            return False
+        return not (files.read or files.written or self._earlier)
+
     def continue_from(self, earlier: Trace) -> None:
         """Take over the trace of the task's last run, which waited or failed."""
         self._earlier = earlier
@@ -229,7 +246,8 @@ class Recorder:
         """Begin an attempt. Of those before it, only what they did to the world is kept."""
         self.is_running, self.started = True, time.time()
         self.calls, self.questions, self.answers, self._kept_bytes = [], [], 0, 0
-        self.acts = [act._replace(call=None) for act in self.acts]
+        if self.acts:
+            self.acts = [act._replace(call=None) for act in self.acts]
         if self._earlier and self._earlier.calls_before_wait:
             self._replies = Replies(self.codec)
             self._replies.add(self._before_wait(self._earlier))
@@ -238,7 +256,8 @@ class Recorder:
     def end(self) -> None:
         """End the attempt."""
         while self.last_checks:
-            self.last_checks.popitem()[1]()
+            with at(None):
+                self.last_checks.popitem()[1]()
         self.is_running, self.ended = False, time.time()
 
     # What the hooks report
@@ -261,10 +280,10 @@ class Recorder:
             if index is not None:
                 self.calls.append(opened)
         is_lookup = position.is_lookup or not outgoing.may_act_inside
-        inside = replace(position, call=index, kind=request.kind, is_lookup=is_lookup)
+        inside = position._replace(call=index, kind=request.kind, is_lookup=is_lookup)
         if request.kind == CallKind.TOOL:
             self._tools.add(request.name)
-            inside = replace(inside, tools=(*position.tools, request.name), arguments=form.data)
+            inside = inside._replace(tools=(*position.tools, request.name), arguments=form.data)
         opened.position = inside
         opened.reply = self._reply_to(request)
         if opened.reply:
@@ -307,6 +326,12 @@ class Recorder:
         for interceptor in self.interceptors:
             with self._asking():
                 interceptor.before_act(act)
+
+    def before_unrecorded(self, reading: str) -> None:
+        """The same for a read whose result no trace has."""
+        for interceptor in self.interceptors:
+            with self._asking():
+                interceptor.before_unrecorded(reading)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -360,10 +385,10 @@ class Recorder:
 
     def finished(self, writes: Sequence[Write]) -> Trace:
         """The trace of a task that has a result. Replies that the result holds are not kept."""
-        calls = []
-        if self.calls:
-            result = _Result(writes)
-            calls = [one.call._replace(kept=self._to_keep(one, result)) for one in self.calls]
+        if self.has_only_computed:
+            return Trace(self.span, is_async=self.is_async)
+        result = _Result(writes)
+        calls = [one.call._replace(kept=self._to_keep(one, result)) for one in self.calls]
         return self._trace(calls)
 
     def waiting(self) -> Trace:

@@ -42,7 +42,7 @@ class StoredTask:
     @cached_property
     def shown(self) -> dict[bytes, Any]:
         """The value of each question that it stopped at, by the digest in its trace."""
-        found = {}
+        found: dict[bytes, Any] = {}
         for row in self.rows:
             trace = trace_of([row])
             slot = dict(row.slots).get(names.INTERRUPT)

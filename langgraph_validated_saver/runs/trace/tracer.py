@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..._langgraph import names, traced
 from ..._langgraph.loop import Task
 from ...capture import NodeCapture
-from ...storage.codec import Codec
 from ...validation import file_names
 from ...validation.files import FileText
-from .digests import canonical, digest_of, plain_data
+from .digests import as_stored, digest_of
 from .files import PromptFiles
 from .hooks import store
 from .model import PromptFile, Question, Span, Trace
@@ -24,6 +22,7 @@ from .unseen import has_only_computed, reaches_unseen_client, unseen_acts
 
 # For a question with no trace: how long before it was stored its task may have begun.
 _UNTRACED_TASK_SECONDS = 600
+_NOWHERE = at(None)
 
 
 class Traced(NamedTuple):
@@ -62,7 +61,7 @@ class TaskTracer:
         self._earlier_questions: Sequence[Question] = ()
         # The tools, and None for the node, that had only computed when the last question came.
         self._quiet: set[str | None] = set()
-        self._inside: AbstractContextManager[None] = nullcontext()
+        self._inside = _NOWHERE
         if earlier and earlier.trace:
             recorder.continue_from(earlier.trace)
             self._earlier_questions = earlier.trace.questions
@@ -79,12 +78,11 @@ class TaskTracer:
         self._inside.__enter__()
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._inside.__exit__(None, None, None)
+        self._inside.__exit__()
         recorder = self.recorder
-        with at(None):
-            recorder.end()
+        recorder.end()
         if self._node:
-            quiet = self._quiet if traced.is_question(error) else set()
+            quiet = self._quiet if error and traced.is_question(error) else ()
             for act in unseen_acts(self._node.body, recorder, quiet):
                 recorder.add_act(act)
         if recorder.refusal is not None and recorder.refusal is not error:
@@ -139,7 +137,10 @@ class TaskTracer:
         Args:
             folders: The app's code folders, by which its files are named.
         """
-        recorder, channels = self.recorder, {channel for channel, _ in writes}
+        recorder = self.recorder
+        if recorder.has_only_computed and not PromptFiles.may_have_any(recorder.files):
+            return Traced(recorder.finished(writes), frozenset())
+        channels = {channel for channel, _ in writes}
         is_waiting = names.INTERRUPT in channels
         with at(None):
             if is_waiting:
@@ -160,21 +161,6 @@ class TaskTracer:
             return ()
         picker = PromptFiles(self._node, folders, task.live.input, lambda: traced.settings_of(task))
         return tuple(FileText.of(*found) for found in picker.of(log, is_waiting).items())
-
-
-def as_stored(codec: Codec, value: Any) -> Any:
-    """A value as it would come back from the database, as plain data in a list.
-
-    Returns None for one that cannot be stored, or that cannot be told from others of its class.
-    """
-    try:
-        packed = codec.dumps(value)
-        form = canonical([codec.loads(packed.tag, packed.data)])
-    except Exception:  # A serializer may raise anything.
-        return None
-    if not form.exact:
-        return [packed.tag, packed.data]
-    return plain_data(form.data)
 
 
 def present_files(files: Sequence[PromptFile], folders: Sequence[str]) -> tuple[FileText, ...]:

@@ -27,6 +27,8 @@ from .tracer import TaskTracer, Traced, present_files
 if TYPE_CHECKING:
     from ..graph_run import GraphRun
 
+_UNTRACED = Traced()
+
 
 class Traces:
     """Observes the tasks of one `GraphRun`, and says what each did.
@@ -62,7 +64,7 @@ class Traces:
     def carry(self, task: Task, trace: Trace | None) -> None:
         """Give a task that only repeats an earlier one's writes the trace of that one."""
         if trace is None:
-            self._ended[task.id] = Traced()
+            self._ended[task.id] = _UNTRACED
             return
         tools = None if trace.is_partial else frozenset(trace.tools)
         files = present_files(trace.prompt_files, self._folders)
@@ -70,7 +72,7 @@ class Traces:
 
     def of(self, task_id: str) -> Trace | None:
         """The trace of a task of this step that has ended."""
-        return self._ended.get(task_id, Traced()).trace
+        return self._ended.get(task_id, _UNTRACED).trace
 
     # What the run reports
 
@@ -106,9 +108,9 @@ class Traces:
         """What a task did that has finished, failed or asked."""
         tracer = self._tracers.get(task.id)
         if tracer and tracer.recorder.started:
-            found = tracer.finish(writes, self._folders)
-            self._ended[task.id] = found._replace(tools=self._counted_tools(task, found.tools))
-        found = self._ended.get(task.id, Traced())
+            trace, tools, files = tracer.finish(writes, self._folders)
+            self._ended[task.id] = Traced(trace, self._counted_tools(task, tools), files)
+        found = self._ended.get(task.id, _UNTRACED)
         if found.files:
             listed = {PromptFile(file.name, file.text is not None) for file in found.files}
             for run, caller in self._run.callers(task):
@@ -146,11 +148,14 @@ class Traces:
 
     def has_side_effects(self, task: Task) -> bool | None:
         """Whether a task's trace shows an act that counts. None if it has no trace."""
-        tracer, trace, node = self._tracers.get(task.id), self.of(task.id), self._node(task)
+        tracer, trace = self._tracers.get(task.id), self.of(task.id)
         if trace is None and tracer:
             trace = Trace(tracer.recorder.span, acts=tuple(tracer.recorder.acts))
         if trace is None:
             return None
+        if not trace.acts:
+            return False
+        node = self._node(task)
 
         def declared(tool: str) -> bool | None:
             if node is None or tool not in node.tools:
@@ -177,7 +182,7 @@ class Traces:
 
     def cache_note(self, task: Task) -> CacheEntryNote:
         """What to keep with a task's entry: the versions of the files that it read."""
-        own = {file.name: file for file in self._ended.get(task.id, Traced()).files}
+        own = {file.name: file for file in self._ended.get(task.id, _UNTRACED).files}
         listed = sorted(self._files.get(task.id, ()))
         now = present_files(listed, self._folders)
         return [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -61,7 +61,7 @@ def reaches_unseen_client(body: Capture, tools: tuple[str, ...]) -> bool:
     return bool(_clients(body, frozenset(tools)))
 
 
-def unseen_acts(body: Capture, recorder: Recorder, quiet_tools: set[str | None]) -> list[Act]:
+def unseen_acts(body: Capture, recorder: Recorder, quiet_tools: Container[str | None]) -> list[Act]:
     """One act for each client that the node, or a tool that it called, may have used unheard.
 
     Args:
@@ -70,6 +70,8 @@ def unseen_acts(body: Capture, recorder: Recorder, quiet_tools: set[str | None])
         quiet_tools: The tools that are known to have done nothing, and None for the node itself.
     """
     own = _clients(body, frozenset())
+    if not own and not recorder.calls:
+        return []
     reached: dict[tuple[str, ...], tuple[str, ...]] = {}
     if None not in quiet_tools:
         reached[()] = own

@@ -59,6 +59,7 @@ def _sent(position: Position, statement: str, client: str) -> None:
     why = purpose()
     if why == Purpose.HOUSEKEEPING:
         return
+    position.recorder.before_unrecorded(f"uses a database through {client}")
     position.read(client)
     act = act_of(statement, client)
     if act and why == Purpose.WORK:

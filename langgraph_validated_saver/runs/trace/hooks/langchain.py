@@ -18,6 +18,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from ..digests import with_history_folded
 from ..model import ActKind, CallKind
 from ..recorder import OpenCall, Outgoing, Position, at
 from .wrapping import CallHook, replace_method
@@ -63,6 +64,8 @@ def _asked(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def _settings(callee: BaseModel) -> dict[str, Any]:
     """The fields of a model or a retriever that were set to plain data. Keys are not plain."""
     given = {name: getattr(callee, name, None) for name in callee.model_fields_set}
+    if type(callee).__module__.startswith("langchain_core.language_models.fake"):
+        given.pop("i", None)  # How many replies a fake model has given.
     return {name: value for name, value in _asked(given).items() if _is_plain(value)}
 
 
@@ -72,6 +75,8 @@ def _is_plain(value: Any) -> bool:
 
 def _model_call(model: Any, form: str, prompt: Any, arguments: Mapping[str, Any]) -> Outgoing:
     parameters = _asked({**model._identifying_params, **arguments})
+    if isinstance(prompt, list):
+        prompt = with_history_folded(prompt)
     request = {"form": form, "parameters": parameters, "prompt": prompt}
     return Outgoing(CallKind.MODEL, type(model).__name__, model, request, _settings(model))
 
@@ -221,7 +226,8 @@ def _split_arguments(tool: BaseTool, given: Any, call_id: str | None) -> tuple[A
     """A call's arguments, and apart from them the state that the framework has injected."""
     if not isinstance(given, dict):
         return given, None
-    from_model = tool._filter_injected_args(given)
+    is_plain = all(isinstance(value, _SCALARS) and value != call_id for value in given.values())
+    from_model = given if is_plain else tool._filter_injected_args(given)
     arguments, injected = {}, {}
     for name in sorted(given, key=str):
         value = given[name]
