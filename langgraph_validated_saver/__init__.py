@@ -24,6 +24,7 @@ from .errors import (
 
 if TYPE_CHECKING:
     from .capture import DEFAULT_IGNORE, config_hash, declare
+    from .proof.results import Proof, Proofs
     from .repair.plan import Plan
     from .runs.outputs import Output
     from .runs.progress import Progress, progress
@@ -55,6 +56,8 @@ _HOMES = {
     "Output": ".runs.outputs",
     "Plan": ".repair.plan",
     "Progress": ".runs.progress",
+    "Proof": ".proof.results",
+    "Proofs": ".proof.results",
     "Question": ".runs.questions",
     "Release": ".threads.releases",
     "Report": ".validation.report",
@@ -84,6 +87,8 @@ __all__ = [
     "OutputNotFoundError",
     "Plan",
     "Progress",
+    "Proof",
+    "Proofs",
     "Question",
     "Release",
     "RepairError",

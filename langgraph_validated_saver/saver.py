@@ -28,6 +28,7 @@ from .arguments import (
 from .capture import Fingerprinter
 from .capture.model import Declaration, GraphPrint, OnStale
 from .errors import UsageError
+from .proof.results import Proofs
 from .repair.accept import Decision, accept
 from .repair.accept_change import accept_change, list_changes, revoke_change
 from .repair.invalidate import invalidate
@@ -291,6 +292,49 @@ class ValidatedSaver(Checkpointer):
         return self._settings.checker.fingerprinter.graph(compiled(graph), context=context)
 
     # Releases
+
+    def prove(
+        self,
+        graph: Any,
+        thread_ids: str | Iterable[str],
+        *,
+        load: Callable[[], Any],
+        context: Any = None,
+        configurable: Mapping[str, Any] | None = None,
+        store: bool = True,
+        timeout: float = 30,
+        memory: float = 1024,
+        on_progress: OnProgress = None,
+    ) -> Proofs:
+        """Replay the changed nodes of stale threads in a sealed process, against their traces.
+
+        A node that does just what it did is fresh under this graph from then on.
+
+        Args:
+            graph: The release's compiled graph.
+            thread_ids: The threads. `check_all` says which are stale.
+            load: A function at the top of a module that returns the same graph, with its saver.
+                It is called in a fresh process, which is then sealed.
+            context: The resumes' `context=`, or a function from a thread's id to its own.
+            configurable: The `configurable` keys that the resumes have beside the thread's id.
+            store: With False, the outcomes are only returned.
+            timeout: The seconds that one replay may take.
+            memory: The MiB by which replays may make the sealed process grow.
+            on_progress: Is called with the number of threads that have been dealt with since.
+
+        Raises:
+            UsageError: This system has no seal, or `load` failed.
+        """
+        # A server only reads proofs, and need not load what makes them.
+        from .proof.process import Limits, SealedProcess
+        from .proof.prover import Prover
+
+        graph = compiled(graph)
+        own = with_classes_of(graph, self)
+        process = SealedProcess(load, Limits(timeout, memory))
+        checker, keys = self._settings.checker, configurable or {}
+        prover = Prover(own, own._store, checker, graph, process, context, keys, store)
+        return prover.prove(dict.fromkeys(thread_names(thread_ids)), on_progress)
 
     def accept_change(
         self,
@@ -793,6 +837,7 @@ class ValidatedSaver(Checkpointer):
         await self._store.reading.call(self.setup)
 
     aupgrade_database = _twin(upgrade_database)
+    aprove = _twin(prove)
     aclose = _twin(close)
     acheck = _twin(check)
     acheck_all = _twin(check_all)

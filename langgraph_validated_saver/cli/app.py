@@ -16,7 +16,7 @@ import typer
 from .. import ValidatedSaverError
 from ..storage.frames import Damaged
 from ..threads.other_savers import OTHER_SERIALIZER
-from . import checking, copying, reading, releasing, repairing, reviewing, showing, upkeep
+from . import checking, copying, proving, reading, releasing, repairing, reviewing, showing, upkeep
 from .problems import ATTENTION, WRONG_CALL, exit_code, in_command_words
 from .terminal import complain, say
 
@@ -34,6 +34,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Before a deploy": {
         "check": releasing.check,
+        "prove": proving.prove,
         "accept-change": releasing.accept_change,
         "accepted-changes": releasing.accepted_changes,
         "revoke-change": releasing.revoke_change,

@@ -34,6 +34,7 @@ from .options import (
     Yes,
 )
 from .problems import ATTENTION
+from .proving import Memory, Timeout, cleared_by_proof, load_graph, say_proofs
 from .selecting import All, Changed, Choice, Formerly, for_each, say_total, surveyed
 from .terminal import confirm, note, say, say_json, say_report, table
 from .workspace import Workspace
@@ -58,6 +59,11 @@ def check(
     context_from: ContextFrom = None,
     configurable: Configurable = None,
     formerly: Formerly = None,
+    prove: Annotated[
+        bool, typer.Option("--prove", help="Replay the stale threads, and store no proof.")
+    ] = False,
+    timeout: Timeout = 30,
+    memory: Memory = 1024,
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, for a pull request's comment.")
     ] = False,
@@ -75,12 +81,19 @@ def check(
     statuses = options.statuses(status, ()) or None
     survey = surveyed(app, [space.graph for space in spaces], statuses, formerly)
     advice = Advisor(spaces, formerly or (), context, context_from, configurable)
+    proofs = None
+    if prove:
+        apps = [space.app(context, context_from, configurable) for space in spaces]
+        loads = [partial(load_graph, str(space.spec), db, schema) for space in spaces]
+        proofs = cleared_by_proof(survey, apps, loads, timeout, memory)
     if json:
-        say_json(survey.to_dict())
+        say_json(survey.to_dict() | ({"proofs": proofs.to_dict()} if proofs else {}))
     elif markdown:
         sys.stdout.write(survey.to_markdown(advice))
     else:
         say_report(survey.to_text(advice))
+    if proofs and proofs.threads and not json:
+        say_proofs(proofs, markdown)
     if not survey.passed:
         raise typer.Exit(ATTENTION)
 

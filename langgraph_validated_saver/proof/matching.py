@@ -1,0 +1,83 @@
+"""Comparing what a replayed task wrote with what it had written."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from .._langgraph import names
+from ..runs.trace.digests import as_stored, message_ids
+from ..runs.trace.moments import Rerun
+from ..storage.codec import Codec
+from .serving import brief
+
+# How much of two long texts is shown before the first character in which they differ.
+_LEAD = 40
+
+
+class Matcher:
+    """Compares values as they are stored, apart from times and fresh ids.
+
+    Args:
+        codec: The saver's serializer.
+        rerun: Knows which times and UUIDs are no difference.
+        given: What the task was given. The ids of the messages in that do count.
+    """
+
+    def __init__(self, codec: Codec, rerun: Rerun, given: Any) -> None:
+        self._codec = codec
+        self._rerun = rerun
+        self._ids: Collection[str] = message_ids(given)
+
+    def difference(self, what: str, old: Any, new: Any) -> str | None:
+        """A sentence on the first place at which two values differ, or None if they do not."""
+        before, after = (as_stored(self._codec, value, self._ids) for value in (old, new))
+        if before is None or after is None:
+            return f"{what} cannot be stored"
+        found = self._rerun.difference(before, after)
+        if found is None:
+            return None
+        place, was, now = found
+        if isinstance(was, str) and isinstance(now, str):
+            start = len(os.path.commonprefix([was, now])) - _LEAD  # noqa: RUF071
+            if start > 0:
+                was, now = f"…{was[start:]}", f"…{now[start:]}"
+        return f"{what}{place.removeprefix('[0]')} was {brief(was)}, and is now {brief(now)}"
+
+    def difference_in_writes(
+        self, old: Iterable[names.Write], new: Iterable[names.Write]
+    ) -> str | None:
+        """The same for a task's result: first where it leads, then each key that it updates."""
+        old, new = list(old), list(new)
+        was, now = sorted(names.destinations(old)), sorted(names.destinations(new))
+        if was != now:
+            return f"it led to {_listed(was)}, and now leads to {_listed(now)}"
+        before, after = _by_channel(old), _by_channel(new)
+        for channel in {**before, **after}:
+            if channel not in after:
+                return f"it no longer writes {channel}"
+            if channel not in before:
+                return f"it now also writes {channel}"
+            values = before[channel], after[channel]
+            if len(values[0]) == len(values[1]) == 1:
+                values = values[0][0], values[1][0]
+            found = self.difference(_CHANNEL_NAMES.get(channel, channel), *values)
+            if found:
+                return found
+        return None
+
+
+_CHANNEL_NAMES = {names.RETURN: "its value", names.SENDS: "its Send"}
+
+
+def _listed(nodes: list[str]) -> str:
+    return brief(nodes) if nodes else "the end"
+
+
+def _by_channel(writes: Iterable[names.Write]) -> dict[str, Any]:
+    found: dict[str, list[Any]] = {}
+    for channel, value in writes:
+        if channel not in names.CONTROL and channel != names.NO_WRITES:
+            found.setdefault(channel, []).append(value)
+    return found

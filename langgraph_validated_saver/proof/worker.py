@@ -1,0 +1,124 @@
+"""The sealed process. It imports the app, seals itself, and replays one job after another.
+
+Jobs come as pickles from the process that started it. Replies go back as JSON, so that nothing
+which the app does here can run there.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import pickle
+import platform
+import sys
+import threading
+from multiprocessing.connection import Connection
+from typing import Any
+
+from .._langgraph.steering import with_classes_of
+from ..errors import UsageError
+from ..runs.checkpointer import Checkpointer
+from ..runs.trace import hooks
+from ..storage.codec import Codec
+from .jobs import Finding, Problem
+from .loose_ends import LooseEnds
+from .replay import Replay
+from .seal import seal
+from .serving import brief
+
+# What each audit event is an attempt to do. The seal would stop it too, but by ending the process.
+_ATTEMPTS = {
+    **dict.fromkeys(["socket.connect", "socket.sendto", "socket.sendmsg"], "reach the network"),
+    **dict.fromkeys(["socket.getaddrinfo", "socket.gethostbyname"], "reach the network"),
+    **dict.fromkeys(["subprocess.Popen", "os.system", "os.posix_spawn"], "start a process"),
+    **dict.fromkeys(["os.fork", "os.exec"], "start a process"),
+    **dict.fromkeys(["os.mkdir", "os.remove", "os.rename", "os.rmdir"], "change a folder"),
+    "open": "write a file",
+    "sqlite3.connect": "open a database",
+}
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+
+
+class _Worker:
+    """Replays jobs on one graph."""
+
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+        self._codec = Codec(with_classes_of(graph, graph.checkpointer).serde)
+        self._loose_ends = LooseEnds()
+        self._replay: Replay | None = None
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """End the replay at an attempt that Python announces, and so save a new import."""
+        replay = self._replay
+        if event not in _ATTEMPTS or replay is None:
+            return
+        if event == "open" and not (isinstance(arguments[2], int) and arguments[2] & _WRITING):
+            return
+        if event == "sqlite3.connect" and arguments[0] == ":memory:":
+            return
+        replay.attempted(_ATTEMPTS[event])
+
+    def finding(self, payload: bytes) -> Finding:
+        """Replay one job."""
+        try:
+            job = pickle.loads(payload)
+        except Exception as error:  # A class of the app's may raise anything.
+            reason = f"its state cannot be passed to the sealed process: {brief(error)}"
+            return Finding(problem=Problem("unknown", "", reason))
+        replay = self._replay = Replay(self._graph, self._codec, job)
+        try:
+            replay.run()
+            left = self._loose_ends.follow_up()
+        finally:
+            self._replay = None
+        if left:
+            replay.spoil(left)
+        return replay.finding
+
+
+def _captured(graph: Any) -> str:
+    """The graph's captures, by which the prover knows that it has imported the same code."""
+    saver = getattr(graph, "checkpointer", None)
+    if not isinstance(saver, Checkpointer):
+        raise UsageError("load= must return a graph that is compiled with a ValidatedSaver")
+    return saver._settings.checker.current(saver._store, graph).snapshot.encode().decode()
+
+
+def _prepare(graph: Any) -> _Worker:
+    # These would write a file or start a process, and are no part of any result.
+    logging.disable(logging.CRITICAL)
+    sys.dont_write_bytecode = True
+    platform.platform()
+    worker = _Worker(graph)
+    sys.addaudithook(worker.audit)
+    return worker
+
+
+def main(descriptor: int) -> None:
+    """Serve the process at the other end of this socket, until it closes that."""
+    connection = Connection(descriptor)
+    try:
+        sys.path[:], load = connection.recv()
+        hooks.install()
+        graph = pickle.loads(load)()
+        captured = _captured(graph)
+        worker = _prepare(graph)
+        unsealed, connection = connection, Connection(seal([descriptor])[0])
+        unsealed.close()
+    except BaseException as error:
+        connection.send_bytes(json.dumps({"error": str(error) or repr(error)}).encode())
+        return
+    connection.send_bytes(json.dumps({"captured": captured}).encode())
+    while True:
+        try:
+            payload = connection.recv_bytes()
+        except EOFError:
+            return
+        threads = set(threading.enumerate())
+        same, problem = worker.finding(payload)
+        # A thread that a failed replay has started or ended would change the next one.
+        is_spent = problem is not None and set(threading.enumerate()) != threads
+        reply = {"same": sorted(same), "problem": problem, "is_spent": is_spent}
+        connection.send_bytes(json.dumps(reply).encode())
