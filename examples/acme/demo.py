@@ -1,4 +1,4 @@
-"""What `make demo` runs: a pause, an edit, a refusal, a repair and an approval.
+"""What `make demo` runs: a pause, an edit, a refusal, a repair, a proof and an approval.
 
 It copies the agent into a scratch folder and edits the copy's source. Each command runs in a
 process of its own, as it would across deploys.
@@ -21,6 +21,8 @@ from .local_ca import Ledger
 from .store import DomainStore
 
 MARKER = ".made-by-the-demo"
+# The exit status of `prove` where there is no seal, as outside Linux.
+CANNOT_RUN = 2
 DAYS_LEFT = {"mail.example": 25, "api.example": 12, "shop.example": 3, "blog.example": 80}
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
@@ -45,12 +47,16 @@ def main(folder: Annotated[Path, typer.Argument(help="Emptied first.")] = Path("
     heading("5. An old click, from someone who saw only the first plan, is refused")
     run_agent(folder, "approve", first_id, refusal="StaleAnswerError")
 
-    heading("6. Someone rewords a docstring and renames a local. The new plan's approval holds")
+    heading("6. Someone rewords a docstring and renames a local. Nothing is stale")
     edit(folder, "Queue the urgent domains, then the routine ones.", "Decide what to renew.")
     edit(folder, "rules", "instructions")
+    run_command(folder, "check")
+
+    heading("7. Someone refactors the planner. A replay proves it harmless, and the approval holds")
+    prove_a_refactoring(folder)
     run_agent(folder, "approve", second_id)
 
-    heading("7. The certificates on disk")
+    heading("8. The certificates on disk")
     for domain, before in DAYS_LEFT.items():
         store = DomainStore(folder / "certs", domain)
         now = store.scan([domain])["days_left"]
@@ -75,6 +81,18 @@ def prepare(folder: Path) -> None:
         store.install("earlier", Ledger(folder / "local-ca").sign(request, lifetime))
 
 
+def prove_a_refactoring(folder: Path) -> None:
+    """The edit makes the thread stale, since no fingerprint can see that it changes nothing."""
+    refactoring = (
+        "plan.urgent + plan.routine\n",
+        "list(dict.fromkeys(plan.urgent + plan.routine))\n",
+    )
+    edit(folder, *refactoring)
+    if run_command(folder, "prove") == CANNOT_RUN:
+        console.print("With no proof to be had here, the refactoring is taken back.")
+        edit(folder, *reversed(refactoring))
+
+
 def heading(text: str) -> None:
     console.print(f"\n{text}", style="bold cyan")
 
@@ -91,8 +109,25 @@ def edit(folder: Path, old: str, new: str) -> None:
 def run_agent(folder: Path, *arguments: str, refusal: str = "") -> str:
     """Run one command of the agent and return what it printed. `refusal` is the error to expect."""
     console.print(f"$ python -m agent {' '.join(arguments)}", style="bold")
+    process = run_module(folder, "agent", *arguments)
+    if refusal and not process.stdout.startswith(refusal):
+        sys.exit("The demo failed: that command should have been refused.")
+    if not refusal and process.returncode:
+        sys.exit("The demo failed: that command should have worked.")
+    return process.stdout
+
+
+def run_command(folder: Path, name: str) -> int:
+    """Run one command of `validated-saver` on the agent, and return its exit status."""
+    arguments = name, "agent.graph:reviewed_graph", "--db", "runs.db"
+    console.print(f"$ validated-saver {' '.join(arguments)}", style="bold")
+    return run_module(folder, "langgraph_validated_saver", *arguments).returncode
+
+
+def run_module(folder: Path, module: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run `python -m` in the folder, and show what it prints."""
     process = subprocess.run(
-        [sys.executable, "-B", "-m", "agent", *arguments],
+        [sys.executable, "-B", "-m", module, *arguments],
         cwd=folder,
         env={**os.environ, "PYTHONIOENCODING": "utf-8"},
         stdout=subprocess.PIPE,
@@ -100,11 +135,7 @@ def run_agent(folder: Path, *arguments: str, refusal: str = "") -> str:
         encoding="utf-8",
     )
     console.print(process.stdout, end="", style="red" if process.returncode else None)
-    if refusal and not process.stdout.startswith(refusal):
-        sys.exit("The demo failed: that command should have been refused.")
-    if not refusal and process.returncode:
-        sys.exit("The demo failed: that command should have worked.")
-    return process.stdout
+    return process
 
 
 def id_in(output: str) -> str:

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from examples.acme.__main__ import app
 from examples.acme.demo import id_in, prepare
+from langgraph_validated_saver.proof.seal import why_no_seal
 from tests.docs.pages import ROOT, blocks_of, shows
 from tests.support.renewals import installed_certificate
 
@@ -24,7 +25,8 @@ def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, l
     demo = run_demo(tmp_path)
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    _, pause, refusal, plan, repair, old_click, resume, files = re.split(r"\n\d\. ", demo.stdout)
+    steps = re.split(r"\n\d\. ", demo.stdout)
+    _, pause, refusal, plan, repair, old_click, respelling, resume, files = steps
     assert "Paused for review. To renew: shop.example, mail.example, api.example" in pause
     assert re.search(r"(?s)StaleCheckpointError.*- urgent.*7 days.*\+ urgent.*14 days", refusal)
     assert shows(refusal, next(b.text for b in blocks_of(ROOT / "README.md") if b.kind == "text"))
@@ -36,6 +38,8 @@ def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, l
     assert "Paused for review. To renew: api.example, shop.example, mail.example" in repair
     assert id_in(pause) == id_in(refusal) != id_in(repair) == id_in(resume)
     assert f"approve {id_in(pause)}\nStaleAnswerError" in old_click and "  ran " not in old_click
+    assert "0 stale, 1 fresh" in respelling
+    assert ("no seal" if why_no_seal() else "1 stale thread: 1 proven the same") in resume
     assert "Renewed: api.example, shop.example, mail.example. Failed: none." in resume
     assert re.findall(r"(\d+) days left", files) == ["89", "89", "89", "80"]
     assert len(ledger.records()) == 3
