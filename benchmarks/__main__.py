@@ -16,6 +16,7 @@ from .report import machine, publish
 from .runs import async_runs, sync_runs
 from .scale import long_threads, many_threads, progress_saves
 from .serving import round_trips, serving
+from .tracing import hook_costs, tracing
 
 PARTS = {
     "runs": sync_runs,
@@ -26,6 +27,8 @@ PARTS = {
     "long": long_threads,
     "many": many_threads,
     "releases": releases,
+    "tracing": tracing,
+    "hooks": hook_costs,
     "progress": progress_saves,
 }
 
