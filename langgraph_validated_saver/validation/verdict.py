@@ -228,6 +228,13 @@ class Check:
     def _changes_to_any_node(self) -> Iterator[Change]:
         """How the whole graph differs from each that the run has used. No proof counts here."""
         accepted_from = [Basis(source) for source in self._run.former_sources]
+        for path, own in self._every_node():
+            found = [self._nodes.changes_or_addition(path, b) for b in (own, *accepted_from)]
+            if all(found):
+                yield from found[0]
+
+    def _every_node(self) -> Iterator[tuple[str, Basis]]:
+        """Each node that there is or was, under each other revision that the run has used."""
         for source in self._run.sources():
             old = self.snapshot(source.graph)
             if old is None or source == self.current.source:
@@ -235,10 +242,7 @@ class Check:
             renames = self._run.renames_since(source)
             old_paths = {_renamed(path, renames): path for path in old.bodies}
             for path in {**old_paths, **self.current.snapshot.bodies}:
-                own = Basis(source, former_path=old_paths.get(path), renames=tuple(renames.items()))
-                found = [self._nodes.changes_or_addition(path, b) for b in (own, *accepted_from)]
-                if all(found):
-                    yield from found[0]
+                yield path, Basis(source, frozenset(), old_paths.get(path), tuple(renames.items()))
 
     # State
 
@@ -331,11 +335,14 @@ class Check:
 
     def context_left_out(self) -> list[str]:
         """The fields, such as "context.style", that results were made with and this call lacks."""
+        judged = [(path, use.basis(source)) for (path, source), use in self._counted()]
+        if self.checker.scope == "graph":
+            judged += self._every_node()
         missing: set[str] = set()
-        for (path, source), use in self._counted():
-            then = self.snapshot(source.ambient)
+        for path, basis in judged:
+            then = self.snapshot(basis.source.ambient)
             if then and self.current.declared(path, "on_stale") != "ignore":
-                had = then.body(use.basis(source).path_then(path)).fields
+                had = then.body(basis.path_then(path)).fields
                 missing |= had - self.current.ambient.body(path).fields
         return sorted(missing)
 
