@@ -1,45 +1,68 @@
-"""Pure functions of captures: what differs between two, and what the code in one can do."""
+"""Pure functions of captures: what differs between two, and what the code in one holds.
+
+Nothing here is stored, so any release may change it. `pairing.py` walks two captures side by side.
+`reading.py` says what counts in each, after the rules in `rules/` have rewritten its code.
+`first_release.py` does the same for a fingerprint that 0.1.0 stored.
+"""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from functools import lru_cache
 
-from ..capture import Capture
-from ..capture.compare import compare as _compare
+from ..capture.schema import Capture
+from .context import fields_to_compare, is_of_context
+from .difference import Difference
+from .fingerprint import Fingerprint, GraphFingerprint, NodeFingerprint, Part, fingerprint_of
+from .first_release import compare_with_first_release
+from .pairing import Pairing
+from .reading import Reading, unloaded_in
+from .rules import RULES_VERSION
 
-__all__ = ["Difference", "compare", "fingerprint_of", "mentions"]
+__all__ = [
+    "RULES_VERSION",
+    "Difference",
+    "Fingerprint",
+    "GraphFingerprint",
+    "NodeFingerprint",
+    "Part",
+    "compare",
+    "fingerprint_of",
+    "mentions",
+]
 
 
-class Difference(NamedTuple):
-    """A part that changed. `before` or `after` is None where it was added or removed."""
-
-    kind: str
-    name: str
-    before: str | None
-    after: str | None
-    # The tool through whose run the node depends on it, or "".
-    tool: str = ""
-    # Whether the new side is a variable that the app's start-up has yet to set.
-    unset: bool = False
-
-
+@lru_cache(maxsize=512)
 def compare(
     before: Capture,
     after: Capture,
     ignore: tuple[str, ...] = (),
     tools: frozenset[str] | None = None,
 ) -> tuple[Difference, ...]:
-    """The differences that matter. `tools` are those that were called, if that is known."""
-    return tuple(Difference(*found) for found in _compare(before, after, ignore))
+    """The differences that matter. There may be none, even if the captures are not equal.
 
-
-def fingerprint_of(capture: Capture) -> Capture:
-    """The normalised form, with its `digest`, `parts` and `unchecked`."""
-    return capture
+    Args:
+        before: The capture under which a result was made.
+        after: The capture of the code that is loaded now.
+        ignore: The user's patterns for what does not count.
+        tools: The tools that were called. If that is not known, all count.
+    """
+    if before.digest == after.digest:
+        return ()
+    if after.first_release is not None and before.first_release is None:
+        found = compare(after, before, ignore, tools)
+        return tuple(one._replace(before=one.after, after=one.before) for one in found)
+    if before.first_release is not None:
+        return compare_with_first_release(before, after, ignore, tools)
+    if is_of_context(before) or is_of_context(after):
+        before, after = fields_to_compare(before, after, ignore)
+    unloaded = unloaded_in(before, after)
+    old, new = (Reading(side, ignore, tools, unloaded) for side in (before, after))
+    return Pairing(old, new).differences(before.root, after.root)
 
 
 def mentions(capture: Capture, word: str) -> bool:
-    """Whether the captured code or values hold this word."""
+    """Whether the captured code or values hold this word, be it in a log line."""
     whole_word = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
-    return any(whole_word.search(part.text) for part in capture.parts)
+    texts = (one.text for one in capture.first_release or capture.items())
+    return any(word in text and whole_word.search(text) for text in texts)
