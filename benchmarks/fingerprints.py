@@ -13,7 +13,8 @@ from typing import TypedDict
 from langgraph.graph import START, StateGraph
 
 from examples.acme import build_graph
-from langgraph_validated_saver.capture import Fingerprinter
+from langgraph_validated_saver.capture import Capturer
+from langgraph_validated_saver.compare import compare
 
 from .report import duration, table, under
 
@@ -32,14 +33,14 @@ def elapsed(action: Callable[..., object], *arguments: object) -> float:
 
 
 def first_time(collected: bool) -> float:
-    """Includes making the fingerprinter, which reads the loaded modules' source.
+    """Includes making the capturer, which reads the loaded modules' source.
 
     Imports leave a full garbage collection due, and whatever allocates next may pay for it.
     """
     graph = build_graph()
     if collected:
         gc.collect()
-    return elapsed(lambda: Fingerprinter().graph(graph))
+    return elapsed(lambda: Capturer().graph(graph))
 
 
 def in_fresh_processes(*, collected: bool) -> float:
@@ -51,21 +52,21 @@ def in_fresh_processes(*, collected: bool) -> float:
 
 
 def later_run(graph: object) -> float:
-    """Fingerprint, and compare every node with a copy made by another fingerprinter."""
-    stored, fingerprinter = Fingerprinter().graph(graph), Fingerprinter()
+    """Fingerprint, and compare every node with a copy made by another capturer."""
+    stored, capturer = Capturer().graph(graph), Capturer()
 
     def check() -> None:
-        for path, node in fingerprinter.graph(graph).nodes.items():
+        for path, node in capturer.graph(graph).nodes.items():
             before = stored.nodes[path]
-            assert not fingerprinter.compare(before.body, node.body, node.declaration)
-            assert not fingerprinter.compare(before.routes, node.routes, node.declaration)
+            assert not compare(before.body, node.body)
+            assert not compare(before.routes, node.routes)
 
     return statistics.median(elapsed(check) for _ in range(2000))
 
 
 def built_anew() -> float:
-    fingerprinter = Fingerprinter()
-    return statistics.median(elapsed(fingerprinter.graph, build_graph()) for _ in range(50))
+    capturer = Capturer()
+    return statistics.median(elapsed(capturer.graph, build_graph()) for _ in range(50))
 
 
 def main() -> None:

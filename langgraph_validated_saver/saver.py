@@ -25,8 +25,8 @@ from .arguments import (
     repair_request,
     thread_names,
 )
-from .capture import Fingerprinter
-from .capture.model import Declaration, GraphPrint, OnStale
+from .capture import Capturer, Declaration, OnStale
+from .compare import GraphFingerprint
 from .errors import UsageError
 from .proof.results import Proofs
 from .repair.accept import Decision, accept
@@ -162,9 +162,7 @@ class ValidatedSaver(Checkpointer):
                 "queryable= keeps outputs as readable JSON, which defeats an EncryptedSerializer. "
                 "Leave one of the two out."
             )
-        fingerprinter = Fingerprinter(
-            nodes, names_in("ignore", ignore), names_in("packages", packages)
-        )
+        fingerprinter = Capturer(nodes, names_in("ignore", ignore), names_in("packages", packages))
         label = None if version is None else str(version)
         checker = Checker(fingerprinter, scope, on_stale, label, checked_migrations(migrations))
         store = Store(open_backend(database, schema), codec, shown)
@@ -282,14 +280,15 @@ class ValidatedSaver(Checkpointer):
             subjects, SurveyRequest(context, configurable, statuses, labels, on_progress)
         )
 
-    def fingerprint(self, graph: Any, *, context: Any = None) -> GraphPrint:
+    def fingerprint(self, graph: Any, *, context: Any = None) -> GraphFingerprint:
         """Return what counts for each node of the graph. Reads no database.
 
         Args:
             graph: The compiled graph.
             context: A run's `context=`, to see which of its values count.
         """
-        return self._settings.checker.fingerprinter.graph(compiled(graph), context=context)
+        capturer = self._settings.checker.fingerprinter
+        return GraphFingerprint(capturer.graph(compiled(graph), context=context))
 
     # Releases
 

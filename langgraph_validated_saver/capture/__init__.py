@@ -1,29 +1,19 @@
-"""Fingerprints of what a graph's nodes depend on. This package knows no database."""
+"""Capture what a graph's nodes depend on. This package knows no database and judges nothing.
 
-from .declaration import declare
+capturer.py   the entry point, and what it remembers between runs
+survey.py     walks each node, router and reducer of a graph
+values/       what each kind of live object contributes
+code/         what source and instructions tell
+schema.py     the stored form, which `compare` reads
+"""
+
+from .capturer import Capturer
+from .declaration import Declaration, OnStale, declare
 from .declared import config_hash
-from .fingerprinter import Fingerprinter
 from .ignore import DEFAULT_IGNORE
-from .model import (
-    ALGORITHM,
-    Declaration,
-    Difference,
-    Fingerprint,
-    GraphPrint,
-    KeyPrint,
-    Level,
-    NodePrint,
-    OnStale,
-    Part,
-    ToolCapture,
-)
+from .results import GraphCapture, KeyCapture, Level, NodeCapture, ToolCapture
+from .schema import ALGORITHM, Capture
 from .secrets import is_secret_name, scrub
-
-Capture = Fingerprint
-Capturer = Fingerprinter
-GraphCapture = GraphPrint
-KeyCapture = KeyPrint
-NodeCapture = NodePrint
 
 __all__ = [
     "ALGORITHM",
@@ -31,18 +21,11 @@ __all__ = [
     "Capture",
     "Capturer",
     "Declaration",
-    "Difference",
-    "Fingerprint",
-    "Fingerprinter",
     "GraphCapture",
-    "GraphPrint",
     "KeyCapture",
-    "KeyPrint",
     "Level",
     "NodeCapture",
-    "NodePrint",
     "OnStale",
-    "Part",
     "ToolCapture",
     "config_hash",
     "declare",

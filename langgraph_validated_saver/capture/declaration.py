@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.runnables.base import RunnableBindingBase
@@ -17,10 +17,27 @@ from langchain_core.runnables.base import RunnableBindingBase
 from .._langgraph import structure
 from ..errors import UsageError
 from .ignore import names_of
-from .model import Declaration, OnStale
 from .peek import MISSING, attributes_of, bases_of, class_attribute, is_a
 
 Target = TypeVar("Target")
+OnStale = Literal["raise", "warn", "rerun", "ignore"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """What a user said about a node or a tool. See `declare` for the fields."""
+
+    config: Mapping[str, Any] | Callable[[], Any] | None = None
+    version: Any = None
+    ignore: tuple[str, ...] = ()
+    side_effects: bool | None = None
+    on_stale: OnStale | None = None
+    auto: bool = True
+
+    def __call__(self, node: Target) -> Target:
+        """Decorate a node, a tool or a helper with this declaration."""
+        return attach(self, node)
+
 
 _ATTRIBUTE = "__validated_saver_declaration__"
 # For objects other than functions, where a new attribute would change equality or copying.

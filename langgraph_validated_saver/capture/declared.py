@@ -1,86 +1,149 @@
-"""Fingerprint the values that a user has declared."""
+"""Capture the values that a user has declared."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from ..errors import UsageError
-from .code.references import sha256
-from .ignore import is_ignored_by_default, names_of
-from .model import Declaration, Fingerprint
-from .parts import SKIPPED, Spot
-from .secrets import is_secret_name
+from .declaration import Declaration
+from .ignore import names_of
+from .privacy import sha256
+from .schema import TARGET, Capture, Fact, Form, Item, Member, When, reachable
+from .secrets import is_secret_name, scrub
 from .values.dispatch import describe
-from .values.walk import Walk
+from .values.spots import Spot
+from .values.walk import Declared, TooLarge, Walk
 
-MAX_DECLARED_ITEMS = 5_000_000
-
-
-def describe_declared(walk: Walk, declaration: Declaration, place: str) -> None:
-    """The version, and the config if it is a plain dict, whose changes can be watched."""
-    spot = Spot(place, "", "declared")
-    if declaration.version is not None:
-        walk.value(declaration.version, spot.attribute("version"))
-    if type(declaration.config) is dict:
-        config = declaration.config
-        _describe_config(
-            walk, zip(walk.watch.keys(config), walk.watch.values(config), strict=True), spot
-        )
+_PLAIN_LABEL = re.compile(r"\w{1,40}", re.ASCII)
 
 
-def is_read_each_run(declaration: Declaration) -> bool:
-    return declaration.config is not None and type(declaration.config) is not dict
+class Labelled(NamedTuple):
+    """A declaration, with the member of the node's root item that it fills."""
+
+    label: str
+    declaration: Declaration
+    # The tool that it is on, or "". Then it counts only if that tool was called.
+    tool: str = ""
+
+    @property
+    def is_read_each_run(self) -> bool:
+        """Whether its config is other than a plain dict, whose changes could be watched."""
+        config = self.declaration.config
+        return config is not None and type(config) is not dict
+
+    def spot_in(self, walk: Walk) -> Spot:
+        """Where its values go."""
+        spot = walk.root.child(self.label).but(kind="declared")
+        if not self.tool:
+            return spot
+        walk.put(spot.but(name=self.tool, kind="tool"), Form.VALUE, self.tool, Fact.TOOL)
+        return spot.child("declared", when=When.CALLED)
 
 
-def read_declared(declaration: Declaration, place: str, ignore: tuple[str, ...]) -> Fingerprint:
-    """Call a declared callable, which is the only user code that fingerprinting runs."""
-    walk, spot = Walk(describe, ignore=ignore), Spot(place, "", "declared")
-    source: Any = declaration.config
+def labelled(node: Declaration, own: list[Declaration], met: list[Declared]) -> list[Labelled]:
+    """The node's declaration, then those on the tools and helpers that it reaches."""
+    found = [Labelled("declared", node)]
+    seen = set(map(id, own))
+    counts: dict[str, int] = {}
+    # A tool's declaration is also met on its function, as if that were a helper.
+    for declaration, tool in sorted(met, key=lambda one: not one.tool) if node.auto else ():
+        is_empty = declaration.config is None and declaration.version is None
+        if not is_empty and (tool or id(declaration) not in seen):
+            seen.add(id(declaration))
+            number = counts[tool] = counts.get(tool, -1) + 1
+            found.append(Labelled(f"declared{number} {tool}".rstrip(), declaration, tool))
+    return found
+
+
+def describe_declared(walk: Walk, declared: Labelled) -> None:
+    """The version, and the config if it is a plain dict."""
+    spot, config = declared.spot_in(walk), declared.declaration.config
+    if declared.declaration.version is not None:
+        walk.value(declared.declaration.version, spot.attribute("version"))
+    if type(config) is dict:
+        entries = zip(walk.watch.keys(config), walk.watch.values(config), strict=True)
+        _describe_config(walk, entries, spot)
+
+
+def with_declared(
+    body: Capture, path: str, readers: list[Labelled], ignore: tuple[str, ...]
+) -> Capture:
+    """The body with what its declared callables return now. No other code of the user's is run."""
+    walk = Walk(describe, ignore=ignore)
+    for reader in readers:
+        spot = reader._replace(label=f"{reader.label} now").spot_in(walk)
+        _describe_config(walk, _read(path, reader.declaration.config), spot)
+    read = walk.finish().capture
+    members: dict[str, Member] = body.root.members | read.root.members
+    return Capture(Item(members=members), body.unchecked + read.unchecked)
+
+
+def _read(path: str, source: Any) -> list[tuple[Any, Any]]:
     try:
         config = source if isinstance(source, Mapping) else source()
-        entries = list(config.items()) if isinstance(config, Mapping) else [("config", config)]
+        return list(config.items()) if isinstance(config, Mapping) else [("config", config)]
     except Exception as error:
-        at = spot.child("config").but(name="the declared config")
-        walk.skip(at, f"raised {type(error).__name__}")
-    else:
-        _describe_config(walk, entries, spot)
-    return walk.finish().fingerprint
+        said = scrub(f"{type(error).__name__}: {error}")
+        raise UsageError(
+            f"Cannot tell whether {path!r} has changed: its declare(config=…) raised {said:.300}. "
+            "Nothing was run. Try again once that can be read."
+        ) from error
 
 
 def _describe_config(walk: Walk, entries: Iterable[tuple[Any, Any]], spot: Spot) -> None:
-    usual, walk.max_items = walk.max_items, MAX_DECLARED_ITEMS
     for key, value in sorted(entries, key=lambda entry: str(entry[0])):
         at = spot.child("config").attribute(str(key))
-        if is_ignored_by_default(str(key)) and walk.excludes(key, value, at):
-            walk.skip(at, "is declared, but its name is on the default ignore list")
-        else:
-            walk.named(key, value, at)
-    walk.max_items = usual
+        walk.named(key, value, at)
+        if at.item.form is Form.OPAQUE and not any(one.text for one in reachable(at.item)[1:]):
+            raise UsageError(
+                f"declare(config=…) has a {type(value).__name__} under {key!r:.80}, whose content "
+                "cannot be read. Declare its version or a digest of it instead."
+            )
 
 
 def config_hash(mapping: Mapping[str, Any], include_keys: Iterable[str] | None = None) -> str:
-    """The SHA-256, in hex, of the canonical form that fingerprints use.
+    """The SHA-256, in hex, of a mapping's canonical form.
 
-    Key order does not matter. Secrets and the names in `DEFAULT_IGNORE` are left out. With
-    `include_keys`, only those keys count, even if they are on that list.
+    The order of keys does not matter. Secrets and the names in `DEFAULT_IGNORE` are left out.
+
+    Args:
+        mapping: The settings to hash.
+        include_keys: Only these keys count, even if they are in `DEFAULT_IGNORE`.
     """
     if not isinstance(mapping, Mapping):
         raise UsageError(f"config_hash takes a mapping, not {type(mapping).__name__}.")
-    walk, spot = Walk(describe), Spot("config", "", "declared")
-    walk.max_items = MAX_DECLARED_ITEMS
-    if include_keys is None:
-        walk.value(dict(mapping), spot.but(name="mapping"))
-    else:
-        wanted = [key for key in names_of("include_keys", include_keys) if key in mapping]
-        walk.value({}, spot)
-        for key in wanted:
-            if not is_secret_name(key):
-                walk.value(mapping[key], spot.entry(key))
-    found = walk.finish().fingerprint
-    for note in found.unchecked:
-        if " more than " in note or "not followed" in note or "could not be read" in note:
-            raise UsageError(f"config_hash cannot cover this mapping: {note}. Pass a digest of it.")
-    counted = sorted((part.place, part.digest) for part in found.parts if part.kind != SKIPPED)
-    return sha256(json.dumps(counted))
+    walk = Walk(describe, hides_by_name=True)
+    spot = walk.root.but(kind="declared")
+    try:
+        if include_keys is None:
+            walk.value(dict(mapping), spot.but(name="mapping"))
+        else:
+            walk.value({}, spot)
+            for key in names_of("include_keys", include_keys):
+                if key in mapping and not is_secret_name(key):
+                    walk.value(mapping[key], spot.entry(key))
+        root = walk.finish().capture.root
+    except TooLarge as limit:
+        raise UsageError(
+            f"config_hash cannot cover this mapping: {limit.name} {limit.excess}. "
+            "Pass a digest of it."
+        ) from None
+    return sha256(json.dumps(sorted(_digests(root, "config", set()))))
+
+
+def _digests(item: Item, place: str, seen: set[Item]) -> Iterator[tuple[str, str]]:
+    """Each value's digest, with its place. Users keep these hashes, so the form never changes."""
+    if item in seen or item.form in (Form.IGNORED, Form.OPAQUE) or item.text == "<secret>":
+        return
+    if item.is_code or Fact.CLASS in item.facts:
+        seen.add(item)
+    if item.form is not Form.GROUP:
+        yield place, item.digest or sha256(item.text)
+    for number, reference in enumerate(item.references.values()):
+        yield from _digests(reference.item, f"{place}/{number}", seen)
+    for label, member in item.members.items():
+        plain = label if _PLAIN_LABEL.fullmatch(label) else "~" + sha256(label)[:12]
+        yield from _digests(member.item, place if label == TARGET else f"{place}/{plain}", seen)

@@ -1,4 +1,4 @@
-"""Name patterns for values that do not count."""
+"""Patterns of names: the user's `ignore=`, and the names that settings commonly have."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from ..errors import UsageError
+from .secrets import is_secret_name
 
 DEFAULT_IGNORE: tuple[str, ...] = (
     "*timeout",
@@ -50,6 +51,10 @@ DEFAULT_IGNORE: tuple[str, ...] = (
 )
 
 _BY_FIXED_TEXT = {pattern.strip("*"): pattern for pattern in DEFAULT_IGNORE}
+_OF_ONE_CALL = re.compile(
+    r"(?i)_*((.*[_-])?(run|request|trace)[_-]id|(req|span|correlation|thread|checkpoint)[_-]id"
+    r"|checkpoint_ns|traceparent|run_name|callbacks|callback_manager)"
+)
 _SUBSCRIPT = re.compile(r"""\[["']?|["']?\]""")
 
 
@@ -71,12 +76,17 @@ def is_ignored(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def is_ignored_by_default(word: str) -> bool:
-    """Whether one variable, attribute or key has a name on the default list."""
+def is_setting_name(word: str) -> bool:
+    """Whether a name is on the default list: that of a timeout, a retry count, a host or an id."""
     plain = word[-100:].strip("_").replace("-", "_").replace(".", "_")
     # Most names hold no pattern's fixed text, and need not wait for the patterns to be compiled.
     likely = filter(plain.lower().__contains__, _BY_FIXED_TEXT)
     return is_ignored(plain, tuple(map(_BY_FIXED_TEXT.__getitem__, likely)))
+
+
+def is_id_of_one_call(name: str) -> bool:
+    """Whether it names what is new in every call or thread, such as `request_id`."""
+    return _OF_ONE_CALL.fullmatch(name) is not None
 
 
 def names_of(argument: str, given: Iterable[str] | str) -> tuple[str, ...]:
@@ -91,3 +101,16 @@ def names_of(argument: str, given: Iterable[str] | str) -> tuple[str, ...]:
                 f"but holds {name!r:.80}."
             )
     return names
+
+
+# What a LangChain object is told about tracing and transport, as opposed to its task.
+OPERATIONAL = re.compile(
+    r"tags|metadata|verbose|cache|rate_limiter|streaming|disable_streaming|stream_usage|profile"
+    r"|(.*_)?(client|headers|proxy|organization|api_base|api_url|base_url|endpoint|endpoint_url)"
+    r"|default_query|http_.*|show_progress.*|retry_.*|output_version|include_response_headers"
+)
+
+
+def is_plumbing_name(name: str) -> bool:
+    """Whether a library that is given a value under this name only connects or waits with it."""
+    return is_setting_name(name) or is_secret_name(name)

@@ -14,8 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._langgraph import structure
-from .declaration import declared_on
-from .model import Declaration
+from .declaration import Declaration, declared_on
 from .ownership import is_framework, is_library, package_of
 from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
 from .values.watch import Watch

@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import Any
 
 from .peek import attributes_of
-from .words import word_set
+from .secrets import words
 
-_FRAMEWORK = word_set(
+_FRAMEWORK = words(
     """deepagents langchain langgraph langgraph_api langgraph_bigtool langgraph_codeact
     langgraph_runtime langgraph_sdk langgraph_supervisor langgraph_swarm
     langgraph_validated_saver langmem langsmith"""

@@ -89,10 +89,24 @@ def attributes_of(value: object) -> dict[str, Any]:
     return found if is_a(found, dict) else {}  # type: ignore[return-value]
 
 
+def wrapped_by(value: object) -> Any:
+    """What a decorator or a tracer's proxy keeps as `__wrapped__`, or None."""
+    if type(value) is FunctionType:
+        return value.__dict__.get("__wrapped__")
+    if is_a(value, type):
+        return None
+    # `wrapt` keeps it outside the dict, and gives the dict of the wrapped object as its own.
+    field = class_attribute(type(value), "__wrapped__")
+    if type(field) is GetSetDescriptorType:
+        return field.__get__(value)
+    return attributes_of(value).get("__wrapped__")
+
+
 def unwrapped(value: Any) -> Any:
-    """The function under decorators that keep `__wrapped__`."""
+    """The function under all decorators that keep `__wrapped__`."""
     for _ in range(20):
-        if is_a(value, type) or "__wrapped__" not in attributes_of(value):
+        inner = wrapped_by(value)
+        if inner is None:
             break
-        value = attributes_of(value)["__wrapped__"]
+        value = inner
     return value

@@ -10,16 +10,16 @@ from typing import Any
 from langchain_core.runnables import RunnableLambda
 
 from .._langgraph import structure
-from .code.references import Reference, Role
+from .code.references import GET, Role, Use
 from .ownership import is_framework
 from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
-from .values.chosen import GET, fixed_key
-from .values.frames import Frame, forwarded_by, frame_of
+from .secrets import words
+from .values.chosen import fixed_key
+from .values.frames import Frame, forwarded_by, frame_of, unlogged
 from .values.schemas import fields_of, is_pydantic
 from .values.walk import Walk
-from .words import word_set
 
-_OTHER_WAYS_IN = word_set(
+_OTHER_WAYS_IN = words(
     """CONFIG_KEY_READ __pregel_read ChannelRead get_state aget_state get_state_history
     aget_state_history get_tuple aget_tuple"""
 )
@@ -53,9 +53,9 @@ def mixes_fields(schema: Any) -> bool:
     return found is not MISSING and any(getattr(found, group) for group in groups)
 
 
-def reaches_state_otherwise(words: Set[str]) -> bool:
+def reaches_state_otherwise(mentioned: Set[str]) -> bool:
     """Whether code with these words may get at the state without its parameter."""
-    return not _OTHER_WAYS_IN.isdisjoint(words)
+    return not _OTHER_WAYS_IN.isdisjoint(mentioned)
 
 
 def keys_read(walk: Walk, runnable: Any, keys: Collection[str]) -> frozenset[str] | None:
@@ -100,28 +100,29 @@ def _entered(walk: Walk, function: Any) -> tuple[Frame, str] | None:
 
 
 def _read_by(walk: Walk, function: Any, keys: Collection[str]) -> frozenset[str] | None:
-    if (entered := _entered(walk, function)) is None:
+    entered = _entered(walk, function)
+    if entered is None:
         return None
     frame, state = entered
-    if frame.analysis.introspects or frame.analysis.source is None:
+    scan = frame.analysis.scan
+    if scan.introspects or frame.analysis.source is None:
         return None
     found: list[Any] = []
-    for reference in frame.analysis.references:
-        if reference.chain[:2] != ("param", state) or not (reference.role or reference.passed):
-            continue
-        steps, use = reference.chain.steps, Role.READ if reference.passed else reference.role
-        if not steps and use == Role.INDEX:
-            found += [fixed_key(walk, frame, key) for key in reference.keys]
-        elif steps == GET and use == Role.CALL and reference.calls:
-            found += [fixed_key(walk, frame, call.get(0)) for call in reference.calls]
-        elif not steps or (steps[0].kind == "attr" and not _is_field(reference, keys)):
+    uses = [use for use in scan.uses if use.chain.is_parameter(state)]
+    for use in unlogged(walk, frame, uses):
+        steps = use.chain.steps
+        if not steps and use.role == Role.INDEX:
+            found.append(fixed_key(walk, frame, use.key))
+        elif steps == GET and use.arguments is not None:
+            found.append(fixed_key(walk, frame, dict(use.arguments).get(0)))
+        elif not steps or (steps[0].kind == "attr" and not _is_field(use, keys)):
             return None
         else:
             found.append(steps[0].key)
     return frozenset(found) if all(type(key) is str for key in found) else None
 
 
-def _is_field(reference: Reference, keys: Collection[str]) -> bool:
-    first, *rest = reference.chain.steps
-    is_method = not rest and reference.role & Role.CALL
+def _is_field(use: Use, keys: Collection[str]) -> bool:
+    first, *rest = use.chain.steps
+    is_method = not rest and use.role & Role.CALL
     return not is_method and first.key in keys and not hasattr(dict, first.key)

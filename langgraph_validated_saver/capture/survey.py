@@ -1,287 +1,335 @@
-"""Walk every node of a graph and of its subgraphs, until the walks agree on the facts."""
+"""Walk every node of a graph and of its subgraphs, until the walks agree on what they found."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from .._langgraph import structure
-from .ambient import Needs, needs_of
-from .caches import Recent
 from .code.references import RUNS_TOOL_NODE, Role, Write
-from .declaration import declarations_of, merged
-from .declared import describe_declared, is_read_each_run
-from .model import Declaration, Fingerprint, KeyPrint, Level, NodePrint
+from .context import Needs, RunValues, needs_of
+from .declaration import Declaration, declarations_of, merged
+from .declared import Labelled, describe_declared, labelled
 from .outline import Outline
-from .parts import Spot
-from .peek import module_of, name_of
+from .peek import is_a, module_of, name_of
 from .reads import keys_read, mixes_fields, reaches_state_otherwise
-from .roots import callables_of, is_module_level, with_helpers
+from .results import KeyCapture, Level, NodeCapture, ToolCapture
+from .schema import Capture
 from .twins import Twins
-from .values.classes import library_name
 from .values.dispatch import describe
-from .values.inputs import Input, describe_input, state_class
-from .values.routes import describe_routes
+from .values.graphs import Input, describe_input, describe_routes, state_class
+from .values.names import library_name
 from .values.schemas import describe_state_type, required_keys
-from .values.walk import Fact, Trace, Walk
+from .values.walk import Finding, TooLarge, Walk, Walked
 from .values.watch import Watch
 
-MAX_NESTING = 24
+MAX_NESTING = 100
 MAX_LEVELS = 2_000
 _MAX_PASSES = 8
+_UNNAMED = "LangGraph"
 
 
 @dataclass
 class Settings:
+    """A saver's arguments, and the walks that its graphs share."""
+
     nodes: Mapping[str, Declaration]
     ignore: tuple[str, ...]
     packages: tuple[str, ...]
     # Walks from module-level functions and classes, which serve every graph built from them.
-    shared: Recent[Hashable, tuple[Any, Trace]] = field(default_factory=lambda: Recent(1024))
+    shared: LRUCache[Hashable, tuple[Any, Walked]] = field(default_factory=lambda: LRUCache(1024))
     twins: Twins = field(default_factory=Twins)
-    types: Recent[Hashable, tuple[Any, str]] = field(default_factory=lambda: Recent(1024))
+    types: LRUCache[Hashable, tuple[Any, str]] = field(default_factory=lambda: LRUCache(1024))
 
 
-@dataclass
-class Entry:
+class Surveyed(NamedTuple):
     """A node, without what has to be read at every run."""
 
-    print: NodePrint
-    needs: Needs | None
+    capture: NodeCapture
+    needs: Needs | None = None
+    # The declarations whose config is a callable.
+    readers: Sequence[Labelled] = ()
+    ignore: tuple[str, ...] = ()
+
+
+class _Nesting(NamedTuple):
+    """The graphs around a node, outermost first, and the context's class that holds there."""
+
+    graphs: tuple[Any, ...]
     context_schema: Any
-    # Declarations whose config is a callable, each with its place.
-    readers: list[tuple[Declaration, str]]
-    ignore: tuple[str, ...]
+
+
+class _Body(NamedTuple):
+    """The walk from a node's or a task's own code."""
+
+    declaration: Declaration
+    walked: Walked
+    readers: list[Labelled]
 
 
 class Survey:
+    """All that a graph's nodes depend on, but for one run's context and declared callables.
+
+    A walk has to know what other nodes do, such as which globals they write. So the graph is walked
+    until no walk has assumed something that another one contradicts.
+
+    Args:
+        prefix: The path of the graph itself, if it was built inside a node.
+        earlier: A survey of the same graph that no longer holds. Its other walks are reused.
+    """
+
     def __init__(self, graph: Any, prefix: str, settings: Settings, earlier: Survey | None) -> None:
         self.prefix, self.settings = prefix, settings
-        self._reusable = dict(earlier.traces) if earlier else {}
+        self._reusable = dict(earlier.walks) if earlier else {}
         self._token: object = earlier._token if earlier else object()
-        self.facts: set[Fact] = set()
-        # The first pass gathers facts, and so takes any earlier walk whose values still hold.
+        self.findings: set[Finding] = set()
         for number in range(_MAX_PASSES):
-            self._strict = number > 0
-            self.traces: dict[Hashable, tuple[Any, Trace]] = {}
-            self.entries: dict[str, Entry] = {}
+            # The first pass gathers findings, and so takes any earlier walk whose values hold.
+            self._is_strict = number > 0
+            self.walks: dict[Hashable, tuple[Any, Walked]] = {}
+            self.nodes: dict[str, Surveyed] = {}
             self.levels: dict[str, Level] = {}
-            self.watch = Watch()
             # It looks up the variables that nodes use as keys of the state.
-            self._reader = Walk(describe, self.facts, packages=settings.packages)
-            self._level(graph, "", (), graph.context_schema)
-            self._reusable = self.traces
-            traces = [self._reader.finish(), *(trace for _, trace in self.traces.values())]
-            if all(trace.agrees_with(self.facts) for trace in traces):
+            self._reader = Walk(describe, self.findings, packages=settings.packages)
+            self._level(graph, "", _Nesting((), None))
+            self._reusable = self.walks
+            walks = [self._reader.finish(), *(walked for _, walked in self.walks.values())]
+            if all(walked.agrees_with(self.findings) for walked in walks):
                 break
-        self.watch.absorb(self._reader.watch)
         self._reusable = {}
-        adopted = (fact[1] for fact in self.facts if fact[0] == "package")
-        self.packages = (*settings.packages, *adopted)
-        self.ambient_writes: list[Write] = []
-        for _, trace in self.traces.values():
-            self.watch.absorb(trace.watch)
-            self.ambient_writes += trace.ambient_writes
+        self.packages = (*settings.packages, *self._reader.installed_packages())
+        self.watch = Watch(*{id(walked.watch): walked.watch for walked in walks}.values())
+        self.ambient_writes: list[Write] = [w for one in walks for w in one.reach.ambient_writes]
+        self.folders = tuple(sorted({f for one in walks for f in one.reach.folders if f}))
 
-    def _trace(
-        self,
-        use: Hashable,
-        roots: Sequence[Any],
-        held: Any,
-        start: Callable[[Walk], None],
-        ignore: tuple[str, ...] = (),
-        code_kind: str = "code",
-    ) -> Trace:
+    def _walk(
+        self, use: Hashable, roots: Sequence[Any], held: Any, start: Callable[[], Walked]
+    ) -> Walked:
         """Walk, or reuse a walk. `held` keeps alive the objects whose ids are in `use`."""
         key, settings = (use, *map(id, roots)), self.settings
-        if key not in self.traces:
-            known = self._reusable.get(key) or settings.shared.get(key)
-            trace = known[1] if known and known[1].watch.holds() else None
-            outline = None if trace or all(map(is_module_level, roots)) else Outline(roots)
-            trace = settings.twins.find(use, outline) if outline else trace
-            if trace is None or (self._strict and not trace.agrees_with(self.facts)):
-                walk = Walk(describe, self.facts, ignore, settings.packages, code_kind)
-                walk.guarded(lambda: start(walk), Spot("0", ""))
-                trace = walk.finish()
-                if all(map(is_module_level, roots)):
-                    settings.shared.put(key, ((roots, held), trace))
-                else:
-                    settings.twins.offer(use, outline or Outline(roots), held, trace, self._token)
-            self.traces[key] = (roots, held), trace
-            self.facts |= trace.facts
-        return self.traces[key][1]
+        if key in self.walks:
+            return self.walks[key][1]
+        is_lasting = all(map(_is_module_level, roots))
+        known = self._reusable.get(key) or settings.shared.get(key)
+        walked = known[1] if known and known[1].watch.holds() else None
+        outline = None
+        if walked is None and not is_lasting:
+            outline = Outline(roots)
+            walked = settings.twins.find(use, outline)
+        if walked is None or (self._is_strict and not walked.agrees_with(self.findings)):
+            walked = start()
+            if is_lasting:
+                settings.shared[key] = (roots, held), walked
+            else:
+                settings.twins.offer(use, outline or Outline(roots), held, walked, self._token)
+        self.walks[key] = (roots, held), walked
+        self.findings |= walked.findings
+        return walked
 
-    def _level(self, graph: Any, prefix: str, outer: tuple[Any, ...], context_schema: Any) -> None:
+    def _new_walk(
+        self, ignore: tuple[str, ...], kind: str, tools: Mapping[str, Declaration] | None = None
+    ) -> Walk:
+        return Walk(describe, self.findings, ignore, self.settings.packages, kind, tools)
+
+    def _level(self, graph: Any, prefix: str, outer: _Nesting) -> None:
         schemas = structure.schemas_of(graph)
-        adopting = Walk(describe)
         for schema in schemas:
-            adopting.adopt(schema)
-            self.facts.add(("state", id(schema)))
-        self.facts |= adopting.facts
+            self._reader.adopt(schema)
+            self.findings.add(("state", id(schema)))
+        self.findings |= self._reader.findings
         required = required_keys(schemas[0]) if schemas else frozenset()
         keys = {key.name: self._key(key, required) for key in structure.state_keys(graph)}
         self.levels[prefix] = Level(graph, keys)
         narrows = bool(schemas) and not any(map(mixes_fields, schemas))
-        nodes = self.watch.attribute(graph, "nodes")
-        self.watch.keys(nodes)
-        level = _Place((*outer, graph), graph.context_schema or context_schema)
-        for name, node in zip(list(nodes), self.watch.values(nodes), strict=True):
-            self.watch.attribute(node, "bound")
-            self._node(graph, name, prefix + name, level, keys if narrows else None)
-        self.entries.setdefault(
-            prefix + "__start__", Entry(NodePrint(Fingerprint()), None, None, [], ())
-        )
+        watch = self._reader.watch
+        nodes = watch.attribute(graph, "nodes")
+        nesting = _Nesting((*outer.graphs, graph), graph.context_schema or outer.context_schema)
+        for name, node in zip(watch.keys(nodes), watch.values(nodes), strict=True):
+            watch.attribute(node, "bound")
+            self._node(graph, name, prefix + name, nesting, keys if narrows else None)
+        self.nodes.setdefault(prefix + "__start__", Surveyed(NodeCapture(Capture())))
 
     def _node(
-        self, graph: Any, name: str, path: str, level: _Place, keys: Mapping[str, Any] | None
+        self, graph: Any, name: str, path: str, nesting: _Nesting, keys: Mapping[str, Any] | None
     ) -> None:
+        """`keys` are those of the state, or None if no node can be said to read only some."""
         node = graph.nodes[name]
         runnable = structure.runnable_of(node)
         found = structure.routes_of(graph, node)
-        routers = [router.function for router in found.routers]
         reads = route_reads = None
         if keys is not None:
-            reads = None if runnable is None else keys_read(self._reader, runnable, keys)
-            by_router = [keys_read(self._reader, router, keys) for router in routers]
+            by_router = [keys_read(self._reader, one.function, keys) for one in found.routers]
             if None not in by_router:
-                route_reads = frozenset().union(*filter(None, by_router))
-        schema, view = structure.input_of(graph, name)
-        given = Input(state_class(schema), reads, view) if runnable is not None else Input()
-        declaration, body, readers = self._body(path, [] if runnable is None else [runnable], given)
-        ignore = self.settings.ignore + declaration.ignore
-        main = next(iter(structure.schemas_of(graph)), None) if routers else None
+                route_reads = frozenset[str]().union(*filter(None, by_router))
+            if runnable is not None:
+                reads = keys_read(self._reader, runnable, keys)
+        if runnable is None:
+            body = self._body(path, [], Input())
+        else:
+            schema, view = structure.input_of(graph, name)
+            body = self._body(path, [runnable], Input(state_class(schema), reads, view))
+        ignore = self.settings.ignore + body.declaration.ignore
+        main = next(iter(structure.schemas_of(graph)), None) if found.routers else None
         routes = self._routes(graph, node, found, Input(state_class(main), route_reads), ignore)
-        if reaches_state_otherwise(body.words | routes.words):
+        if reaches_state_otherwise(body.walked.reach.words | routes.reach.words):
             reads = route_reads = None
-        self.entries[path] = Entry(
-            NodePrint(
-                body.fingerprint,
-                routes.fingerprint,
-                Fingerprint(),
-                reads,
-                route_reads,
-                declaration,
-                self._runs_tools(path, body),
-            ),
-            needs_of([body, routes] if declaration.auto else [routes], ignore),
-            level.context_schema,
-            readers,
-            ignore,
-        )
-        self._nested(path, [body, routes], level)
-        self._tasks(path, body.tasks | routes.tasks, level)
+        capture = NodeCapture(body.walked.capture, routes.capture, reads=reads)
+        self._add(path, replace(capture, route_reads=route_reads), body, [routes], nesting)
+        self._tasks(path, body.walked.reach.tasks | routes.reach.tasks, nesting)
 
-    def _routes(
-        self, graph: Any, node: Any, found: structure.Routes, given: Input, ignore: tuple[str, ...]
-    ) -> Trace:
-        functions = [f for router in found.routers for f in callables_of(router.function)]
-        plain = not found.outputs and all(type(k) is str for r in found.routers for k in r.path_map)
-        maps = tuple(tuple(router.path_map.items()) for router in found.routers)
-        use = "routes", tuple(found.edges), maps if plain else None, ignore, given.identity
-
-        def start(walk: Walk) -> None:
-            describe_routes(walk, graph, node, Spot("0", "", "router"))
-            describe_input(walk, given)
-
-        labels = () if plain else [found.outputs, *(router.path_map for router in found.routers)]
-        return self._trace(use, [*functions, given.schema, *labels], None, start, ignore, "router")
-
-    def _runs_tools(self, path: str, body: Trace) -> bool:
-        """Whether a `ToolNode` or code with side effects runs inside it, with no checkpoint."""
-        inside = (
-            d for name, d in self.settings.nodes.items() if name.startswith(f"{self.prefix}{path}/")
-        )
-        is_opaque = not body.subgraphs and not body.tasks
-        declared = (*body.declarations, *(inside if is_opaque else ()))
-        return RUNS_TOOL_NODE in body.words or any(d.side_effects for d in declared)
-
-    def _body(
-        self, path: str, runnables: list[Any], state: Input
-    ) -> tuple[Declaration, Trace, list[tuple[Declaration, str]]]:
-        own = [found for runnable in runnables for found in declarations_of(runnable)]
-        given = self.settings.nodes.get(self.prefix + path)
-        declaration = reduce(merged, [*own, given], Declaration())
-        ignore = self.settings.ignore + declaration.ignore
-        roots = [f for runnable in runnables for f in callables_of(runnable)]
-
-        def start(walk: Walk) -> None:
-            for index, root in enumerate(roots):
-                walk.adopt(root if callable(root) else None)
-                walk.value(root, Spot(str(index), "", role=Role.CALL))
-            describe_input(walk, state)
-            walk.finish()
-            if not declaration.auto:
-                walk.parts.clear()
-                walk.unchecked.clear()
-                for index in range(len(roots)):
-                    walk.skip(Spot(str(index), ""))
-            for found, place in with_helpers(declaration, own, walk.declarations):
-                describe_declared(walk, found, place)
-
-        use = "body", state.identity, *map(id, (*own, given))
-        trace = self._trace(use, [*roots, state.schema], (own, given), start, ignore)
-        declared = with_helpers(declaration, own, trace.declarations)
-        return declaration, trace, [pair for pair in declared if is_read_each_run(pair[0])]
-
-    def _tasks(self, node_path: str, tasks: dict[str, list[Any]], level: _Place) -> None:
+    def _tasks(self, node_path: str, tasks: dict[str, list[Any]], nesting: _Nesting) -> None:
         waiting = list(tasks.items())
         for name, objects in waiting:  # Grows with the tasks that these tasks call.
             path = f"{node_path}/{name}"
-            if path not in self.entries:
-                declaration, body, readers = self._body(path, objects, Input())
-                ignore = self.settings.ignore + declaration.ignore
-                needs = needs_of([body], ignore) if declaration.auto else None
-                printed = NodePrint(
-                    body.fingerprint,
-                    declaration=declaration,
-                    runs_tools=self._runs_tools(path, body),
-                )
-                self.entries[path] = Entry(printed, needs, level.context_schema, readers, ignore)
-                self._nested(path, [body], level)
-                waiting += body.tasks.items()
+            if path not in self.nodes:
+                body = self._body(path, objects, Input())
+                self._add(path, NodeCapture(body.walked.capture), body, [], nesting)
+                waiting += body.walked.reach.tasks.items()
 
-    def _nested(self, path: str, traces: list[Trace], level: _Place) -> None:
-        found = {id(graph): graph for trace in traces for graph in trace.subgraphs}
-        inner = [
-            g
-            for g in found.values()
-            if all(g.nodes is not o.nodes and g is not o for o in level.graphs)
-        ]
-        for index, graph in enumerate(inner):
-            if len(level.graphs) < MAX_NESTING and len(self.levels) < MAX_LEVELS:
-                prefix = f"{path}#{index}/" if index else f"{path}/"
-                self._level(graph, prefix, level.graphs, level.context_schema)
+    def _add(
+        self, path: str, capture: NodeCapture, body: _Body, routes: list[Walked], nesting: _Nesting
+    ) -> None:
+        """File a node or a task, and survey the subgraphs that it reaches."""
+        walks = [body.walked, *routes]
+        ignore = self.settings.ignore + body.declaration.ignore
+        needs = needs_of(walks if body.declaration.auto else routes, ignore, nesting.context_schema)
+        subgraphs = _subgraphs_of(walks, nesting)
+        capture = replace(
+            capture,
+            defaults=self._defaults(needs),
+            declaration=body.declaration,
+            runs_tools=self._runs_tools(path, body.walked),
+            tools=self._tools(path, body.walked, subgraphs),
+            paths=frozenset(path for walked in walks for path in walked.paths),
+        )
+        self.nodes[path] = Surveyed(capture, needs, body.readers, ignore)
+        for index, graph in enumerate(subgraphs):
+            if len(nesting.graphs) >= MAX_NESTING or len(self.levels) >= MAX_LEVELS:
+                excess = f"has subgraphs over {MAX_NESTING} deep, or over {MAX_LEVELS:,} of them"
+                raise TooLarge(path.partition("/")[0], excess)
+            self._level(graph, f"{path}#{index}/" if index else f"{path}/", nesting)
 
-    def _key(self, key: structure.StateKey, required: frozenset[str]) -> KeyPrint:
-        def start(walk: Walk) -> None:
-            spot = Spot("0", key.name, "reducer", Role.CALL)
+    def _defaults(self, needs: Needs | None) -> Capture:
+        if needs is None or needs.schema is None:
+            return Capture()
+        walked = RunValues(None, None).walk(needs, (), self.settings.packages)
+        self._reader.watch.absorb(walked.watch)
+        return walked.capture
+
+    def _declared_inside(self, path: str) -> dict[str, Declaration]:
+        """What `nodes=` declares for the tools and nodes inside a node, by their paths from it."""
+        start = f"{self.prefix}{path}/"
+        inside = self.settings.nodes.items()
+        return {name.removeprefix(start): one for name, one in inside if name.startswith(start)}
+
+    def _tools(self, path: str, body: Walked, subgraphs: list[Any]) -> dict[str, ToolCapture]:
+        """The node's tools, and the named agents to which those can hand work."""
+        declared = self._declared_inside(path)
+        names = [graph.name for graph in subgraphs if graph.name != _UNNAMED]
+        agents = {name: ToolCapture(declared.get(name, Declaration())) for name in names}
+        return agents | body.reach.tools if body.reach.tools else {}
+
+    def _runs_tools(self, path: str, body: Walked) -> bool:
+        """Whether a `ToolNode` or code with side effects runs inside it, with no checkpoint."""
+        reach = body.reach
+        declared = [one.declaration for one in reach.declared]
+        if not reach.subgraphs and not reach.tasks:
+            declared += self._declared_inside(path).values()
+        return RUNS_TOOL_NODE in reach.words or any(one.side_effects for one in declared)
+
+    def _body(self, path: str, runnables: list[Any], state: Input) -> _Body:
+        own = [found for runnable in runnables for found in declarations_of(runnable)]
+        given = self.settings.nodes.get(self.prefix + path)
+        declaration = reduce(merged, [*own, given], Declaration())
+        tools = self._declared_inside(path)
+        roots = [one for runnable in runnables for one in _callables_of(runnable)]
+
+        def start() -> Walked:
+            walk = self._new_walk(self.settings.ignore + declaration.ignore, "code", tools)
+            for index, root in enumerate(roots):
+                if callable(root):
+                    walk.adopt(root)
+                walk.value(root, walk.root.child(index, role=Role.CALL))
+            walk.guarded(lambda: describe_input(walk, state), walk.root)
+            walk.settle()
+            if not declaration.auto:
+                walk.forget_items()
+            for declared in labelled(declaration, own, walk.reach.declared):
+                describe_declared(walk, declared)
+            return walk.finish()
+
+        use = "body", state.identity, *tools, *map(id, (*own, given, *tools.values()))
+        walked = self._walk(use, [*roots, state.schema], (own, given), start)
+        declared = labelled(declaration, own, walked.reach.declared)
+        return _Body(declaration, walked, [one for one in declared if one.is_read_each_run])
+
+    def _routes(
+        self, graph: Any, node: Any, found: structure.Routes, given: Input, ignore: tuple[str, ...]
+    ) -> Walked:
+        def start() -> Walked:
+            walk = self._new_walk(ignore, "router")
+            describe_routes(walk, graph, node, walk.root.but(kind="router"))
+            walk.guarded(lambda: describe_input(walk, given), walk.root)
+            return walk.finish()
+
+        functions = [one for router in found.routers for one in _callables_of(router.function)]
+        maps = [router.path_map for router in found.routers]
+        use: tuple[Hashable, ...] = "routes", tuple(found.edges), ignore, given.identity
+        if found.outputs or any(type(label) is not str for one in maps for label in one):
+            return self._walk(use, [*functions, given.schema, found.outputs, *maps], None, start)
+        labels = tuple(tuple(one.items()) for one in maps)
+        return self._walk((use, labels), [*functions, given.schema], None, start)
+
+    def _key(self, key: structure.StateKey, required: frozenset[str]) -> KeyCapture:
+        def start() -> Walked:
+            walk = self._new_walk(self.settings.ignore, "reducer")
+            spot = walk.root.child(0, role=Role.CALL).but(name=key.name, kind="reducer")
             if key.reducer is not None:
                 walk.value(key.reducer, spot)
             elif key.channel is not None and walk.owns_class(key.channel):
                 walk.value(key.channel, spot)
             elif key.channel is not None:
                 walk.add(spot, library_name(module_of(key.channel), name_of(key.channel)))
+            return walk.finish()
 
-        roots = key.reducer, key.channel
-        use = "reducer", key.name
-        trace = self._trace(use, roots, None, start, self.settings.ignore, "reducer")
+        walked = self._walk(("reducer", key.name), (key.reducer, key.channel), None, start)
         is_required = not key.starts_filled and key.name in required
-        return KeyPrint(trace.fingerprint, self._type_text(key.type), is_required)
+        return KeyCapture(walked.capture, self._type_text(key.type), is_required)
 
     def _type_text(self, hint: Any) -> str:
         key = id(hint), self._reader.installed_packages()
-        known = self.settings.types.get(key)
-        if known is None:
-            owner = Walk(describe, self.facts, packages=self.settings.packages)
-            known = self.settings.types.put(
-                key, (hint, describe_state_type(hint, owner.owns_class))
-            )
-        return known[1]
+        if key not in self.settings.types:
+            owner = self._new_walk((), "code")
+            self.settings.types[key] = hint, describe_state_type(hint, owner.owns_class)
+        return self.settings.types[key][1]
 
 
-@dataclass(frozen=True)
-class _Place:
-    graphs: tuple[Any, ...]
-    context_schema: Any
+def _subgraphs_of(walks: list[Walked], nesting: _Nesting) -> list[Any]:
+    """The graphs that the walks met, but for those that the node itself lies in."""
+    found = {id(graph): graph for walked in walks for graph in walked.reach.subgraphs}
+    around = {id(graph.nodes) for graph in nesting.graphs}
+    return [graph for graph in found.values() if id(graph.nodes) not in around]
+
+
+def _callables_of(runnable: Any) -> list[Any]:
+    task = structure.task_of(runnable)
+    if task is not None:
+        return [task[1]]
+    return structure.wrapped_callables(runnable) or [runnable]
+
+
+def _is_module_level(value: Any) -> bool:
+    """Whether remembering it keeps nothing alive that would otherwise go."""
+    if type(value) is FunctionType:
+        if value.__globals__.get(value.__name__) is value:
+            return True
+        holds_values = value.__closure__ or value.__defaults__ or value.__kwdefaults__
+        return not holds_values and "<locals>" not in value.__qualname__
+    if is_a(value, type):
+        return "<locals>" not in value.__qualname__
+    return value is None or type(value) is type(len)

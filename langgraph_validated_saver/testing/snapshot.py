@@ -14,7 +14,7 @@ from ..errors import UsageError
 from .threads import listed
 
 if TYPE_CHECKING:
-    from ..capture.model import GraphPrint, NodePrint
+    from ..compare import GraphFingerprint, NodeFingerprint
     from .threads import Graph
 
 UPDATE_FLAG = "--update-fingerprints"
@@ -50,7 +50,7 @@ class FingerprintSnapshot:
             raise AssertionError(complaint)
 
 
-def _fingerprint(graph: Graph, context: Any) -> GraphPrint:
+def _fingerprint(graph: Graph, context: Any) -> GraphFingerprint:
     from ..saver import ValidatedSaver
 
     saver = getattr(graph, "checkpointer", None)
@@ -60,27 +60,30 @@ def _fingerprint(graph: Graph, context: Any) -> GraphPrint:
         return default_saver.fingerprint(graph, context=context)
 
 
-def _render(graph: GraphPrint) -> list[str]:
+def _render(graph: GraphFingerprint) -> list[str]:
     """Every line names its node, so that any hunk of a diff does."""
-    from ..capture.model import ALGORITHM
+    from ..compare import fingerprint_of
 
     rows = {row for path, node in graph.nodes.items() for row in _rows(path, node)}
     for prefix, level in graph.levels.items():
         for name, key in level.keys.items():
             kind = "required key" if key.required else "key"
-            rows.add((prefix + _STATE, f"{kind} {name}", _digest(key.type + key.reducer.digest)))
-    header = f"# Fingerprints, algorithm {ALGORITHM}. Rewrite with `pytest {UPDATE_FLAG}`."
-    return [header, *sorted(_SEPARATOR.join(map(_on_one_line, row)) for row in rows)]
+            digest = _digest(key.type + fingerprint_of(key.reducer).digest)
+            rows.add((prefix + _STATE, f"{kind} {name}", digest))
+    return [_header(), *sorted(_SEPARATOR.join(map(_on_one_line, row)) for row in rows)]
 
 
-def _rows(path: str, node: NodePrint) -> Iterator[tuple[str, str, str]]:
-    from ..capture.parts import REPEAT, SKIPPED, USE
+def _header() -> str:
+    from ..compare import RULES_VERSION
 
+    return f"# Fingerprints, algorithm {RULES_VERSION}. Rewrite with `pytest {UPDATE_FLAG}`."
+
+
+def _rows(path: str, node: NodeFingerprint) -> Iterator[tuple[str, str, str]]:
     fingerprints = node.body, node.routes, node.ambient
     yield path, _WHOLE, _digest("".join(one.digest for one in fingerprints))
     for part in (part for one in fingerprints for part in one.parts):
-        if part.kind not in (REPEAT, SKIPPED, USE):
-            yield path, f"{part.kind} {part.name}", part.digest[:12]
+        yield path, f"{part.kind} {part.name}", part.digest[:12]
 
 
 def _deciding(lines: list[str]) -> set[str]:
@@ -91,14 +94,37 @@ def _deciding(lines: list[str]) -> set[str]:
 
 def _explain(path: Path, recorded: list[str], current: list[str]) -> str | None:
     remedy = f"If that is meant, run `pytest {UPDATE_FLAG}` and commit {path}."
-    if recorded[:1] != current[:1]:
-        return f"The snapshot was not made by this version of the fingerprint algorithm. {remedy}"
     changed = {line.partition(_SEPARATOR)[0] for line in _deciding(recorded) ^ _deciding(current)}
     if not changed:
         return None
+    if recorded[:1] != current[:1]:
+        return _explain_upgrade(path, recorded, current)
     diff = [f"  {line}" for line in difflib.unified_diff(recorded, current, n=0, lineterm="")][2:]
     lines = [line for line in diff if line[3:].partition(_SEPARATOR)[0] in changed]
     return "\n".join([f"Fingerprints changed: {listed(changed)}.", *lines, remedy])
+
+
+def _explain_upgrade(path: Path, recorded: list[str], current: list[str]) -> str:
+    """Another release gives code other digests. Those of values hold, so they show an edit."""
+    old, new = (_values(lines) for lines in (recorded, current))
+    edited = [f"{row[1]} of {row[0]}" for row in old.keys() & new.keys() if old[row] != new[row]]
+    lines = [
+        "The snapshot was not made by this version of the fingerprint algorithm, so it cannot show "
+        "whether code has changed. An upgrade alone makes no thread stale.",
+        f"In a commit that only upgrades, run `pytest {UPDATE_FLAG}` and commit {path}.",
+    ]
+    if edited:
+        lines.append(f"These values differ from it as well: {listed(edited)}.")
+    return "\n".join(lines)
+
+
+def _values(lines: list[str]) -> dict[tuple[str, str], set[str]]:
+    """The digests of the models' settings and the named values, by node and name."""
+    found: dict[tuple[str, str], set[str]] = {}
+    for row in (line.split(_SEPARATOR) for line in lines):
+        if len(row) == 3 and row[1].startswith(("value ", "closure ", "model ", "declared ")):
+            found.setdefault((row[0], row[1]), set()).add(row[2])
+    return found
 
 
 def _on_one_line(text: str) -> str:

@@ -207,7 +207,7 @@ def test_what_is_read_from_a_nodes_code(tmp_path, body, is_sure_to_ask, may_act)
         "def timed(inner): return lambda state: [inner(), charge()]\nwrapped = timed(confirm)\n"
         f"def node(state):\n    {body}\nbuilder = chain(dict, node)"
     )
-    found = conduct_of(app.saver.fingerprint(app.graph).nodes["node"].body)
+    found = conduct_of(app.saver.fingerprint(app.graph).capture.nodes["node"].body)
     assert (found.is_sure_to_ask, found.may_act) == (is_sure_to_ask, may_act)
 
 

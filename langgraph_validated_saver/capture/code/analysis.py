@@ -1,35 +1,50 @@
-"""Analyse each code object once."""
+"""Read each code object once: its source with secrets masked, and what it uses."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any
 
 from ..ownership import is_library, package_of
 from ..peek import MISSING, attributes_of, class_attribute, is_a, module_of, unwrapped
-from .bytecode import analyse_code
-from .cleanup import clean
-from .inert import Lookup
-from .instructions import PYTHON, digest_of_code, literals_in
-from .printing import text_of_code
-from .references import Analysis, digest_of, quoted
-from .shape import Writer
+from ..schema import Form
+from .bytecode import bytecode_of, listing, scan_instructions
+from .masking import mask_secrets
+from .scanner import Scan, scan
 from .source import Source, locate
-from .spelling import respell, sort_returned_keys
-from .syntax import introspects
-from .trees import nodes_in
-from .usage import forwards_to, passes_on
+from .syntax import as_function, dotted, lambda_as_function
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """Everything about a piece of code that does not depend on current values."""
+
+    form: Form
+    text: str
+    scan: Scan
+    bytecode: str = ""
+    # Where it is written: the module, its own tree, and the function around it.
+    source: Source | None = None
+    definition: ast.AST | None = None
+    enclosing: ast.AST | None = None
+    # The class in which it is written, which Python puts before names such as `__total`.
+    class_name: str = ""
+
 
 # By identity, since code objects compare by content and not by file.
 _analyses: dict[int, Analysis] = {}
 
 
 def analyse(function: FunctionType) -> Analysis:
+    """The analysis of a function's code. It is kept for as long as the code lives."""
     code = function.__code__
     found = _analyses.get(id(code))
     if found is None:
@@ -39,117 +54,104 @@ def analyse(function: FunctionType) -> Analysis:
 
 
 def _analyse(code: CodeType, namespace: dict[str, Any]) -> Analysis:
-    found, secrets = None, list[str]()
-    # Instructions are flat however deep the tree is, and a newer Python's syntax is no obstacle.
-    with contextlib.suppress(Exception):
-        if located := locate(code, namespace):
-            source, definition, enclosing = located
-            tree: Any = definition
-            if isinstance(definition, ast.Lambda):
-                tree = _function("<lambda>", definition.args, [ast.Return(definition.body)])
-            path = code.co_qualname.split(".")
-            owners = [name for name, after in pairwise(path) if "<locals>" not in (name, after)]
-            owner = owners[-1] if owners else ""
-            tree, secrets = clean(tree, _lookup_in(namespace, owner))
-            found = _analyse_tree(tree, frozenset(code.co_freevars), owner)
-            found.source, found.definition, found.enclosing = source, definition, enclosing
-    found = found or analyse_code(code)
-    # Some secrets are known only from the tree. Then the instructions must not be hashed either.
-    literals = literals_in(code)
-    exposed = any(quoted(secret)[1:-1] in literals for secret in secrets)
-    found.bytecode = "none none" if exposed else f"{PYTHON} {digest_of_code(code, literals)}"
-    return found
+    located = locate(code, namespace)
+    if located is not None:
+        # Instructions are flat, however deep the tree is.
+        with contextlib.suppress(RecursionError):
+            return _analyse_source(code, namespace, *located)
+    return Analysis(Form.BYTECODE, listing(code), scan_instructions(code), bytecode_of(code, []))
 
 
-def analyse_fragment(source: Source, node: ast.AST, free: frozenset[str] = frozenset()) -> Analysis:
-    """Analyse an expression or a statement as if it were the body of a function."""
-    key = "fragment", node
+def _analyse_source(
+    code: CodeType,
+    namespace: dict[str, Any],
+    source: Source,
+    definition: Any,
+    enclosing: ast.AST | None,
+) -> Analysis:
+    class_name = _class_around(code)
+    masked = mask_secrets(definition, partial(parameter_names, namespace, class_name))
+    tree = lambda_as_function(definition) if isinstance(definition, ast.Lambda) else definition
+    # A literal that was masked in an earlier pass over this tree is known only to the source.
+    secrets = source.notes.setdefault("masked literals", [])
+    secrets += masked.literals
+    return Analysis(
+        form=Form.FUNCTION,
+        text=_text_of_function(definition),
+        scan=scan(tree, masked.expressions),
+        bytecode=bytecode_of(code, secrets if masked.literals else []),
+        source=source,
+        definition=definition,
+        enclosing=enclosing,
+        class_name=class_name,
+    )
+
+
+def _text_of_function(definition: Any) -> str:
+    """Decorators and defaults have been evaluated, so they are captured as values instead."""
+    shown = copy.copy(definition)
+    shown.decorator_list = []
+    shown.args = copy.copy(definition.args)
+    shown.args.defaults = [ast.Constant(...) for _ in shown.args.defaults]
+    shown.args.kw_defaults = [one and ast.Constant(...) for one in shown.args.kw_defaults]
+    return ast.unparse(shown)
+
+
+def _class_around(code: CodeType) -> str:
+    path = code.co_qualname.split(".")
+    classes = [name for name, after in pairwise(path) if "<locals>" not in (name, after)]
+    return classes[-1] if classes else ""
+
+
+def analyse_statement(source: Source, node: ast.AST, is_secret: bool = False) -> Analysis:
+    """Analyse an expression or a statement that stands for the value that it makes."""
+    key = "statement", node, is_secret
     if key not in source.notes:
-        body: Any = ast.Return(node) if isinstance(node, ast.expr) else node
-        arguments = ast.arguments([], [], None, [], [], None, [])
-        tree, _ = clean(_function("<expression>", arguments, [body]), lambda path: MISSING)
-        found = _analyse_tree(tree, free)
-        found.source = source
-        source.notes[key] = found
+        masked = mask_secrets(node, lambda call: (), is_secret)
+        form, tree = Form.STATEMENT, as_function(node)
+        if isinstance(node, ast.FunctionDef) and _is_bare(node):
+            form, tree = Form.FUNCTION, node
+        found = scan(tree, masked.expressions)
+        source.notes[key] = Analysis(form, ast.unparse(node), found, source=source)
     analysis: Analysis = source.notes[key]
     return analysis
 
 
-def _analyse_tree(function: Any, free: frozenset[str], class_name: str = "") -> Analysis:
-    """Analyse a cleaned function whose closure holds the names `free`."""
-    nodes = nodes_in(function)
-    text = _unparse(function)
-    keeps_variables = introspects(nodes)
-    respell(function, keeps_variables)
-
-    def written() -> Writer:
-        writer = Writer(function, free, class_name, nodes)
-        writer.introspects = keeps_variables
-        writer.function(function, outermost=True)
-        return writer
-
-    # A key that has been given a name cannot be sorted, so folding needs the order of the source.
-    unsorted = written()
-    order = sort_returned_keys(function)
-    writer = written() if order else unsorted
-    return Analysis(
-        shape=digest_of(writer.out, {}),
-        text=text,
-        references=list(writer.references.values()),
-        writes=list(dict.fromkeys(writer.writes)),
-        words=frozenset(writer.words),
-        ambient=list(writer.ambient.values()),
-        returns=writer.returns,
-        introspects=writer.introspects,
-        is_async=isinstance(function, ast.AsyncFunctionDef),
-        key_order=order,
-        tokens=unsorted.out,
-        ranks={key: rank for rank, key in enumerate(unsorted.references)} if order else {},
-        forwards_to=forwards_to(function, free),
-        passes_on=passes_on(function),
-    )
-
-
-def _unparse(function: Any) -> str:
-    # Defaults are values, and are shown as such.
-    function.args.defaults = []
-    function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
-    if function.name == "<expression>" and len(function.body) == 1:
-        statement = function.body[0]
-        function = getattr(statement, "value", None) or statement
-    return text_of_code(function)
-
-
-def _function(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
-    fields: dict[str, Any] = {"decorator_list": [], "returns": None, "type_comment": None}
-    return ast.FunctionDef(name=name, args=arguments, body=body, **fields)
+def _is_bare(function: ast.FunctionDef) -> bool:
+    """Whether running its definition evaluates nothing, so that it equals the live function."""
+    has_defaults = function.args.defaults or any(function.args.kw_defaults)
+    return not function.decorator_list and not has_defaults
 
 
 def global_named(namespace: Mapping[str, Any], path: list[str]) -> Any:
     """The object behind a dotted name, followed through modules only."""
     value = namespace.get(path[0], MISSING)
     for name in path[1:]:
-        value = attributes_of(value).get(name, MISSING) if is_a(value, ModuleType) else MISSING
+        if not is_a(value, ModuleType):
+            return MISSING
+        value = attributes_of(value).get(name, MISSING)
     return value
 
 
-def _lookup_in(namespace: Mapping[str, Any], class_name: str) -> Lookup:
-    def lookup(path: list[str]) -> Any:
-        value = global_named(namespace, path)
-        if path[0] in ("self", "cls"):
-            owner = namespace.get(class_name)
-            is_member = len(path) == 2 and is_a(owner, type)
-            value = class_attribute(cast(type, owner), path[1]) if is_member else MISSING
-            value = value.__func__ if type(value) in (staticmethod, classmethod) else value
-        inner = unwrapped(value)
-        if is_a(inner, type):
-            home, around = module_of(inner), None
-        elif type(inner) is FunctionType:
-            home, around = str(inner.__globals__.get("__name__")), inner.__globals__
-        else:
-            return value
-        # A library may reorder its parameters, and an installed app must look like its source.
-        here = package_of(home) == package_of(str(namespace.get("__name__")))
-        return value if here or not is_library(home, around) else MISSING
-
-    return lookup
+def parameter_names(
+    namespace: Mapping[str, Any], class_name: str, call: ast.Call
+) -> tuple[str, ...]:
+    """The parameters that a call's arguments go to, if it calls the user's function or class."""
+    path = dotted(call.func)
+    callee = global_named(namespace, path)
+    is_method = path[:-1] in (["self"], ["cls"]) and is_a(namespace.get(class_name), type)
+    if is_method:
+        callee = class_attribute(namespace[class_name], path[1])
+    is_class = is_a(callee, type)
+    function = unwrapped(class_attribute(callee, "__init__") if is_class else callee)
+    if type(function) is not FunctionType or any(type(one) is ast.Starred for one in call.args):
+        return ()
+    # An installed app must look like its source, so its own package is never a library.
+    module = module_of(callee) if is_class else str(function.__globals__.get("__name__"))
+    if package_of(module) != package_of(str(namespace.get("__name__"))) and is_library(module):
+        return ()
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if (is_method or is_class) and names[:1] in (("self",), ("cls",)):
+        return names[1:]
+    return names

@@ -1,168 +1,202 @@
-"""Mask the secrets that are written in a function, before anything is hashed or shown."""
+"""Mask the secrets that are written in a syntax tree, before any of it is stored."""
 
 from __future__ import annotations
 
 import ast
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
+from ..privacy import has_marker
 from ..secrets import (
     JSON_TYPES,
     MASK,
     WRAPPERS,
+    conceal,
+    is_private_under,
     is_prose,
-    is_secret,
     is_secret_name,
     is_secret_variable,
-    scrub,
+    mask,
 )
-from .inert import Lookup
-from .source import FUNCTIONS
-from .syntax import defaults_of, dotted, last_name, parameter_names, text_of
-from .trees import nodes_in
+from .syntax import defaults_of, key_asked_for, last_name, text_of
+
+# Gives the parameters that a call's arguments go to, where the callee is the user's.
+ParameterNames = Callable[[ast.Call], tuple[str, ...]]
 
 _GETTER = re.compile(r"_*((get|load|fetch|read)_\w+|(\w+_)?api_key|token|password)")
 _SETTERS = ("add_header", "putenv", "setenv", "set", "set_header")
 
 
-def mask_secrets(nodes: list[Any], lookup: Lookup) -> list[str]:
-    """Mask a function's nodes in place. Returns the literals that their position gave away."""
-    masker = _Masker(lookup)
-    for node in nodes:
-        if rule := _RULES.get(type(node)):
-            rule(masker, node)
-    assignments = [node for node in nodes if type(node) is ast.Assign and masker.variables]
+@dataclass
+class Masked:
+    """What masking a tree found."""
+
+    # The literals that only their position gave away.
+    literals: list[str] = field(default_factory=list)
+    # The names, attributes and entries whose values are used as credentials.
+    expressions: set[ast.AST] = field(default_factory=set)
+
+
+def mask_secrets(tree: ast.AST, parameters: ParameterNames, is_secret: bool = False) -> Masked:
+    """Mask a tree in place. To do it again changes nothing.
+
+    Args:
+        is_secret: Whether the whole tree is the value of something with a secret's name.
+    """
+    masker = _Masker(parameters)
+    if is_secret:
+        masker.hide(tree)
+    assignments = []
+    for node in ast.walk(tree):
+        masker.visit(node)
+        if type(node) is ast.Assign:
+            assignments.append(node)
     for assignment in reversed(assignments):  # A literal can reach its use through variables.
-        if any(isinstance(t, ast.Name) and t.id in masker.variables for t in assignment.targets):
+        names = {last_name(one) for one in masker.found.expressions if isinstance(one, ast.Name)}
+        if any(isinstance(one, ast.Name) and one.id in names for one in assignment.targets):
             masker.hide(assignment.value)
-    return masker.hidden
+    return masker.found
 
 
 class _Masker:
-    def __init__(self, lookup: Lookup) -> None:
-        self.lookup = lookup
-        self.hidden: list[str] = []
-        self.variables: set[str] = set()
+    """Looks at one node at a time for a value that is given a secret's name."""
+
+    def __init__(self, parameters: ParameterNames) -> None:
+        self.parameters = parameters
+        self.found = Masked()
+
+    def visit(self, node: ast.AST) -> None:
+        match node:
+            case ast.Name() | ast.Load() | ast.Attribute():  # Most nodes, so they come first.
+                pass
+            case ast.Constant(str(text)):
+                node.value = mask(text)
+            case ast.Constant(bytes(data)):
+                node.value = mask(data.decode("latin-1")).encode("latin-1")
+            case ast.Call():
+                self.call(node)
+            case ast.Assign(targets, value):
+                for target in targets:
+                    self.assignment(target, value)
+            case ast.AnnAssign(target, _, ast.expr() as value) | ast.NamedExpr(target, value):
+                self.assignment(target, value)
+            case ast.Dict(keys, values):
+                for key, value in zip(keys, values, strict=True):
+                    self.hide_as(text_of(key) or "", value)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):
+                self.comparison(left, right)
+            case ast.Tuple(items) | ast.List(items):
+                self.sequence(items)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
+                self.function(node)
 
     def function(self, node: Any) -> None:
         for name, default in defaults_of(node).items():
             self.hide_as(name, default)
-        if _GETTER.fullmatch(name := getattr(node, "name", "")) and is_secret_name(name):
-            for inner in nodes_in(node):
+        name = getattr(node, "name", "")
+        if _GETTER.fullmatch(name) and is_secret_name(name):
+            for inner in ast.walk(node):
                 if isinstance(inner, ast.Return) and inner.value:
                     self.hide(inner.value)
 
-    def assignment(self, node: Any) -> None:
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-            pairs = [(target, node.value)]
-            if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
-                pairs = list(zip(target.elts, node.value.elts, strict=False))
-            for name, value in pairs if node.value else ():
-                self.hide_as(last_name(name), value)
+    def assignment(self, target: ast.expr, value: ast.expr) -> None:
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+            for name, item in zip(target.elts, value.elts, strict=False):
+                self.assignment(name, item)
+        else:
+            self.hide_as(last_name(target), value)
 
-    def comparison(self, node: ast.Compare) -> None:
-        sides = [node.left, *node.comparators]
-        names = [last_name(side) or _key_asked_for(side) for side in sides]
-        # A bare `token` that is compared with text is a word far more often than a credential.
-        secret = any(is_secret_name(name) and name != "token" for name in names)
-        if secret and isinstance(node.ops[0], ast.Eq | ast.NotEq):
-            for side in sides:
-                self.hide(side)
+    def comparison(self, left: ast.expr, right: ast.expr) -> None:
+        for named, other in ((left, right), (right, left)):
+            name = last_name(named) or key_asked_for(named)
+            # A bare `token` that is compared with text is a word far more often than a credential.
+            if name != "token":
+                self.hide_as(name, other)
 
-    def mapping(self, node: ast.Dict) -> None:
-        for key, value in zip(node.keys, node.values, strict=True):
-            self.hide_as(text_of(key) or "", value)
-
-    def pair(self, node: ast.Tuple) -> None:
-        name = text_of(node.elts[0]) if len(node.elts) == 2 else None
-        if name and (name == "Authorization" or "-" in name):  # A header, and not two words.
-            self.hide_as(name, node.elts[1])
+    def sequence(self, items: list[ast.expr]) -> None:
+        """A header with its value, or a command's option with its value."""
+        for first, second in pairwise(items):
+            name = text_of(first) or ""
+            is_header = len(items) == 2 and (name == "Authorization" or "-" in name)
+            if is_header or name.startswith("--"):
+                self.hide_as(name, second)
 
     def call(self, node: ast.Call) -> None:
         name = last_name(node.func)
-        if name in WRAPPERS or is_secret_variable(_key_asked_for(node)):
+        if name in WRAPPERS:
+            self.hide(node, is_certain=True)
+        elif is_secret_variable(key_asked_for(node)):
             self.hide(node)
+        elif key_asked_for(node) and len(node.args) == 2:
+            self.hide_as(key_asked_for(node), node.args[1])
         elif name == "login" and len(node.args) == 2:
-            self.hide(node.args[1])
+            self.hide(node.args[1], is_certain=True)
         elif name in _SETTERS and len(node.args) == 2:
             self.hide_as(text_of(node.args[0]) or "", node.args[1])
-        names = parameter_names(self.lookup(dotted(node.func)), node)
-        for parameter, argument in zip(names, node.args, strict=False):
-            self.hide_as(parameter, argument)
+        if node.args:
+            for parameter, argument in zip(self.parameters(node), node.args, strict=False):
+                self.hide_as(parameter, argument)
         for keyword in node.keywords:
             self.hide_as(keyword.arg or "", keyword.value)
 
-    def literal(self, node: ast.Constant) -> None:
-        if type(node.value) is str:
-            node.value = scrub(node.value)
-        elif type(node.value) is bytes:
-            node.value = scrub(node.value.decode("latin-1")).encode("latin-1")
-
     def hide_as(self, name: str, node: ast.AST) -> None:
-        if is_secret(name, text_of(node)) and not _is_json_schema(node):
+        """Hide the value if it may be a secret under this name."""
+        text = text_of(node)
+        if text is not None:
+            if is_private_under(name, text):
+                self.hide(node)
+        elif is_secret_name(name) and not _is_json_schema(node):
             self.hide(node)
 
-    def hide(self, node: ast.AST) -> None:
+    def hide(self, node: ast.AST, is_certain: bool = False) -> None:
         """Mask the literals that can become the value of this expression."""
         if isinstance(node, ast.Constant):
-            value = node.value
-            text = value.decode("latin-1") if type(value) is bytes else value
-            if type(text) is str and text not in ("", MASK) and not is_prose(text):
-                self.hidden.append(text)
-                node.value = MASK
-        elif isinstance(node, ast.Name):
-            self.variables.add(node.id)
-            vars(node)["secret"] = True
-        elif isinstance(node, ast.Attribute | ast.Subscript):
-            vars(node)["secret"] = True
+            self.hide_literal(node, is_certain)
+        elif isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            self.found.expressions.add(node)
         for child in _sources_of(node):
-            self.hide(child)
+            self.hide(child, is_certain)
 
-
-_RULES: dict[type, Callable[[_Masker, Any], None]] = {
-    **dict.fromkeys(FUNCTIONS, _Masker.function),
-    **dict.fromkeys((ast.Assign, ast.AnnAssign, ast.NamedExpr), _Masker.assignment),
-    ast.Compare: _Masker.comparison,
-    ast.Dict: _Masker.mapping,
-    ast.Tuple: _Masker.pair,
-    ast.Call: _Masker.call,
-    ast.Constant: _Masker.literal,
-}
+    def hide_literal(self, node: ast.Constant, is_certain: bool) -> None:
+        text = node.value.decode("latin-1") if type(node.value) is bytes else node.value
+        if type(text) is not str or text.strip() in ("", "Bearer", "Basic", "Token"):
+            return
+        if is_prose(text):
+            return
+        self.found.literals.append(text)
+        if text != MASK and not has_marker(text):
+            node.value = MASK if is_certain else conceal(text)
 
 
 def _is_json_schema(node: ast.AST) -> bool:
-    pairs = zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ()
-    return any(text_of(key) == "type" and text_of(value) in JSON_TYPES for key, value in pairs)
+    if not isinstance(node, ast.Dict):
+        return False
+    entries = dict(zip(map(text_of, node.keys), map(text_of, node.values), strict=True))
+    return entries.get("type") in JSON_TYPES
 
 
 def _sources_of(node: ast.AST) -> list[ast.expr]:
     """The parts of an expression that end up in its value."""
-    if isinstance(node, ast.JoinedStr | ast.BoolOp | ast.Dict):
-        return node.values
-    if isinstance(node, ast.FormattedValue):
-        return [node.value]
-    if isinstance(node, ast.Tuple | ast.List | ast.Set):
-        return node.elts
-    if isinstance(node, ast.BinOp):
-        return [node.left, node.right]
-    if isinstance(node, ast.IfExp):
-        return [node.body, node.orelse]
-    if not isinstance(node, ast.Call):
-        return []
-    found = [keyword.value for keyword in node.keywords if keyword.arg == "default"]
-    name = last_name(node.func)
-    if _key_asked_for(node):
-        return found + node.args[1:]
-    if name in WRAPPERS or name in ("Field", "b64decode", "b64encode", "str", "format"):
-        return found + node.args
-    if isinstance(node.func, ast.Attribute) and name in ("encode", "decode", "strip"):
-        return [node.func.value]
-    return found
-
-
-def _key_asked_for(node: ast.AST) -> str:
-    """`X` in `os.getenv("X", …)` and in `settings.get("X", …)`."""
-    if isinstance(node, ast.Call) and last_name(node.func) in ("get", "getenv", "setdefault"):
-        return (text_of(node.args[0]) or "") if node.args else ""
-    return ""
+    match node:
+        case ast.JoinedStr(values) | ast.BoolOp(_, values) | ast.Dict(_, values):
+            return values
+        case ast.Tuple(values) | ast.List(values) | ast.Set(values):
+            return values
+        case ast.FormattedValue(value):
+            return [value]
+        case ast.BinOp(first, _, second) | ast.IfExp(_, first, second):
+            return [first, second]
+        case ast.Call(ast.Attribute(text, "encode" | "decode" | "strip")):
+            return [text]
+        case ast.Call(function, arguments, keywords):
+            found = [keyword.value for keyword in keywords if keyword.arg == "default"]
+            if key_asked_for(node):
+                return found + arguments[1:]
+            name = last_name(function)
+            if name in WRAPPERS or name in ("Field", "b64decode", "b64encode", "str", "format"):
+                return found + arguments
+            return found
+    return []

@@ -5,26 +5,25 @@ import __future__
 
 import ast
 import contextlib
+import importlib.util
 import linecache
 import sys
-import tokenize
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any, cast
 
 from ..ownership import is_library, is_library_file, package_of
 from ..peek import attributes_of
-from .trees import children
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 CLAUSES = ("body", "handlers", "cases", "orelse", "finalbody")
 DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 _SIMPLE = frozenset({ast.Assign, ast.AnnAssign, ast.Expr, ast.Return, ast.Raise, ast.ImportFrom})
-MAX_SOURCE_CHARACTERS = 2_000_000
+MAX_SOURCE_CHARACTERS = 20_000_000
 _MAX_MODULES = 8192
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
@@ -61,6 +60,18 @@ class Source:
                         stack.append((child, outer))
         return found
 
+    def nodes_with_scopes(
+        self, is_leaf: Callable[[ast.AST], bool] | None = None
+    ) -> Iterator[tuple[ast.AST | None, Any]]:
+        """Each node, after the function that it stands in. A leaf's children are left out."""
+        stack: list[tuple[ast.AST | None, ast.AST]] = [(None, self.tree)]
+        while stack:
+            scope, node = stack.pop()
+            yield scope, node
+            if is_leaf is None or not is_leaf(node):
+                inner = node if isinstance(node, FUNCTIONS) else scope
+                stack.extend((inner, child) for child in ast.iter_child_nodes(node))
+
     def _candidates(self, code: CodeType) -> list[tuple[Function, ast.AST | None]]:
         line = code.co_firstlineno
         if code.co_name != "<lambda>":
@@ -72,7 +83,9 @@ class Source:
             if isinstance(node, ast.Lambda) and node.lineno == line:
                 found.append((node, outer))
             outer = node if isinstance(node, FUNCTIONS) else outer
-            stack += [(child, outer) for child in children(node) if _may_hold(child, line)]
+            stack += [
+                (child, outer) for child in ast.iter_child_nodes(node) if _may_hold(child, line)
+            ]
         return found
 
     def find(self, code: CodeType) -> tuple[Function, ast.AST | None] | None:
@@ -96,14 +109,15 @@ class Source:
             self._compiled[style, flags] = found
         return self._compiled[style, flags]
 
-    def _units(self, style: str) -> list[ast.Module]:
+    def _units(self, style: str) -> list[ast.Module | str]:
+        """What to compile. It is never `self.tree`, in which secrets get masked."""
         if style == "cell":  # A notebook compiles each statement alone, to other instructions.
-            return [ast.Module([statement], []) for statement in self.tree.body]
+            return [ast.Module([statement], []) for statement in ast.parse(self.text).body]
         if style == "pytest" and (rewriter := sys.modules.get("_pytest.assertion.rewrite")):
             tree = ast.parse(self.text)
             rewriter.rewrite_asserts(tree, self.text.encode())
             return [tree]
-        return [self.tree]
+        return [self.text]
 
 
 def _first_line(node: Any) -> int:
@@ -172,14 +186,23 @@ def source_of_text(text: str) -> Source:
 
 
 def read_file(path: str, namespace: Mapping[str, Any] | None = None) -> str:
+    """The text of a module's file, or "" if there is none."""
     try:
-        with tokenize.open(path) as file:
-            return file.read(MAX_SOURCE_CHARACTERS + 1)
-    except (OSError, SyntaxError, ValueError):
+        with open(path, "rb") as file:
+            return _decode(file.read(MAX_SOURCE_CHARACTERS + 1))
+    except (OSError, ValueError):
         # Cells, doctests and modules inside a zip file.
         with contextlib.suppress(Exception):
             return "".join(linecache.getlines(path, dict(namespace or {})))
         return ""
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return importlib.util.decode_source(data)
+    except (SyntaxError, ValueError):
+        # Python imports a file whose comments are in cp1252. Each byte must still count.
+        return data.decode("latin-1")
 
 
 # The text of each module when it was first seen, with the spec that marks that import of it.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import gc
-import os
 import re
 from collections import namedtuple
 from functools import cached_property, partial, partialmethod
@@ -21,6 +20,7 @@ from typing import Any, NamedTuple
 from ..code.references import Step
 from ..peek import (
     MISSING,
+    attributes_of,
     bases_of,
     class_attribute,
     has_base,
@@ -30,11 +30,12 @@ from ..peek import (
     name_of,
 )
 from .data import ATOMS, size_of
-from .enums import enum_members
-from .schemas import unindented
+from .schemas import enum_members, unindented
 from .walk import Walk
 
 _SETTINGS = re.compile(r"(Settings|Config|Configuration|Context|Options)$")
+# An entry of a longer list is not looked up alone, since the whole list would be watched anyway.
+_LONGEST_LIST = 50_000
 _NEVER_MOCKS = (ModuleType, type, dict, FunctionType)
 _FIELD_DESCRIPTORS = (MemberDescriptorType, type(vars(namedtuple("Pair", "first"))["first"]))
 
@@ -47,21 +48,41 @@ class Instance:
 
 
 class Found(NamedTuple):
+    """What a step leads to."""
+
     value: Any
     # The value is computed by this method, so further steps cannot be taken.
     computed: bool = False
+    # The graph's own code assigns to it, so its present value tells nothing.
     written: bool = False
 
 
-WRITTEN = Found(MISSING, written=True)
+# Stands for a value that the graph's own code changes.
+WRITTEN_VALUE: Any = object()
+WRITTEN = Found(WRITTEN_VALUE, written=True)
 
 
 def class_of(value: Any) -> type:
+    """The class of an object, also of one that does not exist yet."""
     return value.cls if type(value) is Instance else type(value)
 
 
 def is_mock(value: object) -> bool:
+    """Whether it is one of `unittest.mock`'s objects."""
     return type(value) not in _NEVER_MOCKS and has_base(type(value), "", "NonCallableMock")
+
+
+def without_spy(value: Any) -> Any:
+    """What a mock hands its calls on to, as `Mock(wraps=f)` does. Anything else is itself."""
+    mock = vars(value).get("mock") if type(value) is FunctionType else value
+    if not is_mock(mock):
+        return value
+    held = attributes_of(mock)
+    effect = held.get("_mock_side_effect") or attributes_of(value).get("side_effect")
+    for inner in (held.get("_mock_wraps"), attributes_of(effect).get("__wrapped__")):
+        if inner is not None:
+            return inner
+    return mock
 
 
 def is_settings(walk: Walk, cls: type) -> bool:
@@ -96,13 +117,14 @@ def take(walk: Walk, value: Any, step: Step) -> Found | None:
     if type(value) in (list, tuple) and step.kind == "key" and type(step.key) is int:
         if walk.knows(id(value)):
             return WRITTEN
-        if size_of(value) <= walk.max_items:
+        if size_of(value) <= _LONGEST_LIST:
             items = walk.watch.elements(value)
             return Found(items[step.key] if step.key < len(items) else MISSING)
     return None
 
 
 def proxied(proxy: Any) -> Any:
+    """The mapping behind a `MappingProxyType`."""
     return gc.get_referents(proxy)[0]
 
 
@@ -217,8 +239,3 @@ def _class_member(walk: Walk, cls: type, name: str) -> Found | None:
     found = bound(walk, owner, name, member, Instance(cls))
     is_plain_function = found is not None and not found.written and type(member) is FunctionType
     return Found(member) if is_plain_function else found
-
-
-def environment_value(walk: Walk, name: str) -> str | None:
-    value: str | None = walk.watch.equal(("environ", name), partial(os.getenv, name))
-    return value

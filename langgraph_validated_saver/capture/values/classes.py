@@ -2,119 +2,127 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType, MemberDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..code.references import ANY_ATTRIBUTE, Chain, Reference, Role, Step
-from ..parts import REPEAT, USE, Spot
+from ..code.references import ANY_ATTRIBUTE, DUMPS, FORMATS, Chain, Role, Step, Usage
 from ..peek import (
     MISSING,
+    attributes_of,
     bases_of,
     class_attribute,
+    is_a,
     members_of,
     module_of,
     name_of,
     parents_of,
     unwrapped,
 )
+from ..schema import Fact, Sight, When
+from ..secrets import words
 from . import data
-from .attributes import Instance, bound, inherited, is_settings, stores_of, take
+from .attributes import Instance, bound, inherited, is_record, is_settings, stores_of, take
 from .constructors import CONSTRUCTORS, attribute_origins
-from .enums import describe_payload, enum_members, members_text
 from .environment import describe_setting_variables
-from .expressions import describe_by_expression
-from .following import Route
+from .following import Route, follow
+from .names import library_name
 from .schemas import (
     Field,
     TypeText,
     config_text,
     docstring_of,
+    enum_members,
     fields_of,
     is_pydantic,
     is_typed_dict,
+    members_text,
 )
+from .spots import Spot
 from .walk import Walk
 
-_DUMPS = frozenset({ANY_ATTRIBUTE, "model_dump", "model_dump_json", "__dict__", "_asdict"})
-_NEVER_RESULTS = frozenset({"__del__", "__init_subclass__", "__class_getitem__", "__repr__"})
+# Python 3.14 keeps a class's annotations in a function.
+_NEVER_RESULTS = words(
+    "__annotate__ __annotate_func__ __class_getitem__ __del__ __init_subclass__ __repr__"
+)
+_BOOKKEEPING = words("Config _abc_impl _is_protocol model_config model_fields")
 _VALIDATORS = ("field_validators", "model_validators", "validators", "root_validators")
 _SERIALIZERS = ("field_serializers", "model_serializers", "computed_fields")
+# The words that make a member count, besides its own name.
+_TRIGGERS = {
+    When.NAMED: {ANY_ATTRIBUTE},
+    When.NAMED_OR_DUMPED: DUMPS,
+    When.FORMATTED: {FORMATS},
+}
 
 
-def library_name(module: str, name: str) -> str:
-    """The package and the name only, since a library moves things between its modules."""
-    package = module.partition(".")[0].lstrip("_")
-    return name if package in ("", "builtins") else f"{package}.{name}"
-
-
-def describe_attribute(walk: Walk, holder: Any, name: str, spot: Spot) -> None:
-    steps = (Step("attr", name),)
-    if (found := take(walk, holder, steps[0])) is not None and found.value is not MISSING:
-        role = Role.READ | (spot.role & Role.SPREAD)
-        route = Route(walk, None, Reference(Chain("local", ""), False, role))
-        at = spot.child(name)
-        walk.guarded(partial(route.follow, None, holder, steps, [], at), at)
-    elif found is not None and found.written:
-        walk.skip(spot.attribute(name), data.WRITTEN)
+def describe_attribute(
+    walk: Walk, holder: Any, spot: Spot, name: str, when: When = When.ALWAYS
+) -> None:
+    """Describe one attribute of an object or a module, as a member of its item."""
+    step = Step("attr", name)
+    found = take(walk, holder, step)
+    if found is not None and found.value is not MISSING:
+        follow(walk, holder, (step,), spot.child(name, when=when))
 
 
 def when_mentioned(
-    walk: Walk,
-    names: Iterable[str],
-    describe: Callable[[str], None],
-    spot: Spot,
-    *,
-    dumps: bool = False,
+    walk: Walk, names: Iterable[str], describe: Callable[[str, When], None], spot: Spot, when: When
 ) -> None:
     """Describe each name once some code that the node reaches mentions it."""
     waiting = sorted(names)
 
     def pick() -> None:
-        everything = not walk.words.isdisjoint(_DUMPS if dumps else (ANY_ATTRIBUTE,))
+        everything = not walk.words.isdisjoint(_TRIGGERS[when])
         for name in [name for name in waiting if everything or name in walk.words]:
             waiting.remove(name)
-            describe(name)
+            describe(name, when)
 
     if waiting:
         walk.by_words(pick, spot)
 
 
-def own_members(walk: Walk, cls: type) -> tuple[list[str], list[str]]:
-    """The user's members that Python or a library calls, and those that only a name reaches."""
+class Members(NamedTuple):
+    """The names of what the user has written in a class."""
+
+    # Python or a library calls these.
+    hooks: list[str]
+    # Only code that names them reaches these.
+    others: list[str]
+
+
+def own_members(walk: Walk, cls: type) -> Members:
+    """The members that the user's classes among its bases define."""
     libraries = [base for base in bases_of(cls) if not walk.owns_class(base)]
     hooks, others = set(), set()
     for base in filter(walk.owns_class, bases_of(cls)):
         members = members_of(base)
         for name in walk.watch.keys(members):
-            member = members[name]
-            function = (
-                getattr(member, "__func__", None)
-                if type(member) in (classmethod, staticmethod)
-                else member
-            )
-            if type(function) is FunctionType and _is_generated(walk, function):
+            member = function = members[name]
+            if type(member) in (classmethod, staticmethod):
+                function = member.__func__
+            if _is_generated(walk, function):
                 continue
             is_code = type(function) is FunctionType or type(member) is property
             if name.startswith("__") and name.endswith("__"):
-                hooks.update([name] if is_code and name not in _NEVER_RESULTS else [])
+                if is_code and name not in _NEVER_RESULTS:
+                    hooks.add(name)
             elif is_code and any(name in members_of(library) for library in libraries):
                 hooks.add(name)
             elif type(member) is not MemberDescriptorType and not _is_bookkeeping(name):
                 others.add(name)
-    return sorted(hooks), sorted(others - hooks)
+    return Members(sorted(hooks), sorted(others - hooks))
 
 
 def _is_bookkeeping(name: str) -> bool:
-    return name in ("_abc_impl", "_is_protocol", "model_config", "model_fields", "Config") or (
-        name.startswith("_") and name.endswith("_")
-    )
+    return name in _BOOKKEEPING or (name.startswith("_") and name.endswith("_"))
 
 
-def _is_generated(walk: Walk, function: FunctionType) -> bool:
+def _is_generated(walk: Walk, function: object) -> bool:
     """Whether `dataclass`, pydantic or the like put this method in the class."""
-    inner = unwrapped(function)
+    inner = unwrapped(function) if type(function) is FunctionType else None
     if type(inner) is not FunctionType:
         return False
     return "__create_fn__" in inner.__code__.co_qualname or not walk.owns_function(inner)
@@ -125,158 +133,188 @@ def _decorated(cls: type, groups: tuple[str, ...]) -> list[str]:
     return sorted(name for group in groups for name in getattr(decorators, group, ()))
 
 
+def _describe_repr(
+    walk: Walk, cls: type, describe: Callable[[str, When], None], spot: Spot
+) -> None:
+    """A `__repr__` is a debugging aid, unless the node turns an object into text."""
+    shown = class_attribute(cls, "__repr__")
+    if type(shown) is not FunctionType or _is_generated(walk, shown):
+        return
+
+    def with_sight(name: str, when: When) -> None:
+        describe(name, when)
+        if name in spot.item.members:
+            spot.item.members[name].item.sight = Sight.COMPUTED_NAMES
+
+    when_mentioned(walk, ["__repr__"], with_sight, spot, When.FORMATTED)
+
+
 def describe_methods(walk: Walk, value: Any, spot: Spot) -> None:
     """The methods of an object that is handed to code which cannot be followed."""
     cls = type(value)
     hooks, others = own_members(walk, cls)
-    if spot.role & Role.SPREAD and "__str__" not in hooks:  # Then it is more than a debugging aid.
-        shown = class_attribute(cls, "__repr__")
-        hooks += (
-            ["__repr__"] if type(shown) is FunctionType and not _is_generated(walk, shown) else []
-        )
-    finished = (*CONSTRUCTORS, *_decorated(cls, _VALIDATORS))
+    describe = partial(describe_attribute, walk, value, spot)
+    finished = {*CONSTRUCTORS, *_decorated(cls, _VALIDATORS)}
     for name in (*hooks, *_decorated(cls, _SERIALIZERS)):
         if name not in finished:
-            describe_attribute(walk, value, name, spot)
+            describe(name)
+    _describe_repr(walk, cls, describe, spot)
     # Each member of an enum has all the others as attributes, and so has a singleton itself.
-    siblings = enum_members(cls)
-    others = [
-        name
-        for name in others
-        if name not in finished
-        and name not in siblings
-        and type(class_attribute(cls, name)) is not cls
-    ]
-    when_mentioned(walk, others, lambda name: describe_attribute(walk, value, name, spot), spot)
+    left = set(others) - finished - set(enum_members(cls))
+    left = {name for name in left if type(class_attribute(cls, name)) is not cls}
+    when_mentioned(walk, left, describe, spot, When.NAMED)
 
 
 def attribute_names(walk: Walk, value: Any) -> list[str]:
+    """The names of an object's own attributes and slots."""
     names = {name for held in stores_of(walk, value) for name in walk.watch.keys(held)}
     for base in filter(walk.owns_class, bases_of(type(value))):
         names.update(n for n, m in members_of(base).items() if type(m) is MemberDescriptorType)
     return sorted(name for name in names if type(name) is str and not name.startswith("__"))
 
 
+def describe_own_attribute(walk: Walk, value: Any, spot: Spot, name: str) -> None:
+    """One attribute of an object that is held whole. A setting counts where it can be read."""
+    found = take(walk, value, Step("attr", name))
+    when = When.ALWAYS
+    if found is not None and spot.kind != "declared" and walk.is_plumbing(name, found.value):
+        is_data = fields_of(type(value)) is not None or is_record(value)
+        is_behaviour = class_attribute(type(value), "invoke") is not MISSING
+        when = When.READ if is_data and not is_behaviour else When.NAMED_OR_DUMPED
+    describe_attribute(walk, value, spot, name, when)
+
+
 def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
+    """One of the user's objects, or a library's bag of attributes."""
     cls = type(value)
-    found = take(walk, value, Step("attr", "__call__")) if spot.role == Role.CALL else None
-    if found is not None and found.value is not MISSING:
-        return walk.value(found.value, spot)
-    if walk.is_inside(value, spot):
-        return walk.add(spot, "(itself)", kind=USE)
-    walk.add(spot, "object", kind=USE)
+    called = take(walk, value, Step("attr", "__call__")) if spot.role == Role.CALL else None
+    if called is not None and called.value is not MISSING:
+        walk.value(called.value, spot)
+        return
+    walk.label(spot, "object", Fact.OBJECT)
     # A cached property is in the object's dict only once it has been read.
-    names = [
-        name
-        for name in attribute_names(walk, value)
-        if name_of(type(class_attribute(cls, name))) != "cached_property"
-    ]
-    describe = partial(describe_attribute, walk, value, spot=spot)
-    if is_settings(walk, cls) and not spot.role & Role.SPREAD:
-        when_mentioned(walk, names, describe, spot, dumps=True)
+    names = attribute_names(walk, value)
+    names = [n for n in names if name_of(type(class_attribute(cls, n))) != "cached_property"]
+    if is_settings(walk, cls) and not spot.role & Role.SPREAD and spot.kind != "declared":
+        describe = partial(describe_attribute, walk, value, spot)
+        when_mentioned(walk, names, describe, spot, When.NAMED_OR_DUMPED)
     else:
         for name in names:
-            describe(name)
+            describe_own_attribute(walk, value, spot, name)
     describe_methods(walk, value, spot)
 
 
 def describe_module(walk: Walk, module: Any, spot: Spot) -> None:
-    walk.add(spot, "module", kind=USE)
-    if walk.is_inside(module, spot):
-        return
+    """One of the user's modules, of which the names that code mentions count."""
+    walk.label(spot, "module")
     names = walk.watch.keys(walk.watch.attributes(module))
     public = [name for name in names if not name.startswith("__")]
-    when_mentioned(walk, public, partial(describe_attribute, walk, module, spot=spot), spot)
+    when_mentioned(walk, public, partial(describe_attribute, walk, module, spot), spot, When.NAMED)
+
+
+def describe_payload(walk: Walk, member: Any, spot: Spot) -> None:
+    """An enum member's value, if it is a table or an object, which the member's text leaves out."""
+    value = attributes_of(member).get("_value_") if is_a(member, enum.Enum) else None
+    if data.scalar(value) is None:
+        walk.value(value, spot.attribute("value", Role.READ))
 
 
 def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     """A class that a node instantiates, tests against, or offers to a model as a schema."""
-    fields = fields_of(cls)
-    partly = is_settings(walk, cls) and not spot.role & Role.OFFER
-    prose = fields is not None and not partly and bool(spot.role & (Role.READ | Role.OFFER))
-    spot = spot.but(name=name_of(cls), role=Role.READ, depth=0)
-    if spot.name in walk.ignore:
-        return walk.skip(spot)
-    if (key := (id(cls), prose)) in walk.described:
-        return walk.add(spot, walk.described[key][0], kind=REPEAT)
-    walk.described[key] = spot.place, cls
-    if is_typed_dict(cls) and not prose:
-        return walk.add(spot, "dict", kind=USE)
+    is_bag = is_settings(walk, cls) and not spot.role & Role.OFFER
+    is_schema = fields_of(cls) is not None and not is_bag
+    is_read = is_schema and bool(spot.role & (Role.READ | Role.OFFER))
+    spot = spot.but(name=name_of(cls), kind=spot.kind if spot.kind == "tool" else walk.code_kind)
+    if walk.ignores_code(spot):
+        return
+    if is_typed_dict(cls) and not is_read:
+        walk.label(spot, "dict")
+        return
+    shared = walk.share(spot, (id(cls), is_read), cls)
+    if shared is not None:
+        walk.later(partial(_describe_definition, walk, cls, shared, is_bag, is_read), shared)
+
+
+def _describe_definition(walk: Walk, cls: type, spot: Spot, is_bag: bool, prose: bool) -> None:
+    """With `prose`, a model may read it. Of a bag, only the fields that code mentions count."""
+    fields = fields_of(cls) or {}
     hooks, others = own_members(walk, cls)
     hooks += _decorated(cls, _VALIDATORS + _SERIALIZERS)
-    libraries = [
-        library_name(module_of(base), name_of(base))
-        for own in filter(walk.owns_class, bases_of(cls))
-        for base in parents_of(own)
-        if not walk.owns_class(base)
-        and module_of(base) not in ("abc", "typing")
-        and base is not object
-    ]
     # A name is all that tells one empty class from another, and a model reads a schema's name.
-    named = prose or not (fields or hooks or others)
-    lines = [f"class {name_of(cls) if named else ''}({', '.join(sorted(set(libraries)))})"]
-    lines += [docstring_of(cls)] if prose else []
-    lines += [members_text(cls), "" if partly else config_text(cls, prose=prose)]
-    for name, member in enum_members(cls).items():
-        describe_payload(walk, member, spot.attribute(name))
+    name = name_of(cls) if prose or not (fields or hooks or others) else ""
+    lines = [f"class {name}({', '.join(_library_bases(walk, cls))})"]
+    lines += [docstring_of(cls) if prose else "", members_text(cls)]
     types = TypeText(prose=prose)
-    for name, field in ({} if partly else fields or {}).items():
-        lines.append("  " + (types.field(name, field) if prose or is_pydantic(cls) else name))
-        describe_default(walk, cls, name, field, spot)
-    if partly and fields:
-        describe = partial(_describe_setting, walk, cls, fields, spot)
-        when_mentioned(walk, fields, describe, spot, dumps=True)
-    walk.add(
-        spot,
-        "\n".join(filter(None, lines)),
-        kind=spot.kind if spot.kind == "tool" else walk.code_kind,
-    )
+    inside = spot.but(kind="tool" if spot.kind == "tool" else "value")
+    if is_bag:
+        describe = partial(_describe_setting, walk, cls, fields, inside)
+        when_mentioned(walk, fields, describe, spot, When.NAMED_OR_DUMPED)
+    else:
+        lines.append(config_text(cls, prose=prose))
+        for key, field in fields.items():
+            lines.append("  " + (types.field(key, field) if prose or is_pydantic(cls) else key))
+            is_setting = walk.is_plumbing(key, field.default) and not prose
+            when = When.NAMED_OR_DUMPED if is_setting else When.ALWAYS
+            describe_default(walk, cls, key, field, inside.attribute(key, when=when))
+    walk.add(spot, "\n".join(filter(None, lines)))
+    spot.item.facts |= {Fact.CLASS}
+    for key, member in enum_members(cls).items():
+        describe_payload(walk, member, inside.attribute(key))
     describe_mentioned_types(walk, types, spot)
-    for name in dict.fromkeys(hooks):
-        describe_member(walk, cls, name, spot)
-    members = set(others) - set(hooks) - set(fields or ()) - set(enum_members(cls))
-    when_mentioned(walk, members, partial(describe_member, walk, cls, spot=spot), spot)
+    describe_one = partial(describe_member, walk, cls, inside)
+    for key in dict.fromkeys(hooks):
+        describe_one(key)
+    _describe_repr(walk, cls, describe_one, inside)
+    left = set(others) - set(hooks) - set(fields) - set(enum_members(cls))
+    when_mentioned(walk, left, describe_one, spot, When.NAMED)
 
 
-def describe_member(walk: Walk, cls: type, name: str, spot: Spot) -> None:
+def _library_bases(walk: Walk, cls: type) -> list[str]:
+    parents = {base for own in filter(walk.owns_class, bases_of(cls)) for base in parents_of(own)}
+    return sorted(
+        library_name(module_of(base), name_of(base))
+        for base in parents - {object}
+        if not walk.owns_class(base) and module_of(base) not in ("abc", "typing")
+    )
+
+
+def describe_member(walk: Walk, cls: type, spot: Spot, name: str, when: When = When.ALWAYS) -> None:
     """A method, property or constant of a class whose objects do not exist yet."""
     owner, member = inherited(walk, bases_of(cls), name)
-    if owner is None or (found := bound(walk, owner, name, member, Instance(cls))) is None:
-        return
-    at = spot.attribute(name)
-    if found.written:
-        walk.skip(at, data.WRITTEN)
-    elif not describe_by_expression(walk, found.value, attribute_origins(walk, cls, name), (), at):
-        walk.named(name, found.value, at)
+    found = bound(walk, owner, name, member, Instance(cls)) if owner else None
+    if found is not None:
+        _describe_class_value(walk, cls, name, found.value, spot.attribute(name, when=when))
+
+
+def _describe_class_value(walk: Walk, cls: type, name: str, value: Any, spot: Spot) -> None:
+    origins = [] if callable(value) else attribute_origins(walk, cls, name)
+    route = Route(walk, None, Usage(Chain("local", ""), spot.role))
+    route.follow(name, value, (), origins, spot)
 
 
 def describe_mentioned_types(walk: Walk, types: TypeText, spot: Spot) -> None:
+    """The user's classes and validators that a schema's text names."""
     role = Role.OFFER if types.prose else Role.CALL
     for index, cls in enumerate(filter(walk.owns_class, types.classes)):
-        at = spot.child(f"type{index}", role=role)
-        walk.later(partial(walk.value, cls, at), at)
+        walk.value(cls, spot.child(f"type{index}", role=role))
     for index, function in enumerate(types.functions):
         walk.value(function, spot.child(f"validator{index}", role=Role.CALL))
 
 
 def describe_default(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> None:
-    default = field.factory if field.default is MISSING else field.default
-    at = spot.attribute(name, Role.CALL if field.default is MISSING else Role.READ)
+    """The default of a field, or the function that makes it, at the field's own spot."""
     if field.factory is list or field.factory is dict:  # The same as `= []` or `= {}`.
-        default, at = field.factory(), spot.attribute(name, Role.READ)
-    if default is MISSING:
-        return
-    if walk.excludes(name, default, at):
-        walk.skip(at)
-    elif not describe_by_expression(walk, default, attribute_origins(walk, cls, name), (), at):
-        walk.value(default, at)
+        _describe_class_value(walk, cls, name, field.factory(), spot.but(role=Role.READ))
+    elif field.factory is not MISSING:
+        walk.named(name, field.factory, spot.but(role=Role.CALL))
+    elif field.default is not MISSING:
+        _describe_class_value(walk, cls, name, field.default, spot.but(role=Role.READ))
 
 
 def _describe_setting(
-    walk: Walk, cls: type, fields: dict[str, Field], spot: Spot, name: str
+    walk: Walk, cls: type, fields: dict[str, Field], spot: Spot, name: str, when: When
 ) -> None:
     """A field of a settings class that the node instantiates, with its environment variable."""
-    if describe_setting_variables(walk, cls, name, fields[name], spot):
-        walk.skip(spot.attribute(name))
-    else:
-        describe_default(walk, cls, name, fields[name], spot)
+    at = spot.attribute(name, when=when)
+    if not describe_setting_variables(walk, cls, name, fields[name], at):
+        describe_default(walk, cls, name, fields[name], at.child("default"))

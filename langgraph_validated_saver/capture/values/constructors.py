@@ -63,11 +63,11 @@ def mutates_argument(walk: Walk, cls: type, position: int | str) -> bool:
         for base in filter(walk.owns_class, bases_of(cls))
         for method in members_of(base).values()
         if type(method) is FunctionType
-        for write in analyse(method).writes
+        for write in analyse(method).scan.writes
     )
     return any(
         write.how == "mutate"
-        and write.chain[:2] == ("param", "self")
+        and write.chain.is_parameter("self")
         and [str(step.key).lstrip("_") for step in write.chain.steps] == [parameter]
         for write in writes
     )

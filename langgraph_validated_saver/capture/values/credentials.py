@@ -5,36 +5,43 @@ from __future__ import annotations
 import os
 
 from ..code.source import users_sources
-from ..secrets import MASK, is_secret, is_secret_name, is_secret_variable
+from ..secrets import conceal, hints_at_secret, is_private_under, is_secret_variable
 from .walk import Walk
 
-_SHORTEST = 8
+_SHORTEST, _SHORTEST_INSIDE_TEXT = 8, 12
 
 
 def _known(walk: Walk) -> frozenset[str]:
     """What the environment and the user's modules hold under the names of secrets."""
     if walk.credentials is None:
-        found = [os.getenv(name, "") for name in list(os.environ) if is_secret_variable(name)]
+        found = [
+            value
+            for name, value in os.environ.items()
+            if is_secret_variable(name) or is_private_under(name, value)
+        ]
         for source, namespace in users_sources(walk.installed_packages()):
             size, names = source.notes.get("secret names", (0, []))
             if size != len(namespace):
-                names = [name for name in list(namespace) if is_secret_name(name)]
+                names = [name for name in list(namespace) if hints_at_secret(name)]
                 source.notes["secret names"] = len(namespace), names
-            held = ((name, namespace.get(name)) for name in names)
-            found += [
-                value for name, value in held if type(value) is str and is_secret(name, value)
-            ]
+            for name in names:
+                value = namespace.get(name)
+                if type(value) is str and is_private_under(name, value):
+                    found.append(value)
         walk.credentials = frozenset(value for value in found if len(value) >= _SHORTEST)
     return walk.credentials
 
 
 def is_credential(walk: Walk, text: str) -> bool:
+    """Whether the process holds this very text under a secret's name."""
     return len(text) >= _SHORTEST and text in _known(walk)
 
 
 def without_credentials(walk: Walk, text: str) -> str:
     """A password such as `postgres` is left, since a prompt may hold that word by chance."""
-    for secret in _known(walk) if len(text) >= _SHORTEST else ():
-        if secret in text and len(secret) >= 12 and not secret.isalpha():
-            text = text.replace(secret, MASK)
+    if len(text) < _SHORTEST_INSIDE_TEXT:
+        return text
+    for secret in sorted(_known(walk), reverse=True):
+        if len(secret) >= _SHORTEST_INSIDE_TEXT and not secret.isalpha() and secret in text:
+            text = text.replace(secret, conceal(secret))
     return text

@@ -10,41 +10,63 @@ import os
 import re
 import uuid
 import zoneinfo
-from collections import defaultdict, deque
+from collections import deque
 from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..code.cleanup import OPERATIONAL
-from ..code.references import Role, quoted
-from ..parts import MAX_TEXT, USE, Spot
+from ..code.references import quoted
+from ..ignore import is_id_of_one_call, is_setting_name
 from ..peek import attributes_of, class_attribute, is_a, members_of
-from ..secrets import scrub
+from ..privacy import has_marker, marker, sha256
+from ..schema import Fact, Form, Sight
+from ..secrets import MASK, is_prose, looks_random, mask, scrub
 from .credentials import is_credential, without_credentials
+from .spots import Privacy, Spot
 from .stamps import is_clock_reading, is_random_argument, without_stamps
-from .walk import MAX_DEPTH, TooLarge, Walk
+from .walk import MAX_TEXT, Walk
 
+# A longer text is not searched for secrets, so none of it is shown.
 MAX_CHARACTERS = 20_000_000
-WRITTEN = "is written by the graph's own code"
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
-_NAMED_ENTRIES = 200
 _BY_REPR = frozenset(
     {datetime.timedelta, datetime.timezone, decimal.Decimal, fractions.Fraction}
     | {range, uuid.UUID, type(...)}
 )
+# The kinds of value that the program makes as it starts, and so may hold the time of that.
 _MADE_AT_START_UP = ("value", "closure", "model", "tool", "code")
 _HOME = "<home>"
-_FACTORY = vars(defaultdict)["default_factory"].__get__
-
-
-class _NotPlain(Exception):
-    """The container holds something that needs parts of its own."""
+_SHORTEST_PIECE = 4
+_NUMBER_OR_SWITCH = re.compile(r"(?i)[+-]?\d{1,9}(\.\d+)?|true|false|yes|no|on|off|none|")
+_MODEL_SETTING = re.compile(r"(?i)model|llm|provider|deployment")
+_DATABASE_URL = re.compile(r"\b(?!http)[a-z][\w+]{1,30}://[^\s\"?]{0,500}+\?[^\s\"]{1,500}+")
 
 
 def is_container(value: object) -> bool:
+    """Whether it is a built-in container, or derives from one."""
     return issubclass(type(value), CONTAINERS)
+
+
+def size_of(container: Any) -> int:
+    """Its length, without asking a subclass."""
+    base: Any = next(cls for cls in CONTAINERS if is_a(container, cls))
+    size: int = base.__len__(container)
+    return size
+
+
+def fields_of_tuple(value: object) -> tuple[str, ...]:
+    """The names of a named tuple's fields. Anything else has none."""
+    if not is_a(value, tuple):
+        return ()
+    fields = class_attribute(type(value), "_fields")
+    return fields if type(fields) is tuple else ()
+
+
+def is_same_atom(first: Any, second: Any) -> bool:
+    """Whether both are the same number, switch or text."""
+    return type(first) is type(second) and type(first) in ATOMS and bool(first == second)
 
 
 def as_text(value: Any) -> str | None:
@@ -60,9 +82,10 @@ def scalar(value: Any) -> str | None:
     if cls is FunctionType or cls is type or cls is MethodType:  # The most common by far.
         return None
     if cls is bytes:
-        return "b" + quoted(_scrubbed(value.decode("latin-1")))
-    if (text := as_text(value)) is not None:
-        return quoted(_scrubbed(text))
+        return "b" + quoted(_masked(value.decode("latin-1")))
+    text = as_text(value)
+    if text is not None:
+        return quoted(_masked(text))
     if cls in ATOMS or cls in _BY_REPR:
         return quoted(value)
     if is_a(value, enum.Enum):
@@ -81,10 +104,177 @@ def scalar(value: Any) -> str | None:
     return quoted(int.__index__(value) + 0) if is_a(value, int) else None
 
 
-def _scrubbed(text: str) -> str:
-    if len(text) > MAX_CHARACTERS:
-        raise TooLarge(f"is longer than {MAX_CHARACTERS:,} characters")
-    return scrub(text)
+def _masked(text: str) -> str:
+    return marker(text) if len(text) > MAX_CHARACTERS else mask(text)
+
+
+def label_of(value: Any) -> str:
+    """A stable name for a class, a function or a tool that serves as a key, or ""."""
+    if is_a(value, type):
+        return str(members_of(type)["__name__"].__get__(value))
+    if type(value).__module__ == "builtins" and callable(value):
+        return str(getattr(value, "__name__", ""))
+    return tool_name(value)
+
+
+def tool_name(value: object) -> str:
+    """The name of a LangChain tool, or "" for anything else."""
+    if is_a(value, type):
+        return ""
+    held = attributes_of(value)
+    name = held.get("name")
+    return name if type(name) is str and "args_schema" in held else ""
+
+
+def describe_scalar(walk: Walk, value: Any, canonical: str, spot: Spot) -> None:
+    """Put a value that holds no others. `canonical` is what `scalar` gave."""
+    text = as_text(value)
+    if spot.kind != "declared" and not spot.is_fixed and is_clock_reading(value):
+        walk.opaque(spot, "time", "is a reading of the clock")
+    elif _is_random_id(walk, value, spot):
+        walk.opaque(spot, "id", "is a random id")
+    elif text is not None:
+        _describe_text(walk, text, spot)
+    elif type(value) is bytes and spot.privacy is Privacy.SECRET:
+        _describe_text(walk, value.decode("latin-1"), spot)
+    elif _hides_scalar(value, spot):
+        walk.add(spot, canonical, marker(canonical))
+    elif type(value) is datetime.date:
+        walk.add(spot, canonical, portable=_steady(walk, canonical, spot))
+    else:
+        walk.add(spot, canonical)
+    if type(value) in ATOMS and spot.item.form is Form.VALUE:
+        spot.item.facts |= {Fact.LITERAL}
+
+
+def _hides_scalar(value: object, spot: Spot) -> bool:
+    """Numbers, switches and an enum's members are shown, unless a long number may be a code."""
+    if spot.privacy is Privacy.SECRET and type(value) is int:
+        return abs(value) >= 1000
+    is_shown = type(value) in (type(None), bool, int, float) or is_a(value, enum.Enum)
+    return spot.privacy >= Privacy.TEXT and not is_shown
+
+
+def _is_random_id(walk: Walk, value: Any, spot: Spot) -> bool:
+    if spot.kind not in _MADE_AT_START_UP or spot.is_fixed:
+        return False
+    name = spot.name.rpartition(".")[2]
+    if spot.kind == "closure" and is_id_of_one_call(name):
+        return True
+    if not is_random_argument(name, value, walk.installed_packages):
+        return False
+    return type(value) is not str or without_stamps(value, walk.installed_packages) == value
+
+
+def _describe_text(walk: Walk, original: str, spot: Spot) -> None:
+    if len(original) > MAX_CHARACTERS:
+        spot.item.sight = Sight.LARGE_VALUES
+        walk.add(spot, marker(original))
+        return
+    is_secret = spot.privacy is Privacy.SECRET or is_credential(walk, original)
+    if is_secret and not is_prose(original):
+        _describe_secret(walk, original, spot)
+        return
+    text = without_credentials(walk, mask(original))
+    _note_text(walk, text, original)
+    canonical = quoted(text)
+    shown = _without_private_pieces(walk, text, spot)
+    # Prose is shown as it is, for a line diff. Quotes show what would be invisible.
+    is_bare = "\n" in shown.strip() or (" " in shown and shown == shown.strip())
+    steady = quoted(_steady(walk, text, spot))
+    _add(walk, spot, canonical, shown if is_bare else quoted(shown), steady)
+
+
+def _describe_secret(walk: Walk, original: str, spot: Spot) -> None:
+    """A generated key does not count. Any other text does, by its digest."""
+    spot.item.sight = Sight.NAMED_VALUES
+    if spot.kind == "declared" and not walk.hides_by_name:
+        walk.add(spot, quoted(original), marker(original))
+    elif looks_random(original) or scrub(original) == MASK:
+        walk.add(spot, quoted(MASK))
+    elif not original:
+        walk.add(spot, quoted(original))
+    else:
+        text = mask(original)
+        walk.add(spot, quoted(text), marker(text))
+
+
+def _note_text(walk: Walk, text: str, original: str) -> None:
+    """A short text may name an attribute, or a file."""
+    if len(text) < 80 and " " not in text:
+        walk.mention([text])
+    if 0 < len(original) < 1000 and "\n" not in original and "://" not in original:
+        walk.reach.paths.add(original)
+
+
+def _without_private_pieces(walk: Walk, text: str, spot: Spot) -> str:
+    """The text as it may be shown."""
+    if spot.kind == "declared" or _NUMBER_OR_SWITCH.fullmatch(text):
+        return text
+    if _is_a_models_name(text, spot):
+        return text
+    if spot.privacy >= Privacy.TEXT or (not spot.is_fixed and text in walk.environment):
+        return marker(text)
+    if spot.privacy is Privacy.ENVIRONMENT:
+        return _without_environment(walk, text)
+    return text
+
+
+def _is_a_models_name(text: str, spot: Spot) -> bool:
+    is_word = len(text) < 100 and " " not in text and "://" not in text and "@" not in text
+    last_name = re.split(r"[.\[]", spot.name)[-1]
+    return is_word and _MODEL_SETTING.search(last_name) is not None
+
+
+def _without_environment(walk: Walk, text: str) -> str:
+    pieces = [mask(value) for value in walk.environment if len(value) >= _SHORTEST_PIECE]
+    found = [one for one in pieces if one in text and not _NUMBER_OR_SWITCH.fullmatch(one)]
+    if not found:
+        return text
+    pattern = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
+    return re.sub(pattern, lambda match: marker(match[0]), text)
+
+
+def describe_rendered(walk: Walk, text: str, spot: Spot, formerly: str | None = None) -> None:
+    """Put the canonical text of a container of plain data.
+
+    Args:
+        formerly: The text without its settings and secrets, which is how 0.1.0 wrote it.
+    """
+    text = without_credentials(walk, text)
+    shown = text
+    if spot.privacy >= Privacy.TEXT and '"' in text:
+        shown = marker(text)
+    elif spot.privacy is Privacy.ENVIRONMENT:
+        shown = _without_environment(walk, text)
+    _add(walk, spot, text, shown, _steady(walk, text, spot))
+    if formerly is not None and (not has_marker(shown) or shown == text):
+        steady = _steady(walk, without_credentials(walk, formerly), spot)
+        spot.item.first_release_digest = sha256(relative(steady, spot.home))
+
+
+def _add(walk: Walk, spot: Spot, content: str, shown: str, steady: str) -> None:
+    portable = relative(steady, spot.home)
+    if walk.hides_by_name:
+        walk.add(spot, scrub(content))
+    elif "://" in portable:
+        walk.add(spot, content, shown, _DATABASE_URL.sub(_without_settings, portable))
+    else:
+        walk.add(spot, content, shown, portable)
+
+
+def _without_settings(match: re.Match[str]) -> str:
+    """A database's URL without parameters such as `connect_timeout=5`."""
+    address, _, query = match[0].partition("?")
+    kept = [pair for pair in query.split("&") if not is_setting_name(pair.partition("=")[0])]
+    return f"{address}?{'&'.join(kept)}".removesuffix("?")
+
+
+def _steady(walk: Walk, text: str, spot: Spot) -> str:
+    """The text without the times and random ids that went into it at start-up."""
+    if spot.kind not in _MADE_AT_START_UP or spot.is_fixed or len(text) >= MAX_TEXT:
+        return text
+    return without_stamps(text, walk.installed_packages)
 
 
 def relative(text: str, home: str) -> str:
@@ -94,204 +284,3 @@ def relative(text: str, home: str) -> str:
             pattern = rf"(?<![\w.]){re.escape(folder)}(?![\w.-])"
             text = re.sub(pattern, label, text)
     return text
-
-
-def describe_scalar(walk: Walk, value: Any, canonical: str, spot: Spot) -> None:
-    if spot.kind != "declared" and is_clock_reading(value):
-        return walk.skip(spot, "is a reading of the clock")
-    shown = steady = canonical
-    if (text := as_text(value)) is not None:
-        if is_credential(walk, text):
-            return walk.skip(spot)
-        text = without_credentials(walk, scrub(text))
-        shown = steady = canonical = quoted(text)
-        if spot.kind in _MADE_AT_START_UP:
-            steady = quoted(without_stamps(text, walk.installed_packages))
-        # Prose is shown as it is, for a line diff. Quotes show what would be invisible.
-        if "\n" in text.strip() or (" " in text and text == text.strip()):
-            shown = text
-        elif len(text) < 80:
-            walk.words.add(text)
-    elif type(value) is datetime.date and spot.kind in _MADE_AT_START_UP:
-        steady = without_stamps(canonical, walk.installed_packages)
-    name = spot.name.rpartition(".")[2]
-    is_unmasked = spot.kind in _MADE_AT_START_UP and steady == canonical
-    if is_unmasked and is_random_argument(name, value, walk.installed_packages):
-        return walk.skip(spot, "is a random id")
-    walk.add(spot, relative(steady, spot.home), shown)
-    if type(value) in ATOMS:
-        walk.literals[spot.place] = steady
-
-
-def _describe_plain(walk: Walk, text: str, spot: Spot) -> None:
-    text = without_credentials(walk, text)
-    is_made = spot.kind in _MADE_AT_START_UP and len(text) < MAX_TEXT
-    steady = without_stamps(text, walk.installed_packages) if is_made else text
-    walk.add(spot, relative(steady, spot.home), text)
-
-
-def entries_of(walk: Walk, mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
-    """A dict's entries, without those that the graph's own code sets."""
-    keys = walk.watch.keys(mapping)
-    if len(keys) <= _NAMED_ENTRIES and all(type(key) in (str, int) for key in keys):
-        kept = [key for key in keys if not walk.knows(id(mapping), key)]
-        entries = [(key, walk.watch.item(mapping, key)) for key in kept]
-    else:
-        entries = list(zip(keys, walk.watch.values(mapping), strict=True))
-        if walk.knows(id(mapping), ...):
-            entries = [
-                e for e in entries if type(e[0]) not in ATOMS or not walk.knows(id(mapping), e[0])
-            ]
-    if is_a(mapping, defaultdict):  # Reading one adds empty entries.
-        return [(key, item) for key, item in entries if not _is_empty(item)]
-    return entries
-
-
-def _is_empty(value: Any) -> bool:
-    return (type(value) in ATOMS or type(value) in CONTAINERS) and not value
-
-
-def size_of(value: Any) -> int:
-    base: Any = next(cls for cls in CONTAINERS if is_a(value, cls))
-    size: int = base.__len__(value)
-    return size
-
-
-class _Renderer:
-    def __init__(self, walk: Walk, spot: Spot) -> None:
-        self.walk, self.spot, self.room = walk, spot, walk.max_items
-        self.open: set[int] = set()
-
-    def render(self, value: Any, depth: int = 0) -> str:
-        if (text := scalar(value)) is not None:
-            self.spend(len(text) // 1000)
-            return text
-        if not is_container(value) or id(value) in self.open:
-            raise _NotPlain
-        if not is_a(value, tuple) and self.walk.knows(id(value)):
-            raise _NotPlain
-        if depth + self.spot.depth > MAX_DEPTH:
-            raise TooLarge(f"is nested more than {MAX_DEPTH} levels deep")
-        self.spend(size_of(value))
-        self.open.add(id(value))
-        items, brackets = self.items(value, depth + 1)
-        self.open.remove(id(value))
-        if depth == 0 and sum(map(len, items)) > 60:
-            return "".join([brackets[0], "\n", *(f"  {item},\n" for item in items), brackets[1]])
-        return brackets[0] + ", ".join(items) + brackets[1]
-
-    def spend(self, items: int) -> None:
-        self.room -= items
-        if self.room < 0:
-            raise TooLarge(f"holds more than {self.walk.max_items:,} items")
-
-    def items(self, value: Any, depth: int) -> tuple[list[str], str]:
-        if is_a(value, dict):
-            return sorted(
-                f"{self.render(key, depth)}: {self.render(item, depth)}"
-                for key, item in entries_of(self.walk, value)
-                if type(key) is not str
-                or not self.walk.excludes(key, item, self.spot.but(name=key))
-            ), "{}"
-        if fields_of_tuple(value):
-            raise _NotPlain
-        items = [self.render(item, depth) for item in self.walk.watch.elements(value)]
-        unordered = is_a(value, set) or is_a(value, frozenset)
-        return (sorted(items), "{}") if unordered else (items, "[]")
-
-
-def render(walk: Walk, value: Any, spot: Spot) -> str | None:
-    """The canonical text of plain data, or None if it holds anything else."""
-    try:
-        return _Renderer(walk, spot).render(value)
-    except _NotPlain:
-        return None
-
-
-def fields_of_tuple(value: object) -> tuple[str, ...]:
-    fields = class_attribute(type(value), "_fields") if is_a(value, tuple) else ()
-    return fields if type(fields) is tuple else ()
-
-
-def describe_container(walk: Walk, value: Any, spot: Spot) -> None:
-    if not is_a(value, tuple) and walk.knows(id(value)):
-        walk.skip(spot, WRITTEN)
-    elif size_of(value) > walk.max_items:
-        walk.skip(spot, f"holds more than {walk.max_items:,} items")
-    elif is_a(value, dict):
-        _describe_dict(walk, value, spot)
-    elif fields := fields_of_tuple(value):
-        for name, item in zip(fields, walk.watch.elements(value), strict=False):
-            walk.named(name, item, spot.attribute(name))
-    elif (text := render(walk, value, spot)) is not None:
-        _describe_plain(walk, text, spot)
-        if size_of(value) <= _NAMED_ENTRIES:
-            walk.words.update(item for item in walk.watch.elements(value) if type(item) is str)
-    else:
-        _describe_elements(walk, value, spot)
-
-
-def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
-    entries = entries_of(walk, mapping)
-    if len(entries) < size_of(mapping) and not is_a(mapping, defaultdict):
-        walk.note(f"part of {spot.name} {WRITTEN}")
-    if (
-        is_a(mapping, defaultdict)
-        and not is_a(factory := _FACTORY(mapping), type)
-        and factory is not None
-    ):
-        walk.value(factory, spot.child("~default", " (default)", Role.CALL))
-    labels = [render(walk, key, spot) or label_of(key) for key, _ in entries]
-    if spot.role & Role.ITERATE and len(entries) > 1:
-        order = spot.child("~order", " (order)")
-        walk.add(order, "\n".join(labels))
-    if len(entries) > _NAMED_ENTRIES and (text := render(walk, mapping, spot)) is not None:
-        _describe_plain(walk, text, spot)
-        return
-    _check_count(len(entries))
-    if len(set(labels)) < len(labels) or "" in labels:
-        raise TooLarge("has keys that cannot be told apart")
-    walk.add(spot, "{…}", kind=USE)
-    spot = spot.but(role=spot.role & ~Role.ITERATE)
-    for label, (key, item) in sorted(zip(labels, entries, strict=True), key=lambda pair: pair[0]):
-        if not spot.role & Role.CONFIGURE or not OPERATIONAL.fullmatch(label.strip('"')):
-            walk.named(key, item, spot.labelled(label))
-    if len(entries) < size_of(mapping):  # So that a side where they counted is not held to them.
-        for key in walk.watch.keys(mapping):
-            if type(key) in (str, int) and walk.knows(id(mapping), key):
-                walk.skip(spot.entry(key))
-
-
-def _describe_elements(walk: Walk, value: Any, spot: Spot) -> None:
-    items = walk.watch.elements(value)
-    _check_count(len(items))
-    if is_a(value, set) or is_a(value, frozenset):
-        labels = [scalar(item) or label_of(item) for item in items]
-        if len(set(labels)) < len(labels):
-            raise TooLarge("is a set of objects that have no order")
-        items = [item for _, item in sorted(zip(labels, items, strict=True))]
-    walk.add(spot, "[…]", kind=USE)
-    names = [_tool_name(item) for item in items]
-    by_name = all(names) and len(set(names)) == len(names) and not spot.role & Role.ITERATE
-    for index, (name, item) in enumerate(zip(names, items, strict=True)):
-        walk.value(item, spot.entry(name if by_name else index))
-
-
-def _check_count(count: int) -> None:
-    if count > 1000:
-        raise TooLarge("holds more than 1,000 objects")
-
-
-def _tool_name(value: object) -> str:
-    held = attributes_of(value) if not is_a(value, type) else {}
-    name = held.get("name") if "args_schema" in held else None
-    return name if type(name) is str else ""
-
-
-def label_of(value: Any) -> str:
-    """A stable name for a class or function that serves as a key, or ""."""
-    if is_a(value, type):
-        return str(members_of(type)["__name__"].__get__(value))
-    if type(value).__module__ == "builtins" and callable(value):
-        return str(getattr(value, "__name__", ""))
-    return _tool_name(value)

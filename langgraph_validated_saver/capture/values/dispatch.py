@@ -1,69 +1,75 @@
-"""Decide what each kind of value contributes to a fingerprint."""
+"""Decide what each kind of value contributes to a capture."""
 
 from __future__ import annotations
 
 from functools import partial
-from types import (
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from ..._langgraph import structure
+from ..code.analysis import analyse
 from ..code.references import Role
 from ..declaration import declared_on
 from ..ownership import is_framework
-from ..parts import USE, Spot
-from ..peek import (
-    MISSING,
-    attributes_of,
-    bases_of,
-    has_base,
-    is_a,
-    module_of,
-    name_of,
-)
+from ..peek import attributes_of, bases_of, has_base, is_a, module_of, name_of, wrapped_by
+from ..secrets import MASK
 from . import classes, data
-from .attributes import Instance, is_mock, is_record
-from .enums import describe_payload
+from .attributes import WRITTEN_VALUE, Instance, is_mock, is_record, without_spy
+from .bulk import describe_in_bulk
+from .containers import MAX_SHOWN_DEPTH, describe_container, entries_of
+from .expressions import describe_written
 from .factories import describe_library_function
-from .frames import Frame, forwarded_by
-from .functions import describe_frame, describe_function
+from .frames import Frame, parameter_names
+from .functions import Bound, describe_function, describe_statement
+from .graphs import describe_graph
 from .langchain import describe_langchain, describe_steps
 from .libraries import describe_library_object
-from .routes import describe_routes
+from .names import describe_library_name
 from .schemas import fields_of
+from .spots import Spot
 from .tools import describe_signature
-from .walk import Walk
+from .walk import Declared, Walk
+
+_MAX_WRAPPERS = 50
 
 
 def describe(walk: Walk, value: Any, spot: Spot) -> None:
-    if (text := data.scalar(value)) is not None:
-        data.describe_scalar(walk, value, text, spot)
-        if type(value) not in data.ATOMS and walk.owns_class(type(value)):
-            describe_payload(walk, value, spot)
-            classes.describe_methods(walk, value, spot)
-        return
-    if type(value) is Frame:  # An expression that stands for its value.
-        return describe_frame(walk, value, spot, spot.kind)
-    if declaration := declared_on(value):
-        walk.declarations.append(declaration)
-    if type(value) in (FunctionType, MethodType, partial):
-        _describe_callable(walk, value, [], {}, spot)
-    elif id(value) in walk.active:
-        walk.add(spot, "(itself)", kind=USE)
+    """Fill a spot's item from any value."""
+    value = without_spy(value)
+    spot.budget.left -= 1
+    if value is WRITTEN_VALUE:
+        describe_written(walk, spot)
+    elif type(value) is Frame:
+        describe_statement(walk, value, spot)
+    elif type(value) in (FunctionType, MethodType, partial):
+        _describe_callable(walk, value, spot)
+    elif id(value) in spot.holders:
+        walk.label(spot, "(itself)")
     else:
-        walk.active.add(id(value))
-        try:
-            _describe_object(walk, value, spot)
-        finally:
-            walk.active.discard(id(value))
+        _describe_data(walk, value, spot)
+
+
+def _describe_data(walk: Walk, value: Any, spot: Spot) -> None:
+    text = data.scalar(value)
+    if text is None:
+        _note_declaration(walk, value)
+        _describe_object(walk, value, spot.inside(value))
+        return
+    data.describe_scalar(walk, value, text, spot)
+    if type(value) not in data.ATOMS and walk.owns_class(type(value)):
+        classes.describe_payload(walk, value, spot.inside(value))
+        classes.describe_methods(walk, value, spot.inside(value))
+
+
+def _note_declaration(walk: Walk, value: Any) -> None:
+    declaration = declared_on(value)
+    if declaration is not None:
+        walk.reach.declared.append(Declared(declaration))
 
 
 def _describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
+    task, wrapped = structure.task_of(value), structure.wrapped_callables(value)
     if is_mock(value):
         walk.add(spot, name_of(cls))
     elif is_a(value, type):
@@ -71,33 +77,56 @@ def _describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     elif cls is Instance:
         _describe_class(walk, value.cls, spot.but(role=Role.CALL))
     elif is_a(value, ModuleType):
-        name = str(attributes_of(value).get("__name__"))
-        if walk.owns(name, attributes_of(value)):
-            classes.describe_module(walk, value, spot)
-        else:
-            walk.add(spot, name, kind=USE)
+        _describe_module(walk, value, spot)
     elif structure.is_graph(value):
-        _describe_graph(walk, value, spot)
-    elif task := structure.task_of(value):
-        functions = walk.tasks.setdefault(task[0], [])
-        functions += [] if any(known is value for known in functions) else [value]
-        walk.add(spot, f"task {task[0]}", kind=USE)
-    elif (wrapped := structure.wrapped_callables(value)) is not None:
+        describe_graph(walk, value, spot)
+    elif task is not None:
+        functions = walk.reach.tasks.setdefault(task[0], [])
+        if all(known is not value for known in functions):
+            functions.append(value)
+        walk.label(spot, f"task {task[0]}")
+    elif wrapped is not None:
         describe_steps(walk, wrapped, spot)
     elif data.is_container(value):
-        data.describe_container(walk, value, spot)
-        if cls not in data.CONTAINERS and walk.owns_class(cls):
-            classes.describe_methods(walk, value, spot.child("methods"))
+        _describe_container(walk, value, spot)
     elif has_base(cls, "pydantic", "_SecretBase", "_SecretField", "SecretStr", "SecretBytes"):
-        walk.skip(spot)
+        walk.label(spot, MASK)
     elif any(is_framework(module_of(base)) for base in bases_of(cls)):
         describe_langchain(walk, value, spot)
     elif walk.owns_class(cls) or is_record(value):
-        classes.describe_object(walk, value, spot)
-    elif "__wrapped__" in attributes_of(value):
-        walk.value(attributes_of(value)["__wrapped__"], spot)
+        if _has_no_room(spot):
+            describe_in_bulk(walk, value, spot)
+        else:
+            classes.describe_object(walk, value, spot)
+    elif wrapped_by(value) is not None:
+        walk.value(wrapped_by(value), spot)
     else:
         describe_library_object(walk, value, spot)
+
+
+def _has_no_room(spot: Spot) -> bool:
+    """Whether what lies here counts by one digest, and not by an item for each piece."""
+    return spot.budget.left < 0 or spot.depth > MAX_SHOWN_DEPTH
+
+
+def _describe_container(walk: Walk, value: Any, spot: Spot) -> None:
+    cls = type(value)
+    if not is_a(value, tuple) and walk.knows(id(value)):
+        describe_written(walk, spot)
+    elif _has_no_room(spot):
+        describe_in_bulk(walk, value, spot)
+    else:
+        describe_container(walk, value, spot)
+    if cls not in data.CONTAINERS and walk.owns_class(cls):
+        classes.describe_methods(walk, value, spot.child("methods"))
+
+
+def _describe_module(walk: Walk, module: Any, spot: Spot) -> None:
+    name = str(attributes_of(module).get("__name__"))
+    if walk.owns(name, attributes_of(module)):
+        classes.describe_module(walk, module, spot)
+    else:
+        describe_library_name(walk, name, "", spot)
 
 
 def _describe_class(walk: Walk, cls: type, spot: Spot) -> None:
@@ -107,65 +136,53 @@ def _describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     if walk.owns_class(cls) or is_made:
         classes.describe_class(walk, cls, spot)
     else:
-        walk.add(spot, classes.library_name(module, name_of(cls)), kind=USE)
+        describe_library_name(walk, module, name_of(cls), spot)
 
 
-def _describe_graph(walk: Walk, graph: Any, spot: Spot) -> None:
-    if structure.is_checkpointed(graph):
-        walk.subgraphs += [] if any(known is graph for known in walk.subgraphs) else [graph]
-        walk.add(spot, "a subgraph", kind=USE)
-        return
-    for name, node in sorted(graph.nodes.items()):
-        at = spot.attribute(name, Role.CALL)
-        if (runnable := structure.runnable_of(node)) is not None:
-            walk.value(runnable, at.child("body"))
-        describe_routes(walk, graph, node, at)
-    for key in structure.state_keys(graph):
-        if key.reducer is not None:
-            walk.value(key.reducer, spot.child("reducers").attribute(key.name, Role.CALL))
-
-
-def _describe_callable(
-    walk: Walk, value: Any, given: list[Any], keywords: dict[str, Any], spot: Spot
-) -> None:
-    """Unwrap partials, methods and library decorators, collecting the arguments they bind."""
-    for _ in range(50):
+def _describe_callable(walk: Walk, value: Any, spot: Spot) -> None:
+    """Unwrap partials, methods and library decorators, collecting the arguments that they bind."""
+    given: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for _ in range(_MAX_WRAPPERS):
+        _note_declaration(walk, value)
         if type(value) is partial:
             given = [*value.args, *given]
-            keywords = dict(data.entries_of(walk, value.keywords)) | keywords
+            keywords = dict(entries_of(walk, value.keywords)) | keywords
             value = value.func
         elif type(value) is MethodType:
             given, value = [value.__self__, *given], value.__func__
-        elif type(value) is FunctionType and walk.owns_function(value):
-            if (inner := forwarded_by(walk, value)) is MISSING or spot.role & Role.OFFER:
-                break
-            value = inner
         elif _is_library_wrapper(walk, value):
-            if type(registry := attributes_of(value).get("registry")) is MappingProxyType:
+            registry = attributes_of(value).get("registry")  # That of `singledispatch`.
+            if type(registry) is MappingProxyType:
                 walk.value(registry, spot.attribute("registry"))
-            value = attributes_of(value)["__wrapped__"]
+            value = wrapped_by(value)
         else:
             break
-        if declaration := declared_on(value):
-            walk.declarations.append(declaration)
-    if type(value) is FunctionType and walk.owns_function(value):
-        given, keywords = _describe_users_function(walk, value, given, keywords, spot)
-    elif type(value) is FunctionType:
-        if value.__qualname__.startswith("AgentMiddleware."):  # A hook that is not overridden.
-            return
-        describe_library_function(walk, value, spot)
-    else:
+        value = without_spy(value)
+    describe_keyword = walk.setting
+    if type(value) is not FunctionType:
         walk.value(value, spot.but(depth=spot.depth + 1))
+    elif walk.owns_function(value):
+        given, keywords = _describe_users_function(walk, value, given, keywords, spot)
+        describe_keyword = walk.named
+    elif value.__qualname__.startswith("AgentMiddleware."):  # A hook that is not overridden.
+        return
+    else:
+        describe_library_function(walk, value, spot)
+    if is_a(value, type) and walk.owns_class(value):
+        describe_keyword = walk.named
     for index, argument in enumerate(given):
         walk.value(argument, spot.child(f"arg{index}", role=Role.READ))
     for name, argument in sorted(keywords.items()):
-        walk.named(name, argument, spot.attribute(name, Role.READ))
+        describe_keyword(name, argument, spot.attribute(name, Role.READ))
 
 
 def _is_library_wrapper(walk: Walk, value: Any) -> bool:
     if is_a(value, type) or structure.task_of(value) or is_mock(value):
         return False
-    return "__wrapped__" in attributes_of(value) and not walk.owns_class(type(value))
+    if type(value) is FunctionType and walk.owns_function(value):
+        return False
+    return wrapped_by(value) is not None and not walk.owns_class(type(value))
 
 
 def _describe_users_function(
@@ -176,15 +193,27 @@ def _describe_users_function(
         describe_signature(walk, function, spot.child("tool"))
         if not spot.role & (Role.READ | Role.CALL):
             return [], {}
-    code = function.__code__
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    arguments = dict(zip(names[: code.co_argcount], given, strict=False))
+    names, count = parameter_names(function), function.__code__.co_argcount
+    arguments = dict(zip(names[:count], given, strict=False))
     arguments |= {name: value for name, value in keywords.items() if name in names}
-    describe_function(walk, function, arguments, spot)
-    extra = given[code.co_argcount :]
+    extra = given[count:]
+    extra_keywords = {name: value for name, value in keywords.items() if name not in names}
+    overrides = {}
     # A decorator's `wrapper(*args)` hands `self` on to the method that it wraps.
-    inner = vars(function).get("__wrapped__")
-    if extra and type(inner) is FunctionType:
-        _describe_callable(walk, inner, extra, {}, spot.child("wrapped"))
+    for name, inner in _wrapped_in(walk, function) if extra else ():
+        overrides[name] = partial(inner, *given)
         extra = []
-    return extra, {name: value for name, value in keywords.items() if name not in names}
+    describe_function(walk, Bound(function, arguments, min(len(given), count), overrides), spot)
+    return extra, extra_keywords
+
+
+def _wrapped_in(walk: Walk, wrapper: FunctionType) -> list[tuple[str, FunctionType]]:
+    """The variable of a decorator's closure that holds the decorated function."""
+    cells = zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True)
+    held = [(name, walk.watch.cell(cell)) for name, cell in cells]
+    forwards_to = analyse(wrapper).scan.forwards_to
+    return [
+        (name, inner)
+        for name, inner in held
+        if type(inner) is FunctionType and (inner is wrapped_by(wrapper) or name == forwards_to)
+    ]

@@ -1,104 +1,132 @@
-"""Environment variables that a node's code names."""
+"""Environment variables that a node's code names. Their text is kept only as a digest."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from ..code.references import Literal, Reference, Step, quoted
-from ..parts import Spot
+from ..code.references import Constant, Role, Steps, Usage
 from ..peek import class_attribute, has_base
-from ..secrets import is_secret_variable, scrub
-from .attributes import environment_value
-from .data import relative
+from ..schema import Form, Sight, When
+from ..secrets import is_secret_variable
 from .schemas import Field, TypeText
+from .spots import Privacy, Spot
 from .walk import Walk
 
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{2,}")
 
 
 def is_environment(value: object) -> bool:
+    """Whether it is `os.environ` or `os.getenv`."""
     return value is os.environ or value is os.getenv
 
 
+def _read(walk: Walk, name: str) -> str | None:
+    value: str | None = walk.watch.equal(("environment", name), partial(os.environ.get, name))
+    return value
+
+
 def describe_variable(walk: Walk, name: str, spot: Spot, default: str | None = None) -> None:
-    spot = spot.but(name=name, kind="env")
-    value = environment_value(walk, name)
-    value = default if value is None else value
-    if (
-        walk.knows(id(os.environ), name)
-        or walk.excludes(name, "", spot)
-        or is_secret_variable(name)
-    ):
-        walk.skip(spot)
+    """Describe one variable. `default` is what a `.env` file has for it."""
+    spot = spot.but(name=name, kind="env", role=Role.READ).at_least(Privacy.TEXT)
+    if walk.knows(id(os.environ), name):
+        walk.opaque(spot, "written", "is set by the graph's own code")
+        return
+    value = _read(walk, name)
+    if value is None:
+        value = default
+    if is_secret_variable(name) or walk.is_plumbing(name, ""):
+        spot.item.sight = Sight.NAMED_VALUES
+    if walk.ignores("", spot):
+        walk.put(spot, Form.IGNORED)
     elif value is None:
-        walk.add(spot, "(not set)")
+        walk.absent(spot)
     else:
-        text = quoted(scrub(value))
-        walk.add(spot, relative(text, spot.home), text)
+        walk.named(name, value, spot.at_least(Privacy.SECRET) if is_secret_variable(name) else spot)
 
 
-def describe_environment(
-    walk: Walk, steps: tuple[Step, ...], reference: Reference, spot: Spot
-) -> None:
-    """`os.environ` or `os.getenv`, as the reference uses it."""
+def describe_environment(walk: Walk, steps: Steps, usage: Usage, spot: Spot) -> Steps:
+    """`os.environ` or `os.getenv`, as code uses it. Returns the steps that were not taken."""
     if steps and steps[0].kind != "attr":
-        names: list[str | None] = [str(steps[0].key)]
-        walk.add_use(spot, steps[1:])
-    else:
-        firsts = [call.get(0, call.get("key")) for call in reference.calls] or [None]
-        names = [str(first.value) if isinstance(first, Literal) else None for first in firsts]
-    for name in dict.fromkeys(names):
-        if name is not None:
-            describe_variable(walk, name, spot.child(name))
-    if None in names:
-        walk.by_words(lambda: _describe_mentioned(walk, spot), spot)
+        at = spot.at_least(Privacy.SECRET) if usage.is_secret else spot
+        describe_variable(walk, str(steps[0].key), at)
+        return steps[1:]
+    given = [call.get(0, call.get("key")) for call in usage.calls] + usage.keys
+    for name in given:
+        if isinstance(name, Constant):
+            describe_variable(walk, str(name.value), spot.child(name.value))
+    if not given or not all(isinstance(name, Constant) for name in given):
+        is_listed = bool(usage.role & Role.ITERATE) or (bool(steps) and not any(usage.calls))
+        walk.by_words(partial(_describe_mentioned, walk, spot, is_listed), spot)
+    return steps
 
 
-def _describe_mentioned(walk: Walk, spot: Spot) -> None:
-    """The name is computed, as in `def setting(name): return os.environ[name]`."""
-    for word in sorted(filter(_VARIABLE.fullmatch, walk.words)):
-        if environment_value(walk, word) is not None:
-            describe_variable(walk, word, spot.child(word))
+def _describe_mentioned(walk: Walk, spot: Spot, is_listed: bool) -> None:
+    """The name is computed, as in `def setting(name): return os.environ[name]`.
+
+    A variable counts if a text in the code is its name, or the first or last part of it.
+    """
+    names = walk.watch.equal("environment's names", lambda: sorted(os.environ))
+    texts = {text.strip("_").upper() for text in walk.texts}
+    for name in names:
+        if name in spot.item.members:
+            continue
+        start, _, end = name.upper().partition("_")
+        if name in walk.words and _VARIABLE.fullmatch(name):
+            is_setting = walk.is_plumbing(name, "") or is_secret_variable(name)
+            describe_variable(walk, name, spot.child(name, when=_when(is_setting)))
+        elif (is_listed and end and start in texts) or (start in texts and end in texts):
+            at = spot.child(name)
+            describe_variable(walk, name, at)
+            at.item.sight = Sight.COMPUTED_NAMES
+
+
+def _when(is_setting: bool) -> When:
+    return When.NAMED if is_setting else When.ALWAYS
 
 
 def describe_setting_variables(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> bool:
     """The variables behind a field of a settings class. True if one replaces its default."""
-    at = spot.child(f"env_{name}")
-    if walk.excludes(name, "", spot.attribute(name)) or "Secret" in TypeText(prose=False).of(
-        field.type
-    ):
+    if walk.ignores("", spot) or "Secret" in TypeText(prose=False).of(field.type):
         return False
     if not has_base(cls, "pydantic_settings", "BaseSettings"):
         # LangGraph's templates look each field up under its name in capitals.
-        if walk.words & {"environ", "getenv"} and environment_value(walk, name.upper()) is not None:
-            describe_variable(walk, name.upper(), at)
+        if walk.words & {"environ", "getenv"} and _read(walk, name.upper()) is not None:
+            describe_variable(walk, name.upper(), spot.child("env"))
         return False
     config = class_attribute(cls, "model_config")
     alias = field.info.validation_alias
-    aliases = [a for a in getattr(alias, "choices", [alias]) if type(a) is str]
+    aliases = [one for one in getattr(alias, "choices", [alias]) if type(one) is str]
     wanted = [spelt.upper() for spelt in aliases or [config.get("env_prefix", "") + name]]
-    files: Any = config.get("env_file") or ()
-    known: dict[str, str | None] = {}
-    for file in files if type(files) in (list, tuple) else [files]:
-        known |= _env_file(os.path.abspath(file))
-    known |= dict.fromkeys(os.environ)
+    known = _in_files(config.get("env_file") or ()) | dict.fromkeys(os.environ)
     spellings = {variable.upper(): variable for variable in known}
-    variable = next((spellings[w] for w in wanted if w in spellings), wanted[0])
+    variable = next((spellings[one] for one in wanted if one in spellings), wanted[0])
+    at = walk.under_name(name, "", spot.child("env"))
     describe_variable(walk, variable, at, known.get(variable))
-    if delimiter := config.get("env_nested_delimiter"):
-        inner = [v for upper, v in spellings.items() if upper.startswith(wanted[0] + delimiter)]
+    delimiter = config.get("env_nested_delimiter")
+    if delimiter:
+        inner = [one for upper, one in spellings.items() if upper.startswith(wanted[0] + delimiter)]
 
         def pick() -> None:
             for nested in inner:
-                if (word := nested.rpartition(delimiter)[2].lower()) in walk.words:
-                    describe_variable(walk, nested, at.child(word), known[nested])
+                word = nested.rpartition(delimiter)[2].lower()
+                if word in walk.words:
+                    describe_variable(
+                        walk, nested, spot.child(word, when=When.NAMED), known[nested]
+                    )
 
-        walk.by_words(pick, at)
+        walk.by_words(pick, spot)
     return variable in known
+
+
+def _in_files(files: Any) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    for file in files if type(files) in (list, tuple) else [files]:
+        found |= _env_file(os.path.abspath(file))
+    return found
 
 
 @lru_cache(maxsize=64)

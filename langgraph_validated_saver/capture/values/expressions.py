@@ -1,101 +1,220 @@
-"""Describe a value that differs in every process by the expression that made it."""
+"""Describe a value by the expressions that made it, where the value itself tells nothing.
+
+That is so for one that is new in each process, and for one that the graph's own code changes.
+"""
 
 from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Sequence
-from types import FunctionType
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ..._langgraph import structure
-from ..code.analysis import analyse_fragment
-from ..code.origins import Origin, index_of
-from ..code.references import Role, Step
-from ..code.taints import narrow_through_calls, taints
-from ..parts import Spot
-from ..peek import has_base, is_a
-from ..secrets import scrub
+from ..code.analysis import analyse, analyse_statement, global_named
+from ..code.origins import Origin, definition_of, index_of
+from ..code.references import Step
+from ..code.source import FUNCTIONS, Source, users_sources
+from ..code.syntax import dotted, last_name, parameters_of
+from ..code.taints import Taint, narrow_through_calls, taints
+from ..peek import attributes_of, has_base, is_a, unwrapped
+from ..schema import Fact, Form, Sight, When
 from . import data
-from .attributes import take
-from .credentials import without_credentials
+from .attributes import class_of, take
+from .constructors import CONSTRUCTORS, attribute_origins
+from .containers import render
 from .frames import Frame
-from .stamps import describe_dated_text, steady_text
+from .spots import Privacy, Spot
+from .stamps import steady_text, without_dates
 from .walk import Walk
 
 
 def describe_by_expression(
-    walk: Walk, value: Any, origins: list[Origin], steps: Sequence[Step], spot: Spot
+    walk: Walk, value: Any, origins: Sequence[Origin], steps: Sequence[Step], spot: Spot
 ) -> bool:
-    """Returns False if the value itself can count."""
+    """Describe a value that differs from process to process. Returns False for any other."""
     if not origins or type(value) is FunctionType or is_a(value, type) or structure.is_graph(value):
         return False
-    origins = [part for origin in origins for part in narrow_through_calls(origin, steps)]
-    # An empty tuple is what `narrow` makes of a dict without the key.
-    origins = [o for o in origins if not isinstance(o.expression, ast.Tuple) or o.expression.elts]
-    found = frozenset[str]().union(*map(taints, origins))
+    parts = [part for origin in origins for part in narrow_through_calls(origin, steps)]
+    parts = [part for part in parts if not _is_nothing(part)]
+    found = Taint.NONE
+    for part in parts:
+        found |= taints(part)
     text = data.as_text(value)
-    is_path = "location" in found and text is not None and os.path.isabs(text)
-    is_secret = "secret" in found and _may_hold_a_secret(walk, value, steps, spot)
-    is_shuffled = "unordered" in found and type(value) in (str, list, tuple)
-    if not (is_path or is_secret or is_shuffled or "volatile" in found):
+    is_path = Taint.LOCATION in found and text is not None and os.path.isabs(text)
+    is_secret = Taint.SECRET in found and _may_hold_a_secret(walk, value, steps, spot)
+    is_shuffled = Taint.UNORDERED in found and type(value) in (str, list, tuple)
+    if not (is_path or is_secret or is_shuffled or found & Taint.VOLATILE):
         return False
-    is_local = any(origin.scope is not None for origin in origins) or "file" in found
-    if is_local and "random" not in found and has_base(type(value), "langchain_core", "Runnable"):
+    is_local = Taint.FILE in found or any(part.scope is not None for part in parts)
+    is_runnable = has_base(type(value), "langchain_core", "Runnable")
+    if is_local and is_runnable and Taint.RANDOM not in found:
         return False  # Its expression would hide too much, and the dates in its texts are masked.
-    takes_arguments = False
-    for index, origin in enumerate(origins):
-        takes_arguments |= _describe_origin(walk, origin, spot.child(index) if index else spot)
-    if is_secret and any(isinstance(origin.expression, ast.Call) for origin in origins):
+    walk.put(spot, Form.GROUP)
+    for index, part in enumerate(parts):
+        describe_origin(walk, part, spot.child(index))
+    if is_path and text is not None:
+        walk.reach.paths.add(text)
+    elif is_secret and any(isinstance(part.expression, ast.Call) for part in parts):
         walk.note(f"{spot.name} is made with a secret, so only its expression counts")
-    elif text is None and "volatile" in found and "file" in found:
-        walk.note(f"{spot.name} mixes a file with the time or an id, so only its expression counts")
-    if text is None or "volatile" not in found or is_secret or is_path:
-        return True
-    # An expression does not show what a file or a caller put into it, but the text does.
-    at = spot.child("text")
-    if found - {"location"} == {"volatile", "file"}:
-        describe_dated_text(walk, text, at)
-    elif takes_arguments and (steady := steady_text(origins[-1], text)) is not None:
-        walk.add(at, without_credentials(walk, scrub(steady)))
-    elif takes_arguments:
-        walk.skip(at, "mixes an argument with the time or an id, so only its expression counts")
+    elif found & Taint.VOLATILE and not is_secret:
+        _describe_steady_part(walk, text, parts, found, spot)
     return True
 
 
+def _is_nothing(origin: Origin) -> bool:
+    """An empty tuple is what `narrow` makes of a dict without the key."""
+    node = origin.expression
+    return isinstance(node, ast.Tuple) and not node.elts and not hasattr(node, "lineno")
+
+
+def _describe_steady_part(
+    walk: Walk, text: str | None, origins: list[Origin], found: Taint, spot: Spot
+) -> None:
+    """An expression does not show what a file or a caller put into a text, but the text does."""
+    if Taint.FILE in found:
+        steady = without_dates(text) if text and Taint.RANDOM not in found else None
+    elif any(map(_takes_arguments, origins)):
+        steady = steady_text(origins[-1], text) if text else None
+    else:
+        return
+    if steady is not None:
+        walk.value(steady, spot.child("text").but(is_fixed=True))
+    elif text is not None or Taint.FILE in found:
+        walk.note(f"{spot.name} mixes the time or an id with other data, so its expression counts")
+
+
+def _takes_arguments(origin: Origin) -> bool:
+    return origin.scope is not None and Taint.UNKNOWN in taints(origin)
+
+
 def _may_hold_a_secret(walk: Walk, value: Any, steps: Sequence[Step], spot: Spot) -> bool:
-    """Whether what is read is text. A number is no credential, and objects are looked into."""
+    """Whether what is read is a word. A number or a prompt is none, and objects are looked into."""
     for step in steps if data.is_container(value) else ():
-        if (found := take(walk, value, step)) is None:
+        found = take(walk, value, step)
+        if found is None:
             break
         value = found.value
     if data.is_container(value):
-        return data.render(walk, value, spot) is not None
-    return type(value) in (str, bytes)
+        return render(walk, value, spot) is not None
+    return type(value) is bytes or (type(value) is str and value.count(" ") < 3)
 
 
-def _describe_origin(walk: Walk, origin: Origin, spot: Spot) -> bool:
-    """Also the local variables that it uses. Returns whether a parameter is among them."""
-    if origin.expression in walk.active:
+def describe_origin(walk: Walk, origin: Origin, spot: Spot) -> None:
+    """Describe an expression as code, with all that it names."""
+    is_secret = spot.privacy is Privacy.SECRET
+    analysis = analyse_statement(origin.source, origin.expression, is_secret)
+    walk.value(Frame(analysis, origin.namespace, scope=origin.scope), spot)
+
+
+def describe_written(walk: Walk, spot: Spot) -> None:
+    """Describe a value that the graph's own code changes, by the statements that first made it."""
+    walk.put(spot, Form.GROUP, "", Fact.WRITTEN)
+    spot.item.sight = Sight.WRITTEN_VALUES
+    distinct = {origin.expression: origin for origin in spot.made_by}.values()
+    first = [one for one in distinct if not _is_nothing(one) and not _is_by_a_node(walk, one)]
+    spot = spot.but(is_start_up=True)
+    for index, origin in enumerate(first):
+        describe_origin(walk, origin, spot.child(index))
+        _describe_arguments(walk, origin, spot.child(f"given{index}"))
+
+
+def _is_by_a_node(walk: Walk, origin: Origin) -> bool:
+    """Whether the expression is one of the writes, in a function that counts anyway."""
+    return origin.scope is not None and walk.knows("runs", id(origin.scope))
+
+
+def _describe_arguments(walk: Walk, origin: Origin, spot: Spot) -> None:
+    """What callers pass for the parameters in an expression, as in `self.history = [system]`."""
+    function = origin.scope
+    if not isinstance(function, FUNCTIONS) or isinstance(function, ast.Lambda):
+        return
+    names = {node.id for node in ast.walk(origin.expression) if isinstance(node, ast.Name)}
+    for parameter in parameters_of(function):
+        if parameter.arg in names - {"self", "cls"}:
+            for argument in _arguments_for(walk, origin, parameter.arg):
+                _describe_argument(walk, origin, argument, parameter.arg, spot)
+
+
+def _describe_argument(walk: Walk, origin: Origin, argument: Origin, name: str, spot: Spot) -> None:
+    # Which of the user's other modules are loaded differs between a server and a job.
+    if argument.source is origin.source:
+        at = spot.child(name)
+    else:
+        at = spot.child(f"{name} in {argument.namespace.get('__name__')}", when=When.SHARED)
+    at = walk.under_name(name, getattr(argument.expression, "value", ""), at)
+    describe_origin(walk, argument, at.child(len(at.item.members)))
+
+
+def _arguments_for(walk: Walk, origin: Origin, parameter: str) -> Iterator[Origin]:
+    """What the user's modules pass for a parameter of the function in which an origin stands."""
+    function: Any = origin.scope
+    callee, positional = function.name, [one.arg for one in function.args.args]
+    if callee == "__init__":
+        owners = (node for node in ast.walk(origin.source.tree) if isinstance(node, ast.ClassDef))
+        callee = next((one.name for one in owners if function in one.body), "")
+        del positional[:1]
+    for source, namespace in users_sources(walk.installed_packages()):
+        if f"{callee}(" not in source.text:
+            continue
+        for scope, call in _calls_of(source, callee):
+            given = dict(zip(positional, call.args, strict=False))
+            given.update((keyword.arg, keyword.value) for keyword in call.keywords)
+            if parameter in given:
+                yield Origin(given[parameter], source, namespace, scope)
+
+
+def _calls_of(source: Source, name: str) -> list[tuple[ast.AST | None, ast.Call]]:
+    key = "calls of", name
+    if key not in source.notes:
+        calls = [pair for pair in source.nodes_with_scopes() if isinstance(pair[1], ast.Call)]
+        source.notes[key] = [pair for pair in calls if last_name(pair[1].func) == name]
+    found: list[tuple[ast.AST | None, ast.Call]] = source.notes[key]
+    return found
+
+
+def start_up_calls(walk: Walk, name: str, namespace: Mapping[str, Any]) -> tuple[Origin, ...]:
+    """The calls at the top level of the user's modules to a function that writes this global."""
+    home = definition_of(name, namespace)
+    if home is None:
+        return ()
+    writers = [one for one in list(home.namespace.values()) if _writes(one, home.name)]
+    found = []
+    for source, names in users_sources(walk.installed_packages()) if writers else ():
+        if any(writer.__name__ in source.text for writer in writers):
+            for call in index_of(source).calls:
+                callee = unwrapped(global_named(names, dotted(call.func)))
+                if any(callee is writer for writer in writers):
+                    found.append(Origin(call, source, names))
+    return tuple(found)
+
+
+def _writes(function: Any, name: str) -> bool:
+    if type(function) is not FunctionType or name not in function.__code__.co_names:
         return False
-    index = index_of(origin.source, origin.scope)
-    local = index.variables if origin.scope else frozenset()
-    analysis = analyse_fragment(origin.source, origin.expression, local)
-    walk.active.add(origin.expression)
-    try:
-        walk.value(Frame(analysis, origin.namespace), spot)
-        takes_arguments = False
-        used = [r for r in analysis.references if r.chain.scope == "free"]
-        for number, reference in enumerate(used):
-            name = reference.chain.root
-            at = spot.child(f"local{number}").but(name=name)
-            if reference.role & Role.SECRET or walk.excludes(name, "", at):
-                continue
-            takes_arguments |= not index.values.get(name)
-            for count, value in enumerate(index.values.get(name, ())):
-                takes_arguments |= _describe_origin(
-                    walk, origin._replace(expression=value), at.child(count)
-                )
-        return takes_arguments
-    finally:
-        walk.active.discard(origin.expression)
+    return any(write.chain.root == name for write in analyse(function).scan.writes)
+
+
+def may_be_set_later(walk: Walk, step: Step, holder: Any) -> bool:
+    """Whether some code of the user's assigns to this attribute, as a server's start-up does."""
+    if step.kind != "attr":
+        return False
+    if is_a(holder, ModuleType) and is_assigned_later(walk, step.key, attributes_of(holder)):
+        return True
+    methods = (one.scope for one in attribute_origins(walk, class_of(holder), step.key))
+    if any(
+        isinstance(one, FUNCTIONS) and getattr(one, "name", "") not in CONSTRUCTORS
+        for one in methods
+    ):
+        return True
+    assigns = re.compile(rf"(?<!self)\.{re.escape(step.key)} *=[^=]")
+    sources = users_sources(walk.installed_packages())
+    return any(step.key in one.text and assigns.search(one.text) for one, _ in sources)
+
+
+def is_assigned_later(walk: Walk, name: str, namespace: Mapping[str, Any]) -> bool:
+    """Whether a function of the module assigns to this global."""
+    home = definition_of(name, namespace)
+    return home is not None and bool(index_of(home.source).late_values.get(home.name))

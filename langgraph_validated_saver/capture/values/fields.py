@@ -1,17 +1,20 @@
-"""The fields of a LangChain object that shape its results."""
+"""The fields and constructor arguments of a LangChain object that shape its results."""
 
 from __future__ import annotations
 
 import re
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from ..code.cleanup import OPERATIONAL
 from ..code.references import Role
-from ..parts import Spot
-from ..peek import MISSING, bases_of, class_attribute, is_a, name_of
+from ..ignore import OPERATIONAL
+from ..peek import MISSING, bases_of, class_attribute, has_base, is_a, members_of, name_of
 from . import data
-from .attributes import stores_of
-from .classes import describe_attribute
+from .attributes import WRITTEN_VALUE, stores_of
+from .classes import attribute_names, describe_own_attribute
+from .containers import entries_of
+from .frames import parameter_names
+from .spots import Spot
 from .walk import Walk
 
 # Derived from other fields, or about transport, or a fake model's position in its responses.
@@ -20,58 +23,94 @@ _IDLE = re.compile(
     r"|config_factories|custom_get_token_ids|stream_chunk_timeout|usage_metadata|response_metadata"
     r"|i|index|sleep|call_count|state_schema|trace_policy|.*_socket_options"
 )
+_NAMES_A_COLLECTION = re.compile("embed|collection|namespace|_name")
 
 
 def describe_fields(walk: Walk, value: Any, spot: Spot, idle: tuple[str, ...]) -> None:
     """Only fields that differ from their default, so a library's new field is no change."""
     cls = type(value)
     held = walk.watch.attributes(value)
-    fields = class_attribute(cls, "__pydantic_fields__")
     library = next(base for base in bases_of(cls) if not walk.owns_class(base))
     inherited = class_attribute(library, "__pydantic_fields__")
-    for name in sorted(fields):
-        if name in idle:
-            continue
+    for name in sorted(set(class_attribute(cls, "__pydantic_fields__")) - set(idle)):
         if name not in inherited:
-            describe_attribute(walk, value, name, spot)
-        elif not is_idle(name, value):
-            if walk.knows(id(value), name):
-                walk.skip(spot.attribute(name), data.WRITTEN)
-                continue
-            item = walk.watch.item(held, name)
-            if not is_default(walk, item, inherited[name].default) and not _is_from_profile(
-                name, item, held
-            ):
-                walk.named(
-                    name, item, spot.attribute(name, Role.OFFER if is_a(item, type) else None)
-                )
+            describe_own_attribute(walk, value, spot, name)
+        elif _is_idle(name, value):
+            continue
+        elif walk.knows(id(value), name):
+            walk.value(WRITTEN_VALUE, spot.attribute(name))
+        elif not _is_from_profile(name, held):
+            _describe_given(walk, name, walk.watch.item(held, name), inherited[name].default, spot)
+    private = class_attribute(library, "__private_attributes__")
     for extra in stores_of(walk, value)[1:]:
-        for name, item in data.entries_of(walk, extra):
-            if walk.owns_class(cls) and name not in class_attribute(
-                library, "__private_attributes__"
-            ):
-                describe_attribute(walk, value, name, spot)
+        for name, item in entries_of(walk, extra):
+            if walk.owns_class(cls) and name not in private:
+                describe_own_attribute(walk, value, spot, name)
             elif not name.startswith("_"):
-                walk.named(name, item, spot.attribute(name))
+                walk.setting(name, item, spot.attribute(name))
 
 
-def is_idle(name: str, value: Any) -> bool:
+def describe_constructor_arguments(walk: Walk, value: Any, spot: Spot) -> None:
+    """The attributes that hold what the object was built with. Others are its working state."""
+    cls = type(value)
+    defaults = _constructor_defaults(walk, cls)
+    is_store = has_base(cls, "langchain", "VectorStore")
+    if is_store:
+        walk.note(f"the documents in {spot.name} are not compared")
+    elif walk.owns_class(cls):
+        for name in attribute_names(walk, value):
+            if name.lstrip("_") not in defaults:
+                describe_own_attribute(walk, value, spot, name)
+    for name, default in sorted(defaults.items()):
+        if not _is_idle(name, value) and (not is_store or _NAMES_A_COLLECTION.search(name)):
+            _describe_given(walk, name, _kept_argument(walk, value, name), default, spot)
+
+
+def _constructor_defaults(walk: Walk, cls: type) -> dict[str, Any]:
+    """The parameters of the libraries' constructors, each with its default or MISSING."""
+    found: dict[str, Any] = {}
+    for base in reversed(bases_of(cls)):
+        constructor = members_of(base).get("__init__")
+        if type(constructor) is FunctionType and not walk.owns_class(base):
+            names = parameter_names(constructor)
+            positional = reversed(names[: constructor.__code__.co_argcount])
+            found |= dict.fromkeys(names[1:], MISSING)
+            found |= dict(zip(positional, reversed(constructor.__defaults__ or ()), strict=False))
+            found |= constructor.__kwdefaults__ or {}
+    return found
+
+
+def _kept_argument(walk: Walk, value: Any, name: str) -> Any:
+    held = walk.watch.attributes(value)
+    for key in (name, f"_{name}"):
+        item = walk.watch.item(held, key)
+        if item is not MISSING:
+            return item
+    slot = class_attribute(type(value), name)
+    return walk.watch.slot(value, slot) if type(slot) is MemberDescriptorType else MISSING
+
+
+def _describe_given(walk: Walk, name: str, item: Any, default: Any, spot: Spot) -> None:
+    if item is MISSING or item is default or data.is_same_atom(item, default):
+        return
+    if type(item) in (int, float) and type(default) in (int, float) and item == default:
+        return
+    if type(item) is dict and not walk.watch.keys(item):
+        return
+    if type(item) is list and not walk.watch.elements(item):
+        return
+    walk.setting(name, item, spot.attribute(name, Role.OFFER if is_a(item, type) else None))
+
+
+def _is_idle(name: str, value: Any) -> bool:
     if name == "metadata" and name_of(type(value)) == "Document":
         return False
     return bool(_IDLE.fullmatch(name) or OPERATIONAL.fullmatch(name))
 
 
-def is_default(walk: Walk, item: Any, default: Any) -> bool:
-    if item is MISSING or item is default:
-        return True
-    if type(item) in (dict, list) and not item:
-        return not (walk.watch.keys(item) if type(item) is dict else walk.watch.elements(item))
-    return type(item) in data.ATOMS and type(default) in data.ATOMS and item == default
-
-
-def _is_from_profile(name: str, item: Any, held: dict[str, Any]) -> bool:
+def _is_from_profile(name: str, held: dict[str, Any]) -> bool:
     """Some providers fill in `max_tokens` from a table that changes with their version."""
     profile = held.get("profile")
-    return (
-        name == "max_tokens" and type(profile) is dict and profile.get("max_output_tokens") == item
-    )
+    if name != "max_tokens" or type(profile) is not dict:
+        return False
+    return bool(profile.get("max_output_tokens") == held.get(name))

@@ -1,194 +1,297 @@
-"""Follow one reference, such as `settings.llm.temperature`, to the value that counts."""
+"""Follow one chain, such as `settings.llm.temperature`, to the value that counts."""
 
 from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Sequence
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..._langgraph import structure
-from ..code.origins import Origin, assignments
-from ..code.references import Reference, Role, Step
-from ..code.syntax import text_of
-from ..code.taints import taints
+from ..code.origins import Origin, assignments, narrow
+from ..code.references import Chain, Position, Role, Step, Steps, Usage, spell, usages_of
+from ..code.syntax import makes_a_logger, text_of
+from ..code.taints import Taint, taints
+from ..ignore import is_plumbing_name
 from ..ownership import can_be_adopted, package_of
-from ..parts import USE, Spot
-from ..peek import MISSING, attributes_of, is_a
-from ..words import word_set
+from ..peek import MISSING, attributes_of, class_attribute, has_base, is_a
+from ..schema import Fact, Form, When
+from ..secrets import words
 from . import data
-from .attributes import Instance, class_of, is_settings, take
+from .attributes import WRITTEN_VALUE, Instance, class_of, is_settings, take, without_spy
 from .chosen import describe_chosen
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
-from .expressions import describe_by_expression
-from .frames import Frame, callee_frame, record_writes
-from .unloaded import describe_statically
+from .expressions import describe_by_expression, may_be_set_later, start_up_calls
+from .frames import Frame, callee_frame, record_writes, unlogged
+from .names import describe_library_name
+from .spots import Privacy, Spot
 from .walk import Walk
 
-_READS_THE_GRAPH = word_set(
+_READS_THE_GRAPH = words(
     "get_state aget_state get_state_history aget_state_history get_graph checkpointer"
 )
+_MAX_HAND_OVERS = 24
 
 
-def describe_library_data(
-    walk: Walk, module: str, name: str, value: Any, steps: tuple[Step, ...], spot: Spot
-) -> bool:
+def describe_library_table(walk: Walk, module: str, name: str, value: Any, spot: Spot) -> bool:
     """A library's tables and texts change with its version, so only their names count."""
     if type(value) not in (str, bytes, *data.CONTAINERS) or walk.owns(module):
         return False
     if not can_be_adopted(module) and type(value) is str and len(value) < 40:
         return False  # `END` is `"__end__"`, however it is written.
-    walk.add(spot, f"{package_of(module)}.{name}", kind=USE)
-    walk.add_use(spot, steps)
+    describe_library_name(walk, module, name, spot)
     return True
 
 
-class Route:
-    """Follows one reference from its root, as far as its steps are plain."""
+def _is_plain_code(value: object) -> bool:
+    return type(value) in (FunctionType, MethodType, ModuleType) or is_a(value, type)
 
-    def __init__(self, walk: Walk, frame: Frame | None, reference: Reference) -> None:
-        self.walk, self.frame, self.reference = walk, frame, reference
+
+class Route:
+    """Follows one chain from its root, as far as its steps are plain.
+
+    Args:
+        frame: The code that holds the chain, if any does.
+        usage: What is done with the value at the chain's end.
+    """
+
+    def __init__(self, walk: Walk, frame: Frame | None, usage: Usage) -> None:
+        self.walk, self.frame, self.usage = walk, frame, usage
+        # The steps that have not been taken.
+        self.rest: Steps = ()
 
     def follow(
-        self, word: object, value: Any, steps: tuple[Step, ...], origins: list[Origin], spot: Spot
-    ) -> None:
+        self, word: object, value: Any, steps: Steps, origins: Sequence[Origin], spot: Spot
+    ) -> Steps:
+        """Describe what the steps lead to, and return those that could not be taken.
+
+        Args:
+            word: The value's own name, if it has one.
+            origins: The expressions that made the value.
+        """
+        self.rest = steps
+        spot = spot.but(made_by=tuple(origins)) if origins else spot
+        self.walk.guarded(partial(self._follow, word, value, origins, spot), spot)
+        return self.rest
+
+    def _follow(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> None:
         walk = self.walk
-        while True:
-            if is_environment(value):
-                return describe_environment(walk, steps, self.reference, spot)
-            if walk.excludes(word, value, spot):
-                walk.skip(spot)
-                return walk.add_use(spot, steps)
-            if type(value) is dict and self._splits(value, steps, origins, spot):
-                return walk.add_use(spot, steps)
-            if describe_by_expression(walk, value, origins, steps, spot):
-                return walk.add_use(spot, steps)
-            if is_a(value, ModuleType) and steps and not self._enters(value, steps, spot):
-                return None
-            found = take(walk, value, steps[0]) if steps else None
+        while not self._stops_at(word, without_spy(value), origins, spot):
+            holder, step = without_spy(value), self.rest[0]
+            found = take(walk, holder, step)
             if found is None:
-                return self._arrive(value, steps, spot)
-            holder, step, steps = value, steps[0], steps[1:]
-            word, value = step.key, found.value
-            shown = str(step._replace(kind="key") if step.kind == "get" else step)
-            spot = spot.but(name=(spot.name + shown).removeprefix("."))
-            is_code = type(value) in (FunctionType, MethodType, ModuleType) or is_a(value, type)
-            origins = [] if is_code else _origins_in(walk, holder, step)
-            if found.written:
-                walk.skip(spot, data.WRITTEN)
-                return walk.add_use(spot, steps)
-            if value is MISSING:
-                unloaded = is_a(holder, ModuleType)
-                hidden = unloaded or walk.excludes(word, None, spot)
-                return walk.skip(spot) if hidden else walk.add(spot, "(not set)")
-            home = attributes_of(holder).get("__name__") if is_a(holder, ModuleType) else None
-            if home and describe_library_data(walk, home, step.key, value, steps, spot):
-                return None
+                self._arrive(word, holder, spot)
+                return
+            spot = walk.under_name(word, holder, spot) if data.is_container(holder) else spot
+            word, value, self.rest = step.key, found.value, self.rest[1:]
+            origins = [] if _is_plain_code(value) else _origins_in(walk, holder, step)
+            spot = _one_step_on(spot, holder, step, value, origins)
             if found.computed:
                 walk.value(value, spot.but(role=Role.CALL))
-                return walk.add_use(spot, steps)
+                return
+            if is_a(holder, ModuleType):
+                namespace = attributes_of(holder)
+                if describe_library_table(walk, str(namespace["__name__"]), step.key, value, spot):
+                    return
+                if found.written:
+                    spot.made_by += start_up_calls(walk, step.key, namespace)
+            if (value is None or value is MISSING) and may_be_set_later(walk, step, holder):
+                spot.item.facts |= {Fact.UNSET}
 
-    def _splits(
-        self, table: dict[Any, Any], steps: tuple[Step, ...], origins: list[Origin], spot: Spot
-    ) -> bool:
+    def _stops_at(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> bool:
+        """Describe the value, unless a step is to be taken from it."""
+        walk, steps = self.walk, self.rest
+        if is_environment(value):
+            self.rest = describe_environment(walk, steps, self.usage, spot)
+        elif walk.ignores(value, spot):
+            walk.put(spot, Form.IGNORED)
+        elif value is MISSING:
+            walk.absent(spot)
+        elif value is WRITTEN_VALUE:
+            made_by = [narrow(origin, steps) for origin in spot.made_by]
+            walk.value(value, walk.under_name(word, "", spot.but(made_by=tuple(made_by))))
+        elif self._is_unsteady(value, origins, self._named(word, value, spot)):
+            pass
+        elif not steps:
+            self._arrive(word, value, spot)
+        else:
+            return is_a(value, ModuleType) and self._stays_outside(value, spot)
+        return True
+
+    def _is_unsteady(self, value: Any, origins: Sequence[Origin], spot: Spot) -> bool:
+        """Describe the value if it, or a part of it, is new in each process."""
+        if type(value) is dict and self._splits(value, origins, spot):
+            return True
+        return describe_by_expression(self.walk, value, origins, self.rest, spot)
+
+    def _named(self, word: object, value: Any, spot: Spot) -> Spot:
+        """The spot with what the value's name and use say about its privacy."""
+        if self.rest and not data.is_container(value) and type(value) not in data.ATOMS:
+            return spot
+        spot = self.walk.under_name(word, value, spot)
+        is_data = type(value) in data.ATOMS or data.is_container(value)
+        return spot.at_least(Privacy.SECRET) if self.usage.is_secret and is_data else spot
+
+    def _splits(self, table: dict[Any, Any], origins: Sequence[Origin], spot: Spot) -> bool:
         """Follow each entry of a dict that is used whole, if some are new in each process."""
-        is_whole = not steps or steps[0].kind == "attr"
-        unsteady = [o.expression for o in origins if is_whole and "volatile" in taints(o)]
+        if self.rest and self.rest[0].kind != "attr":
+            return False
+        unsteady = [one.expression for one in origins if taints(one) & Taint.VOLATILE]
         has_keys = all(isinstance(e, ast.Dict) and all(map(text_of, e.keys)) for e in unsteady)
         if not unsteady or not has_keys or self.walk.knows(id(table)):
             return False
         keys = self.walk.watch.keys(table)
         if any(type(key) is not str for key in keys):
             return False
-        route = Route(self.walk, None, Reference(self.reference.chain, False, Role.READ))
         for key in keys:
             at = spot.entry(key).but(name=spot.name)
-            self.walk.guarded(
-                partial(route.follow, None, table, (Step("key", key),), origins, at), at
-            )
+            follow(self.walk, table, (Step("key", key),), at, origins)
         return True
 
-    def _enters(self, module: Any, steps: tuple[Step, ...], spot: Spot) -> bool:
-        """A library may load a name on first use, so what counts is the path as it is written."""
-        namespace = attributes_of(module)
+    def _stays_outside(self, module: Any, spot: Spot) -> bool:
+        """A library may load a name on first use. Then what counts is the path as it is written."""
+        namespace, first = attributes_of(module), self.rest[0].key
         name = str(namespace.get("__name__"))
         if self.walk.owns(name, namespace):
-            return True
-        if module is sys or steps[0].key == "__version__":
-            self.walk.add(spot, name + "".join(map(str, steps)), kind=USE)
             return False
         is_standard = package_of(name) in sys.stdlib_module_names
-        if not is_standard or steps[0].key not in namespace:
-            describe_statically(self.walk, name, steps, spot)
-        if not is_standard and ("__getattr__" in namespace or type(module) is not ModuleType):
-            self.walk.add(spot, f"{package_of(name)}.{steps[0].key}", kind=USE)
-            self.walk.add_use(spot, steps[1:])
-            return False
-        return True
+        is_lazy = "__getattr__" in namespace or type(module) is not ModuleType
+        is_unsteady = module is sys or first == "__version__" or first not in namespace
+        if is_unsteady or (is_lazy and not is_standard):
+            describe_library_name(self.walk, name, str(first), spot)
+            self.rest = self.rest[1:]
+            return True
+        return False
 
-    def _arrive(self, value: Any, steps: tuple[Step, ...], spot: Spot) -> None:
-        walk, reference = self.walk, self.reference
-        walk.add_use(spot, steps)
-        role = reference.role
-        if role & Role.SECRET and not callable(value):
-            return walk.skip(spot)
+    def _arrive(self, word: object, value: Any, spot: Spot) -> None:
+        walk, usage, steps = self.walk, self.usage, self.rest
         if type(value) is Instance and steps:
-            return None
-        if self.frame and describe_chosen(walk, self.frame, reference, value, steps, spot):
-            return None
-        if reference.keys:
+            self._describe_future_attribute(value.cls, spot)
+            return
+        spot = _with_source(self._named(word, value, spot), value)
+        if self.frame and describe_chosen(walk, self.frame, usage, value, steps, spot):
+            return
+        role = usage.role
+        if usage.keys:
             role = role & ~Role.INDEX | Role.READ
-        if (
-            steps
-            and steps[0].key == "__subclasses__"
-            and is_a(value, type)
-            and walk.owns_class(value)
-        ):
-            _describe_subclasses(walk, value, spot)
         if steps:
-            if structure.is_graph(value) and steps[0].key in _READS_THE_GRAPH:
-                return None
-            walk.words.update(str(step.key) for step in steps)
-            walk.words.update({"get"} if steps[0].kind == "get" else ())
-            is_listing = steps[0].key == "model_fields" and is_a(value, type)
-            role = (
-                Role.CALL
-                if is_listing and is_settings(walk, value)
-                else _role_after(steps[0], role)
-            )
+            role = self._role_before(steps[0], value, spot)
         else:
-            for index, (callee, position) in enumerate(reference.passed):
+            for index, (callee, position) in enumerate(dict.fromkeys(usage.passed)):
                 if not self._hand_over(value, callee, position, spot.child(f"to{index}")):
                     role |= Role.READ
         if role:
             walk.value(value, spot.but(role=role))
-            if spot.place in walk.literals:
-                walk.literals[spot.place] += "".join(f" {step}" for step in steps)
 
-    def _hand_over(self, value: Any, callee: Any, position: int | str, spot: Spot) -> bool:
+    def _describe_future_attribute(self, cls: type, spot: Spot) -> None:
+        """Of an object that a node will make, only a logger can be told from its class."""
+        name = str(self.rest[0].key)
+        self.walk.words.add(name)
+        made = [one.expression for one in attribute_origins(self.walk, cls, name)]
+        if made and all(map(makes_a_logger, made)):
+            self.walk.label(spot, "logger", Fact.LOGGER)
+            self.rest = self.rest[1:]
+
+    def _role_before(self, step: Step, value: Any, spot: Spot) -> Role:
+        """How an object is used when a step that cannot be followed is taken from it."""
+        walk = self.walk
+        if structure.is_graph(value) and step.key in _READS_THE_GRAPH:
+            return Role.NONE
+        walk.words.add(str(step.key))
+        if step.kind != "attr":
+            walk.mention(["get"])
+        if step.key == "__subclasses__" and is_a(value, type) and walk.owns_class(value):
+            _describe_subclasses(walk, value, spot)
+        if step.key == "model_fields" and is_a(value, type) and is_settings(walk, value):
+            return Role.CALL
+        return _role_after(step)
+
+    def _hand_over(self, value: Any, callee: Chain, position: Position, spot: Spot) -> bool:
         """Count only what the user's function does with a value that is passed to it."""
         walk = self.walk
         if self.frame is None or type(value) in data.ATOMS or type(value) is FunctionType:
             return False
-        if (handed := callee_frame(walk, self.frame, callee, position, value)) is None:
+        handed = callee_frame(walk, self.frame, callee, position, value)
+        if handed is None:
             return False
         frame, parameter = handed
         key = id(frame.analysis), parameter, id(value)
-        if key in walk.active or spot.depth > 8:
+        if key in walk.active or spot.depth > _MAX_HAND_OVERS:
             return False
         walk.active.add(key)
-        try:
+        if not spot.is_start_up:
             record_writes(walk, frame, parameter)
-            uses = [r for r in frame.analysis.references if r.chain[:2] == ("param", parameter)]
-            for index, use in enumerate(uses):
-                at = spot.child(index)
-                route = Route(walk, frame, use)
-                walk.guarded(partial(route.follow, None, value, use.chain.steps, [], at), at)
-        finally:
-            walk.active.discard(key)
+        uses = [use for use in frame.analysis.scan.uses if use.chain.is_parameter(parameter)]
+        for usage in usages_of(unlogged(walk, frame, uses)):
+            steps = frame.mangled(usage.chain.steps)
+            Route(walk, frame, usage).follow(None, value, steps, [], _spot_after(spot, steps))
+        walk.active.discard(key)
         return True
+
+
+def follow(
+    walk: Walk, holder: Any, steps: Steps, spot: Spot, origins: Sequence[Origin] = ()
+) -> None:
+    """Describe a piece of something that code uses whole."""
+    usage = Usage(Chain("local", ""), Role.READ | (spot.role & Role.SPREAD))
+    Route(walk, None, usage).follow(None, holder, steps, origins, spot)
+
+
+def _spot_after(spot: Spot, steps: Steps) -> Spot:
+    """Where a helper's use of its parameter is filed. A setting counts if code still names it."""
+    plain = tuple(step.plain for step in steps)
+    last = plain[-1].key if plain else None
+    if type(last) is str and is_plumbing_name(last):
+        return spot.child(f"~{spell(plain[:-1])}").child(last, when=When.NAMED)
+    return spot.child(spell(plain) or "all")
+
+
+def _one_step_on(
+    spot: Spot, holder: Any, step: Step, value: Any, origins: Sequence[Origin]
+) -> Spot:
+    """The spot with the name and the origins of what a step leads to."""
+    made_by = []
+    for whole in spot.made_by:
+        part = narrow(whole, [step])
+        is_nothing = isinstance(part.expression, ast.Tuple) and not part.expression.elts
+        if not is_nothing and (part != whole or step.kind != "attr"):
+            made_by.append(part)
+    spot = spot.but(name=f"{spot.name}{step.plain}".removeprefix("."), is_fixed=False)
+    is_from_environment = any(taints(origin) & Taint.ENVIRONMENT for origin in spot.made_by)
+    spot.made_by = (*made_by, *origins)
+    if has_base(type(holder), "pydantic_settings", "BaseSettings"):
+        field = class_attribute(type(holder), "__pydantic_fields__").get(step.key)
+        if field is not None and not data.is_same_atom(value, field.default):
+            return spot.at_least(Privacy.TEXT)  # It may come from a `.env` file.
+    return spot.at_least(Privacy.ENVIRONMENT) if is_from_environment and not made_by else spot
+
+
+def _with_source(spot: Spot, value: Any) -> Spot:
+    """The spot with what the value's origins say: that it is fixed, or from the environment."""
+    if not spot.made_by or _is_plain_code(value):
+        return spot
+    found = Taint.NONE
+    for origin in spot.made_by:
+        found |= taints(origin)
+    if found & Taint.ENVIRONMENT:
+        return spot.at_least(Privacy.ENVIRONMENT)
+    is_data = data.is_container(value) or data.as_text(value) is not None or data.scalar(value)
+    if found & (Taint.VOLATILE | Taint.UNKNOWN) or not is_data:
+        return spot
+    return spot.but(is_fixed=all(_may_have_made(one.expression, value) for one in spot.made_by))
+
+
+def _may_have_made(expression: ast.expr, value: Any) -> bool:
+    """False for a placeholder, such as `None` or `{}`, that other code has since replaced."""
+    match expression:
+        case ast.Constant(literal):
+            return type(value) is str is type(literal) or data.is_same_atom(value, literal)
+        case ast.Dict([]) | ast.List([]):
+            return False
+    return True
 
 
 def _describe_subclasses(walk: Walk, base: type, spot: Spot) -> None:
@@ -200,16 +303,14 @@ def _describe_subclasses(walk: Walk, base: type, spot: Spot) -> None:
         walk.value(cls, spot.child(f"subclass{index}", role=Role.CALL))
 
 
-def _role_after(step: Step, role: int) -> int:
-    """How an object is used when a method that cannot be followed is called on it."""
+def _role_after(step: Step) -> Role:
     if step.key in ("model_json_schema", "schema", "schema_json", "model_fields"):
         return Role.OFFER
     if step.key in ("invoke", "ainvoke", "run", "arun") or "validate" in str(step.key):
         return Role.CALL
     if step.key in ("model_dump", "model_dump_json", "dict", "json", "_asdict", "__dict__"):
         return Role.READ | Role.SPREAD
-    ordered = step.key in ("items", "keys", "values")
-    return Role.READ | (Role.ITERATE if ordered else Role.NONE)
+    return Role.READ | Role.ITERATE if step.key in ("items", "keys", "values") else Role.READ
 
 
 def _origins_in(walk: Walk, holder: Any, step: Step) -> list[Origin]:
@@ -217,6 +318,6 @@ def _origins_in(walk: Walk, holder: Any, step: Step) -> list[Origin]:
         return []
     if is_a(holder, ModuleType):
         namespace = attributes_of(holder)
-        owned = walk.owns(str(namespace.get("__name__")), namespace)
-        return assignments(step.key, namespace) if owned else []
+        is_users = walk.owns(str(namespace.get("__name__")), namespace)
+        return assignments(step.key, namespace) if is_users else []
     return attribute_origins(walk, holder if is_a(holder, type) else class_of(holder), step.key)

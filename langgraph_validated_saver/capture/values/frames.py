@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..code.analysis import analyse
+from ..code.analysis import Analysis, analyse
 from ..code.origins import absolute
-from ..code.references import ANY, CALL, CLASS, Analysis, Chain, Step, Write
+from ..code.references import ANY, CALL, CLASS, Chain, Position, Step, Steps, Use, Write
 from ..ownership import import_root
-from ..peek import MISSING, attributes_of, bases_of, is_a
-from .attributes import Instance, bound, class_of, inherited, stores_of, take
+from ..peek import MISSING, attributes_of, bases_of, has_base, is_a
+from .attributes import Instance, bound, class_of, inherited, stores_of, take, without_spy
 from .constructors import mutates_argument
 from .data import ATOMS, is_container, size_of
 from .walk import Walk
 
 _MAX_TARGETS = 1000
+_MAX_WRAPPERS = 20
 
 
 @dataclass
 class Frame:
-    """A function with its globals, its closure and the parameters whose values are known."""
+    """Code, with its globals, its closure and the parameters whose values are known."""
 
     analysis: Analysis
     namespace: Mapping[str, Any]
@@ -32,41 +34,69 @@ class Frame:
     arguments: dict[str, Any] = field(default_factory=dict)
     # The arguments that are bound to it. The others are defaults, which a caller can replace.
     bound: frozenset[str] = frozenset()
+    # Variables of the closure that stand for something else, such as a method bound to `self`.
+    overrides: dict[str, Any] = field(default_factory=dict)
+    # For a statement: the function or class in which it stands.
+    scope: ast.AST | None = None
 
     @property
     def home(self) -> str:
+        """The folder that holds the code's top-level package."""
         return import_root(self.namespace)
+
+    def is_global(self, chain: Chain) -> bool:
+        """Whether the chain starts at a global or a builtin."""
+        return chain.scope == "outer" and chain.root not in self.cells
+
+    def mangled(self, steps: Steps) -> Steps:
+        """The steps as Python takes them: inside a class, `.__total` is `._Cart__total`."""
+        prefix = self.analysis.class_name.lstrip("_")
+        if not prefix:
+            return steps
+        return tuple(
+            Step("attr", f"_{prefix}{step.key}") if _is_private(step) else step for step in steps
+        )
+
+
+def _is_private(step: Step) -> bool:
+    return step.kind == "attr" and step.key.startswith("__") and not step.key.endswith("__")
+
+
+def parameter_names(function: FunctionType) -> tuple[str, ...]:
+    """The named parameters, the positional ones first."""
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def frame_of(walk: Walk, function: FunctionType, arguments: Mapping[str, Any]) -> Frame:
+    """The frame of a function to which these arguments are bound."""
     code = walk.watch.attribute(function, "__code__")
     positional = code.co_varnames[: code.co_argcount]
     defaults = walk.watch.attribute(function, "__defaults__") or ()
-    known = dict(zip(reversed(positional), reversed(defaults), strict=False)) if defaults else {}
-    if keyword_defaults := walk.watch.attribute(function, "__kwdefaults__"):
-        known.update({name: walk.watch.item(keyword_defaults, name) for name in keyword_defaults})
-    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    known = dict(zip(reversed(positional), reversed(defaults), strict=False))
+    keyword_defaults = walk.watch.attribute(function, "__kwdefaults__") or {}
+    for name in keyword_defaults:
+        known[name] = walk.watch.item(keyword_defaults, name)
     known.update(arguments)
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     return Frame(analyse(function), function.__globals__, cells, known, frozenset(arguments))
 
 
-def loaded_module(walk: Walk, name: str) -> Any:
-    return walk.watch.item(sys.modules, name) or MISSING
-
-
-def start_of(walk: Walk, frame: Frame, chain: Chain) -> tuple[Any, tuple[Step, ...]]:
+def start_of(walk: Walk, frame: Frame, chain: Chain) -> tuple[Any, Steps]:
     """The value at a chain's root, or MISSING, and the steps that are left to take."""
-    if chain.scope == "global":
-        return walk.watch.item(frame.namespace, chain.root), chain.steps
-    if chain.scope == "free" and chain.root in frame.cells:
-        return walk.watch.cell(frame.cells[chain.root]), chain.steps
-    if chain.scope == "param":
-        return frame.arguments.get(chain.root, MISSING), chain.steps
-    if chain.scope == "import":
-        return loaded_module(walk, absolute(chain.root, frame.namespace)), chain.steps
-    if chain.scope == "super" and chain.steps and "__class__" in frame.cells:
-        return _from_super(walk, frame, chain.steps[0].key), chain.steps[1:]
-    return MISSING, chain.steps
+    scope, root, steps = chain.scope, chain.root, frame.mangled(chain.steps)
+    if frame.is_global(chain):
+        return walk.watch.item(frame.namespace, root), steps
+    if scope == "outer":
+        return frame.overrides.get(root, walk.watch.cell(frame.cells[root])), steps
+    if scope == "param":
+        return frame.arguments.get(root, MISSING), steps
+    if scope == "import":
+        module = walk.watch.item(sys.modules, absolute(root, frame.namespace))
+        return MISSING if module is None else module, steps
+    if scope == "super" and steps and "__class__" in frame.cells:
+        return _from_super(walk, frame, steps[0].key), steps[1:]
+    return MISSING, steps
 
 
 def value_of(walk: Walk, frame: Frame, chain: Chain) -> Any:
@@ -74,14 +104,17 @@ def value_of(walk: Walk, frame: Frame, chain: Chain) -> Any:
     value, steps = start_of(walk, frame, chain)
     for step in steps:
         found = take(walk, value, step)
-        value = MISSING if found is None or found.computed else found.value
+        if found is None or found.computed or found.written:
+            return MISSING
+        value = found.value
     return value
 
 
 def _from_super(walk: Walk, frame: Frame, name: str) -> Any:
     here = walk.watch.cell(frame.cells["__class__"])
     instance = frame.arguments.get("self", frame.arguments.get("cls", here))
-    instance = Instance(instance) if is_a(instance, type) else instance
+    if is_a(instance, type):
+        instance = Instance(instance)
     bases = bases_of(class_of(instance))
     after = bases[next((i for i, base in enumerate(bases) if base is here), -1) + 1 :]
     owner, member = inherited(walk, after, name)
@@ -89,66 +122,114 @@ def _from_super(walk: Walk, frame: Frame, name: str) -> Any:
     return MISSING if found is None else found.value
 
 
+def is_logger(value: object) -> bool:
+    """Whether it is a logger of the standard library, of loguru or of structlog."""
+    cls = type(value)
+    if has_base(cls, "logging", "Logger", "LoggerAdapter") or has_base(cls, "loguru", "Logger"):
+        return True
+    return has_base(cls, "structlog", "BoundLoggerLazyProxy", "BoundLoggerBase")
+
+
+def unlogged(walk: Walk, frame: Frame, uses: Iterable[Use]) -> Iterator[Use]:
+    """The uses, without the values that only `print` or a real logger is given to show."""
+    for use in uses:
+        shown_by = use.logged_by if use.arguments is None else None
+        if shown_by is None or not _only_logs(walk, frame, shown_by):
+            yield use
+
+
+def _only_logs(walk: Walk, frame: Frame, callee: Chain) -> bool:
+    if callee == Chain("outer", "print"):
+        return frame.is_global(callee) and "print" not in frame.namespace
+    owner = value_of(walk, frame, callee._replace(steps=callee.steps[:-1]))
+    return is_logger(owner) or owner is sys.modules["logging"]
+
+
 def users_function(walk: Walk, value: Any) -> tuple[FunctionType, list[Any]] | None:
     """The user's plain function behind a callable, with the arguments that binding supplies."""
     given: list[Any] = []
+    value = without_spy(value)
     if type(value) is MethodType:
         value, given = value.__func__, [value.__self__]
-    for _ in range(20):
+    for _ in range(_MAX_WRAPPERS):
         if type(value) is not FunctionType or not walk.owns_function(value):
-            return None
-        if (inner := forwarded_by(walk, value)) is MISSING:
             break
+        inner = forwarded_by(walk, value)
+        if inner is MISSING:
+            return value, given
         value = inner
-    return value, given
+    return None
+
+
+def forwarded_by(walk: Walk, wrapper: FunctionType) -> Any:
+    """The function to which a decorator's wrapper hands its arguments unread, or MISSING."""
+    name = analyse(wrapper).scan.forwards_to if wrapper.__closure__ else ""
+    if name not in wrapper.__code__.co_freevars or wrapper.__closure__ is None:
+        return MISSING
+    cell = wrapper.__closure__[wrapper.__code__.co_freevars.index(name)]
+    inner = walk.watch.cell(cell)
+    is_plain = type(inner) in (FunctionType, MethodType) and inner is not wrapper
+    return inner if is_plain and not walk.knows(id(cell), "") else MISSING
 
 
 def callee_frame(
-    walk: Walk, frame: Frame, callee: Chain, position: int | str, value: Any
+    walk: Walk, frame: Frame, callee: Chain, position: Position, value: Any
 ) -> tuple[Frame, str] | None:
     """The frame of a user's function that is handed a value, and the parameter that gets it."""
     target = value_of(walk, frame, callee)
     if is_a(target, type) and is_container(value) and mutates_argument(walk, target, position):
-        walk.watch.keep(value)
-        walk.facts.add((id(value),))
-    if (plain := users_function(walk, target)) is None:
+        note_mutation(walk, value)
+    plain = users_function(walk, target)
+    if plain is None:
         return None
     function, given = plain
-    code = function.__code__
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    names = parameter_names(function)
     if isinstance(position, int):
-        position = next(iter(names[position + len(given) : code.co_argcount]), "")
-    if position not in names or analyse(function).introspects:
+        position = next(iter(names[position + len(given) : function.__code__.co_argcount]), "")
+    if position not in names or analyse(function).scan.introspects:
         return None
     arguments = dict(zip(names, given, strict=False)) | {position: value}
     return frame_of(walk, function, arguments), position
 
 
+def note_mutation(walk: Walk, target: object) -> None:
+    """Note that the graph's code changes this object in a way that cannot be narrowed."""
+    walk.watch.keep(target)
+    walk.findings.add((id(target),))
+
+
+def note_bound_mutator(walk: Walk, method: BuiltinFunctionType) -> None:
+    """`SEEN.append` that is handed around will be called."""
+    if method.__name__ in ("append", "add", "extend", "update", "pop"):
+        note_mutation(walk, method.__self__)
+
+
 def record_writes(walk: Walk, frame: Frame, parameter: str | None = None) -> None:
     """Note what the function assigns to or mutates, or only what it does to one parameter."""
-    for write in frame.analysis.writes:
+    for write in frame.analysis.scan.writes:
         chain = write.chain
         if chain.scope == "ambient":
-            walk.ambient_writes.append(write)
-        elif parameter is not None and (chain.scope, chain.root) != ("param", parameter):
+            walk.reach.ambient_writes.append(write)
+        elif parameter is not None and not chain.is_parameter(parameter):
             continue
-        elif write.how == "rebind" and not chain.steps:
-            if chain.scope == "global":
-                walk.facts.add((id(frame.namespace), chain.root))
-            elif chain.root in frame.cells:
-                walk.facts.add((id(frame.cells[chain.root]), ""))
-        elif not is_rebound(walk, frame, chain):
-            record_write(walk, *start_of(walk, frame, chain), write)
+        elif write.how != "rebind" or chain.steps:
+            if not is_rebound(walk, frame, chain):
+                record_write(walk, *start_of(walk, frame, chain), write)
+        elif frame.is_global(chain):
+            walk.findings.add((id(frame.namespace), chain.root))
+        elif chain.scope == "outer":
+            walk.findings.add((id(frame.cells[chain.root]), ""))
 
 
 def is_rebound(walk: Walk, frame: Frame, chain: Chain) -> bool:
     """Whether the graph's code assigns to the variable at the chain's root."""
-    if chain.scope == "global":
+    if frame.is_global(chain):
         return walk.knows(id(frame.namespace), chain.root)
-    return chain.scope == "free" and walk.knows(id(frame.cells.get(chain.root)), "")
+    return chain.scope == "outer" and walk.knows(id(frame.cells[chain.root]), "")
 
 
-def record_write(walk: Walk, value: Any, steps: tuple[Step, ...], write: Write) -> None:
+def record_write(walk: Walk, value: Any, steps: Steps, write: Write) -> None:
+    """Note a write to what the steps lead to from a value."""
     last = steps[-1] if write.how == "rebind" else None
     for target in _targets(walk, value, steps[:-1] if last else steps):
         if type(target) in ATOMS or type(target) is Instance:
@@ -157,21 +238,20 @@ def record_write(walk: Walk, value: Any, steps: tuple[Step, ...], write: Write) 
         if last is None:
             # `registry.add(x)` on the user's own class is a method, whose body tells more.
             if write.how == "setattr" or is_container(target) or not walk.owns_class(type(target)):
-                walk.facts.add((id(target),))
+                note_mutation(walk, target)
         elif is_a(target, ModuleType):
-            walk.facts.add((id(attributes_of(target)), last.key))
+            walk.findings.add((id(attributes_of(target)), last.key))
         elif last.kind == "attr" or is_a(target, dict) or target is os.environ:
-            walk.facts.update({(id(target), last.key), (id(target), ...)})
+            walk.findings.update({(id(target), last.key), (id(target), ...)})
         else:
-            walk.facts.add((id(target),))
+            note_mutation(walk, target)
 
 
-def _targets(walk: Walk, value: Any, steps: tuple[Step, ...], depth: int = 0) -> list[Any]:
+def _targets(walk: Walk, value: Any, steps: Steps, depth: int = 0) -> list[Any]:
     values = [value]
     for step in steps:
-        values = [target for value in values for target in _after(walk, value, step, depth)][
-            :_MAX_TARGETS
-        ]
+        values = [target for value in values for target in _after(walk, value, step, depth)]
+        del values[_MAX_TARGETS:]
     return [value for value in values if value is not MISSING]
 
 
@@ -179,42 +259,37 @@ def _after(walk: Walk, value: Any, step: Step, depth: int) -> Iterator[Any]:
     if value is MISSING:
         return
     if step == ANY or (step.kind != "attr" and is_a(value, dict) and type(value) is not dict):
-        if is_a(value, dict) and stores_default(value):
-            walk.facts.add((id(value),))
-        elif is_container(value) and size_of(value) <= _MAX_TARGETS and not walk.knows(id(value)):
-            yield from walk.watch.values(value) if is_a(value, dict) else walk.watch.elements(value)
+        yield from _entries(walk, value)
     elif step == CALL:
         yield from _results(walk, value, depth)
     elif step == CLASS:
         yield class_of(value)
     elif step == ("attr", "__dict__"):
-        walk.facts.add((id(value),))
+        note_mutation(walk, value)
         yield from stores_of(walk, value)
-    elif (found := take(walk, value, step)) is not None:
-        yield from _results(walk, found.value, depth) if found.computed else [found.value]
+    else:
+        found = take(walk, value, step)
+        if found is not None and found.computed:
+            yield from _results(walk, found.value, depth)
+        elif found is not None and not found.written:
+            yield found.value
 
 
-def stores_default(mapping: Any) -> bool:
-    return any(base.__name__ == "defaultdict" for base in bases_of(type(mapping)))
+def _entries(walk: Walk, value: Any) -> list[Any]:
+    if has_base(type(value), "collections", "defaultdict"):  # Asking it for an entry stores one.
+        note_mutation(walk, value)
+    if not is_container(value) or size_of(value) > _MAX_TARGETS or walk.knows(id(value)):
+        return []
+    return walk.watch.values(value) if is_a(value, dict) else walk.watch.elements(value)
 
 
 def _results(walk: Walk, value: Any, depth: int) -> Iterator[Any]:
     """The existing objects that a call may return, as `def cache(): return CACHE` does."""
-    if depth < 3 and (plain := users_function(walk, value)) is not None:
-        function, given = plain
-        frame = frame_of(
-            walk, function, dict(zip(function.__code__.co_varnames, given, strict=False))
-        )
-        for chain in frame.analysis.returns:
-            if not is_rebound(walk, frame, chain):
-                yield from _targets(walk, *start_of(walk, frame, chain), depth + 1)
-
-
-def forwarded_by(walk: Walk, wrapper: FunctionType) -> Any:
-    """The function that a wrapper calls while adding nothing but logging, or MISSING."""
-    if not wrapper.__closure__ or not (name := analyse(wrapper).forwards_to):
-        return MISSING
-    cell = wrapper.__closure__[wrapper.__code__.co_freevars.index(name)]
-    inner = walk.watch.cell(cell)
-    is_plain = type(inner) in (FunctionType, MethodType) and inner is not wrapper
-    return inner if is_plain and not walk.knows(id(cell), "") else MISSING
+    plain = users_function(walk, value) if depth < 3 else None
+    if plain is None:
+        return
+    function, given = plain
+    frame = frame_of(walk, function, dict(zip(parameter_names(function), given, strict=False)))
+    for chain in frame.analysis.scan.returns:
+        if not is_rebound(walk, frame, chain):
+            yield from _targets(walk, *start_of(walk, frame, chain), depth + 1)

@@ -1,161 +1,212 @@
-"""Describe the user's functions: their code, and a part for each thing that they name."""
+"""Describe the user's code: its source, and an item for each thing that it names."""
 
 from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Mapping
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from ..code.origins import Origin, absolute, assignments, imported_from, index_of
-from ..code.references import READS_FILES, Chain, Reference, Role, digest_of, sha256
+from ..code.references import Chain, Step, Steps, Usage, usages_of
 from ..code.source import FUNCTIONS
 from ..code.syntax import defaults_of
-from ..parts import REPEAT, Spot
 from ..peek import MISSING, is_a
-from ..words import word_set
-from . import data
-from .attributes import Instance, class_of, take
-from .following import Route, describe_library_data
-from .frames import Frame, frame_of, is_rebound, record_writes, start_of
-from .unloaded import describe_statically
+from ..schema import Fact, Form, Item, Reference
+from ..secrets import words
+from .attributes import WRITTEN_VALUE, Instance, class_of
+from .computed import describe_computed_names
+from .expressions import (
+    describe_origin,
+    is_assigned_later,
+    may_be_set_later,
+    start_up_calls,
+)
+from .following import Route, describe_library_table
+from .frames import Frame, frame_of, is_rebound, record_writes, start_of, unlogged
+from .spots import Privacy, Spot
+from .unloaded import describe_unloaded
 from .walk import Walk
 
-_ABOUT_THE_MODULE = word_set("__file__ __name__ __package__ __spec__ __path__")
-_UNSEEN = word_set("__import__ eval exec globals")
+_ABOUT_THE_MODULE = words("__file__ __name__ __package__ __spec__ __path__")
 
 
-def describe_function(
-    walk: Walk, function: FunctionType, arguments: Mapping[str, Any], spot: Spot
-) -> None:
-    """Queue one of the user's functions, given the arguments that are bound to it."""
+class Bound(NamedTuple):
+    """One of the user's functions, with what is bound to its parameters."""
+
+    function: FunctionType
+    arguments: Mapping[str, Any]
+    # How many of the arguments were given by position, as `self` is.
+    by_position: int
+    # For a decorator's wrapper: the function inside, with the arguments that it will get.
+    overrides: Mapping[str, partial[Any]]
+
+
+def describe_function(walk: Walk, bound: Bound, spot: Spot) -> None:
+    """Queue one of the user's functions."""
+    function, arguments, by_position, overrides = bound
     name = function.__code__.co_qualname.rpartition("<locals>.")[2]
-    name = (spot.name or "lambda") if name.endswith("<lambda>") else name
-    spot = spot.but(name=name, only_offers_tools=False, role=Role.READ, depth=0)
-    bound = [(key, id(class_of(v) if type(v) is Instance else v)) for key, v in arguments.items()]
-    key = id(function), *bound
-    if name in walk.ignore:
-        walk.skip(spot)
-    elif key in walk.described:
-        first = walk.described[key][0]
-        walk.add(spot, first, kind=REPEAT)
-    else:
-        walk.described[key] = spot.place, (function, arguments)
-        walk.later(lambda: describe_frame(walk, frame_of(walk, function, arguments), spot), spot)
+    if name.endswith("<lambda>"):
+        name = spot.name or "lambda"
+    spot = spot.but(name=name, kind=walk.code_kind)
+    if walk.ignores_code(spot):
+        return
+    given = [*arguments.values(), *(one for inner in overrides.values() for one in inner.args)]
+    key = id(function), by_position, *arguments, *map(_identity, given)
+    shared = walk.share(spot, key, bound)
+    if shared is not None:
+        shared.item.bound = by_position
+        walk.later(partial(_describe_bound, walk, bound, shared), shared)
 
 
-def describe_frame(walk: Walk, frame: Frame, spot: Spot, kind: str = "") -> None:
-    analysis = frame.analysis
-    record_writes(walk, frame)
-    walk.words |= analysis.words
-    walk.words.update(_own_words(walk, frame))
-    walk.ambient += analysis.ambient
-    # Holes that nothing fills are part of the code: builtins, and `self` without an object.
-    unfilled: dict[int, Chain] = {}
-    literals: dict[Chain, str] = {}
-    kept, home = [], frame.home
-    references = sorted(analysis.references, key=lambda reference: not reference.is_slot)
-    for index, reference in enumerate(references):
-        scope, root, _ = reference.chain
-        if scope == "param" and not reference.is_slot and root not in frame.arguments:
-            kept.append(index)  # What a caller passes is described there.
-            continue
-        origin = "value" if scope in ("global", "import") else "closure"
-        at = Spot(f"{spot.place}/{index}", root.lstrip("."), origin, home=home)
-        if not _describe_reference(walk, frame, reference, at) and _fills_a_hole(reference):
-            unfilled[index] = reference.chain
-        if reference.is_slot and at.place in walk.literals:
-            literals[reference.chain] = walk.literals[at.place]
-        else:
-            kept.append(index)
-    names = {i: f"{chain.root}{''.join(map(str, chain.steps))}" for i, chain in unfilled.items()}
-    is_helper = bool(kind) or "/" in spot.place
-    marks = ["async"] if is_helper and analysis.is_async else []
-    order = [analysis.key_order] if is_helper and analysis.key_order else []
-    content = " ".join([analysis.shape, *marks, *order, *(f"{i}:{n}" for i, n in names.items())])
-    walk.add(spot, content, analysis.text, kind or walk.code_kind)
-    if analysis.ranks:
-        ranks = [(not r.is_slot, analysis.ranks[r.chain, r.is_slot]) for r in references]
-        kept.sort(key=ranks.__getitem__)
-    is_rewritten = analysis.tokens and (literals or analysis.key_order)
-    shape = digest_of(analysis.tokens, literals) if is_rewritten else analysis.shape
-    holes = [f"{rank}:{names[index]}" for rank, index in enumerate(kept) if index in names]
-    folded = sha256(" ".join([shape, *marks, *holes]))
-    form = "compiled" if analysis.source is None else "source"
-    walk.parts[spot.place] = walk.parts[spot.place]._replace(
-        compiled=analysis.bytecode and f"{form} {analysis.bytecode}",
-        folded=" ".join([folded[:32], *map(str, kept)]),
-    )
-    if READS_FILES in analysis.words and not kind:
-        walk.note(f"{spot.name} reads a file while it runs, whose contents are not compared")
+def _describe_bound(walk: Walk, bound: Bound, spot: Spot) -> None:
+    function, arguments, _, overrides = bound
+    frame = frame_of(walk, function, arguments)
+    frame.overrides.update(overrides)
+    _describe_code(walk, frame, spot)
 
 
-def _own_words(walk: Walk, frame: Frame) -> Iterator[str]:
-    """The names after `self.`, except those of methods, which are followed where they stand."""
-    for reference in frame.analysis.references:
-        scope, root, steps = reference.chain
-        if scope == "param" and reference.is_slot and steps and type(steps[0].key) is str:
-            holder = frame.arguments.get(root, MISSING)
-            found = None if holder is MISSING else take(walk, holder, steps[0])
-            if found is None or type(found.value) not in (MethodType, FunctionType):
-                yield steps[0].key
+def _identity(value: Any) -> object:
+    if type(value) in (str, int):
+        return type(value), value
+    return id(class_of(value) if type(value) is Instance else value)
 
 
-def _fills_a_hole(reference: Reference) -> bool:
-    scope = reference.chain.scope
-    return scope == "global" or (reference.is_slot and scope != "free")
+def describe_statement(walk: Walk, frame: Frame, spot: Spot) -> None:
+    """Queue an expression that stands for the value that it made."""
+    shared = walk.share(spot, id(frame.analysis), frame.analysis)
+    if shared is not None:
+        shared = shared.but(is_start_up=True, privacy=spot.privacy)
+        walk.later(partial(_describe_code, walk, frame, shared), shared)
 
 
-def _describe_reference(walk: Walk, frame: Frame, reference: Reference, spot: Spot) -> bool:
-    """Returns False if the reference leads to nothing that could be described."""
-    chain = reference.chain
-    if is_rebound(walk, frame, chain):
-        walk.skip(spot, data.WRITTEN)
-        walk.add_use(spot, chain.steps)
-        return True
-    if chain.scope == "global" and chain.root in _ABOUT_THE_MODULE:
-        return False
+def _describe_code(walk: Walk, frame: Frame, spot: Spot) -> None:
+    analysis, scan = frame.analysis, frame.analysis.scan
+    walk.put(spot, analysis.form, analysis.text)
+    spot.item.bytecode = analysis.bytecode
+    walk.words.update(scan.words)
+    walk.texts.update(scan.texts)
+    walk.reach.folders.add(frame.home)
+    if not spot.is_start_up:
+        walk.findings.add(("runs", id(analysis.definition)))
+        walk.reach.ambient += unlogged(walk, frame, scan.ambient)
+        record_writes(walk, frame)
+    for usage in usages_of(unlogged(walk, frame, scan.uses)):
+        chain = usage.chain
+        kind = "value" if frame.is_global(chain) or chain.scope == "import" else "closure"
+        at = spot.anew(Item(), chain.root.lstrip("."), kind, frame.home)
+        if chain.scope == "import":
+            _describe_by_source(walk, frame, usage, spot, at)
+        rest = _describe_reference(walk, frame, usage, at)
+        if rest is not None:
+            taken = len(chain.steps) - len(rest)
+            spot.item.references[chain.plain] = Reference(at.item, chain.plain.steps[taken:])
+    describe_computed_names(walk, frame, spot)
+
+
+def _describe_by_source(walk: Walk, frame: Frame, usage: Usage, code: Spot, spot: Spot) -> None:
+    """The next process may not have loaded a module that a function imports, or this one not."""
+    chain = usage.chain.plain
+    module = absolute(chain.root, frame.namespace)
+    twin = spot.but(item=Item())
+    rest = describe_unloaded(walk, module, usage, twin)
+    code.item.references[chain._replace(scope="unloaded")] = Reference(twin.item, rest)
+
+
+def _describe_reference(walk: Walk, frame: Frame, usage: Usage, spot: Spot) -> Steps | None:
+    """Returns the steps that could not be taken, or None if the chain leads to nothing."""
+    chain = usage.chain
+    if _is_local_of_statement(frame, chain):
+        _describe_local(walk, frame, usage, spot)
+        return chain.steps
     value, steps = start_of(walk, frame, chain)
-    if chain.scope == "import":
-        module = absolute(chain.root, frame.namespace)
-        describe_statically(walk, module, chain.steps, spot)
-        if value is MISSING:
-            walk.skip(spot)
-            return True
-    if value is MISSING:
-        if chain.scope == "global" and chain.root in _UNSEEN:
-            walk.note(f"what {chain.root}() reaches cannot be seen")
-        if chain.scope == "free" and chain.root in frame.cells:
-            walk.skip(spot, "has no value yet")
-            return True
-        if chain.scope == "global" and not hasattr(builtins, chain.root):
-            walk.skip(spot, "has no value yet")
-            return True
-        return False
-    is_code = type(value) in (FunctionType, ModuleType) or is_a(value, type)
-    is_global_data = chain.scope == "global" and not is_code
-    imported = imported_from(chain.root, frame.namespace) if is_global_data else None
-    if imported and describe_library_data(walk, *imported, value, steps, spot):
+    is_global = frame.is_global(chain)
+    if is_global and chain.root in _ABOUT_THE_MODULE:
+        return None
+    if is_rebound(walk, frame, chain):
+        value = WRITTEN_VALUE
+    if chain.scope == "import" and _is_unloaded(value, steps):
+        walk.put(spot, Form.UNLOADED)
+        return steps
+    if value is MISSING and (chain.scope != "outer" or hasattr(builtins, chain.root)):
+        return None
+    if type(value) in (FunctionType, ModuleType) or is_a(value, type):
+        return Route(walk, frame, usage).follow(None, value, steps, [], spot)
+    imported = imported_from(chain.root, frame.namespace) if is_global else None
+    if imported and describe_library_table(walk, imported.module, imported.path[0], value, spot):
+        return steps
+    if value is MISSING or (value is None and is_global and _may_be_set(walk, frame, chain.root)):
+        spot.item.facts |= {Fact.UNSET}
+    origins = _origins(walk, frame, chain, value)
+    return Route(walk, frame, usage).follow(chain.root, value, steps, origins, spot)
+
+
+def _is_unloaded(module: Any, steps: Steps) -> bool:
+    """Whether the module, or the submodule that the steps go through, is yet to be imported."""
+    for step in steps:
+        if type(module) is not ModuleType or "__path__" not in vars(module):
+            break
+        module = vars(module).get(step.key, MISSING)
+    return module is MISSING
+
+
+def _may_be_set(walk: Walk, frame: Frame, name: str) -> bool:
+    module = sys.modules.get(frame.namespace.get("__name__", ""))
+    if is_assigned_later(walk, name, frame.namespace):
         return True
-    word = chain.root if chain.scope != "import" else None
-    route = Route(walk, frame, reference)
-    origins = [] if is_code else _origins(frame, reference)
-    walk.guarded(partial(route.follow, word, value, steps, origins, spot), spot)
-    return True
+    return may_be_set_later(walk, Step("attr", name), module)
 
 
-def _origins(frame: Frame, reference: Reference) -> list[Origin]:
+def _is_local_of_statement(frame: Frame, chain: Chain) -> bool:
+    if frame.scope is None or frame.analysis.source is None or chain.scope != "outer":
+        return False
+    index = index_of(frame.analysis.source, frame.scope)
+    return chain.root in index.variables or chain.root in index.imports
+
+
+def _describe_local(walk: Walk, frame: Frame, usage: Usage, spot: Spot) -> None:
+    """A variable of a function that has returned counts by what was assigned to it."""
+    source, name = frame.analysis.source, usage.chain.root
+    assert source is not None
+    if walk.ignores("", spot):
+        walk.put(spot, Form.IGNORED)
+        return
+    index = index_of(source, frame.scope)
+    if name in index.imports:
+        walk.label(spot, ".".join([index.imports[name].module, *index.imports[name].path]))
+    for number, value in enumerate(index.values.get(name, ())):
+        at = walk.under_name(name, getattr(value, "value", ""), spot.child(number))
+        at = at.at_least(Privacy.SECRET) if usage.is_secret else at
+        describe_origin(walk, Origin(value, source, frame.namespace, frame.scope), at)
+
+
+def _origins(walk: Walk, frame: Frame, chain: Chain, value: Any) -> list[Origin]:
     """The expressions that gave a variable its value."""
-    analysis, (scope, name, _) = frame.analysis, reference.chain
-    if scope == "global":
-        return assignments(name, frame.namespace, analysis.source)
+    analysis, name = frame.analysis, chain.root
+    is_written = value is WRITTEN_VALUE or walk.knows(id(value)) or walk.knows(id(value), ...)
+    if frame.is_global(chain):
+        found = assignments(name, frame.namespace, analysis.source)
+        return [*found, *start_up_calls(walk, name, frame.namespace)] if is_written else found
     if analysis.source is None:
         return []
-    values: Sequence[ast.expr] = []
-    if scope == "free" and analysis.enclosing is not None:
-        values = index_of(analysis.source, analysis.enclosing).values.get(name, [])
-    elif scope == "param" and isinstance(analysis.definition, FUNCTIONS):
-        values = [v for key, v in defaults_of(analysis.definition).items() if key == name]
-    return [Origin(value, analysis.source, frame.namespace, analysis.enclosing) for value in values]
+    here = partial(Origin, source=analysis.source, namespace=frame.namespace)
+    if chain.scope == "outer" and analysis.enclosing is not None:
+        index = index_of(analysis.source, analysis.enclosing)
+        values = index.values.get(name, [])
+        if is_written and name in index.parameters:
+            values = [*values, _variable(analysis.source.notes, analysis.enclosing, name)]
+        return [here(one, scope=analysis.enclosing) for one in values]
+    is_default = chain.scope == "param" and name not in frame.bound
+    if is_default and isinstance(analysis.definition, FUNCTIONS):
+        default = defaults_of(analysis.definition).get(name)
+        return [here(default, scope=analysis.enclosing)] if default else []
+    return []
+
+
+def _variable(notes: dict[Any, Any], function: ast.AST, name: str) -> ast.expr:
+    """An expression for a parameter, which leads to what the function's callers pass."""
+    found: ast.expr = notes.setdefault(("parameter", function, name), ast.Name(name, ast.Load()))
+    return found

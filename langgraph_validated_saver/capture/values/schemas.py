@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
+import sys
 import typing
 from collections.abc import Mapping
 from types import FunctionType, UnionType
@@ -11,7 +13,6 @@ from weakref import WeakKeyDictionary
 
 from ..peek import MISSING, bases_of, class_attribute, derives, is_a, members_of, name_of
 from .data import label_of, scalar
-from .enums import members_text
 
 _MAX_DEPTH = 12
 _WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
@@ -23,6 +24,8 @@ _MODEL_SETTINGS = (
 
 
 class Field(NamedTuple):
+    """A field of a schema class."""
+
     type: Any
     default: Any = MISSING
     factory: Any = MISSING
@@ -31,22 +34,45 @@ class Field(NamedTuple):
 
     @property
     def required(self) -> bool:
+        """Whether it has no default."""
         return self.default is MISSING and self.factory is MISSING
 
 
+def enum_members(cls: type) -> dict[str, Any]:
+    """An enum's members by name. Any other class has none."""
+    members: dict[str, Any] = members_of(cls).get("_member_map_", {})
+    return members if derives(cls, enum.Enum) else {}
+
+
+def members_text(cls: type) -> str:
+    """An enum's members with their plain values."""
+    return ", ".join(scalar(member) or "" for member in enum_members(cls).values())
+
+
 def is_pydantic(cls: type) -> bool:
+    """Whether it is a pydantic model or dataclass."""
     return type(class_attribute(cls, "__pydantic_fields__")) is dict
 
 
 def is_typed_dict(cls: type) -> bool:
+    """Whether it is a TypedDict, of `typing` or of `typing_extensions`."""
     return derives(cls, dict) and "__required_keys__" in members_of(cls)
 
 
 def hints_of(owner: Any) -> Mapping[str, Any]:
+    """The annotations of a class or a function, evaluated as far as they can be."""
     try:
         return typing.get_type_hints(owner, include_extras=True)
     except Exception:  # A forward reference to a name that only exists for type checkers.
-        return dict(getattr(owner, "__annotations__", {}))
+        return _written_hints(owner)
+
+
+def _written_hints(owner: Any) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):  # Annotations are evaluated when they are first read.
+        import annotationlib
+
+        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+    return dict(getattr(owner, "__annotations__", {}))
 
 
 def fields_of(cls: type) -> dict[str, Field] | None:
@@ -83,6 +109,7 @@ def fields_of(cls: type) -> dict[str, Field] | None:
 
 
 def docstring_of(cls: type) -> str:
+    """The docstring that the user wrote, and not one that `dataclass` made up."""
     text = members_of(cls).get("__doc__")
     generated = type(text) is not str or text.startswith(f"{name_of(cls)}(")
     return "" if generated else unindented(str(text))
@@ -103,6 +130,7 @@ class TypeText:
         self.functions: list[Any] = []
 
     def of(self, hint: Any, depth: int = 0) -> str:
+        """The text of any type."""
         if depth > _MAX_DEPTH:
             return "…"
         if type(hint) in (list, tuple):
@@ -123,6 +151,7 @@ class TypeText:
         return self.plain(hint, depth)
 
     def plain(self, hint: Any, depth: int) -> str:
+        """The text of a type that has no arguments."""
         if hint is None or hint is type(None):
             return "None"
         if is_a(hint, type):
@@ -155,6 +184,7 @@ class TypeText:
         )
 
     def settings(self, info: Any) -> str:
+        """What pydantic's `Field(…)` was given."""
         notes = sorted(filter(None, map(self.note, info.metadata)))
         for name in _FIELD_SETTINGS if self.prose else ("alias",):
             if (value := getattr(info, name, None)) is not None:
@@ -162,6 +192,7 @@ class TypeText:
         return " ".join(notes)
 
     def field(self, name: str, field: Field) -> str:
+        """One line of a schema."""
         notes = self.settings(field.info) if field.info is not None else ""
         return f"{name}: {self.of(field.type)} {notes}".rstrip()
 

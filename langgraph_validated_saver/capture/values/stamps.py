@@ -16,15 +16,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..code.analysis import global_named
+from ..code.analysis import parameter_names
 from ..code.origins import Origin
-from ..code.source import FUNCTIONS, Source, users_sources
-from ..code.syntax import dotted, parameter_names, text_of
-from ..code.taints import taints
-from ..code.trees import children
-from ..parts import Spot
-from ..secrets import scrub
-from .walk import Walk
+from ..code.source import Source, users_sources
+from ..code.syntax import text_of
+from ..code.taints import Taint, taints
 
 # The program's own imports may have read the clock a while before this module was imported.
 _EARLIEST = time.time() - 600
@@ -76,26 +72,13 @@ def is_random_argument(name: str, value: Any, packages: Callable[[], frozenset[s
 def _random_arguments(source: Source, namespace: Mapping[str, Any]) -> Iterator[str]:
     if not _MAY_READ_A_CLOCK.search(source.text):
         return
-    for scope, node in _with_scopes(source, lambda node: False):
+    for scope, node in source.nodes_with_scopes():
         if isinstance(node, ast.Call):
-            names = parameter_names(global_named(namespace, dotted(node.func)), node)
+            names = parameter_names(namespace, "", node)
             keywords = [(keyword.arg, keyword.value) for keyword in node.keywords]
             for name, argument in (*zip(names, node.args, strict=False), *keywords):
-                if name and "random" in taints(Origin(argument, source, namespace, scope)):
+                if name and Taint.RANDOM & taints(Origin(argument, source, namespace, scope)):
                     yield name
-
-
-def _with_scopes(
-    source: Source, is_leaf: Callable[[ast.AST], bool]
-) -> Iterator[tuple[ast.AST | None, Any]]:
-    """Each node of a module, after the function that it stands in."""
-    stack: list[tuple[ast.AST | None, ast.AST]] = [(None, source.tree)]
-    while stack:
-        scope, node = stack.pop()
-        yield scope, node
-        if not is_leaf(node):
-            inner = node if isinstance(node, FUNCTIONS) else scope
-            stack.extend((inner, child) for child in children(node))
 
 
 def _joins_text(node: ast.AST) -> bool:
@@ -135,16 +118,16 @@ def without_stamps(text: str, packages: Callable[[], frozenset[str]]) -> str:
     for template in _templates(len(sys.modules), packages()):
         if (masked := template.mask(text)) is not None:
             return masked
-    return _without_today(text, users_sources(packages()))
+    sources = users_sources(packages())
+    if not any(_MAY_READ_A_CLOCK.search(source.text) for source, _ in sources):
+        return text
+    return _without_today(text, sources)
 
 
-def describe_dated_text(walk: Walk, text: str, spot: Spot) -> None:
-    """A text from a file that had the time filled in. Its expression cannot show an edit."""
-    steady = _without_today(scrub(text), [])
-    if steady == scrub(text):
-        walk.skip(spot, "mixes a file's text with the time, so only its expression counts")
-    else:
-        walk.add(spot, _TIME_OR_WEEKDAY.sub("{time}", steady))
+def without_dates(text: str) -> str | None:
+    """A text without today's date and the time, or None if it holds no such date."""
+    steady = _without_today(text, [])
+    return None if steady == text else _TIME_OR_WEEKDAY.sub("{time}", steady)
 
 
 def _without_today(text: str, sources: list[tuple[Source, Any]]) -> str:
@@ -182,12 +165,12 @@ def _templates(module_count: int, packages: frozenset[str]) -> list[_Template]:
 
 
 def _templates_in(source: Source, namespace: Mapping[str, Any]) -> Iterator[_Template]:
-    for scope, node in _with_scopes(source, _joins_text):
+    for scope, node in source.nodes_with_scopes(_joins_text):
         if not _joins_text(node):
             continue
         template = _template_of(Origin(node, source, namespace, scope))
         is_long = sum(map(len, template.fixed)) >= _MIN_FIXED_TEXT
-        if is_long and "volatile" in taints(Origin(node, source, namespace, scope)):
+        if is_long and Taint.VOLATILE & taints(Origin(node, source, namespace, scope)):
             yield template
 
 
@@ -197,7 +180,7 @@ def _template_of(origin: Origin) -> _Template:
         if (text := text_of(piece)) is not None:
             template.fixed[-1] += text
             continue
-        is_unsteady = not taints(origin._replace(expression=piece)) <= {"file"}
+        is_unsteady = taints(origin._replace(expression=piece)) & Taint.UNSTEADY
         hole = "{time or id}" if is_unsteady else ""
         if template.holes and not template.fixed[-1]:
             template.holes[-1] = template.holes[-1] or hole

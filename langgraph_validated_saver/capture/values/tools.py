@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from types import FunctionType
 from typing import Any
 
 from ..._langgraph import structure
 from ..code.references import RUNS_TOOL_NODE, RUNS_TOOLS, Role
-from ..declaration import declared_on
-from ..parts import Spot
+from ..declaration import Declaration, declarations_of, declared_on, merged
 from ..peek import MISSING, class_attribute, has_base, is_a
+from ..results import ToolCapture
+from ..schema import Fact, Form, When
 from ..secrets import scrub
 from . import data
 from .classes import describe_mentioned_types, describe_methods
+from .containers import entries_of, render
+from .factories import describe_middleware
 from .fields import describe_fields
+from .frames import parameter_names
 from .schemas import Field, TypeText, fields_of, hints_of, unindented
-from .walk import Walk
+from .spots import Spot
+from .walk import Declared, Walk
 
-_RUNS = Role.READ | Role.CALL
+_MAX_SCHEMA_DEPTH = 100
 
 
 def describe_bound_tools(walk: Walk, tools: list[Any], spot: Spot) -> None:
+    """The tools that `bind_tools` has put in a model's request."""
     walk.words.add("bind_tools")
     for index, tool in enumerate(walk.watch.elements(tools)):
         schema = tool.get("function", tool) if type(tool) is dict else tool
@@ -29,112 +36,145 @@ def describe_bound_tools(walk: Walk, tools: list[Any], spot: Spot) -> None:
         if type(schema) is not dict:
             walk.value(schema, at)
             continue
-        for key, item in data.entries_of(walk, schema):
+        for key, item in entries_of(walk, schema):
             if key == "description" and type(item) is str:
                 item = unindented(item)
             # A schema's keys are the tool's arguments, and `timeout` is as good a one as any.
-            walk.add(at.attribute(key), *[_schema_text(item)] * 2)
+            walk.add(at.attribute(key), _schema_text(item))
 
 
-def _schema_text(schema: Any, indent: str = "") -> str:
-    if type(schema) is dict and len(indent) < 60:
-        inner = indent + "  "
-        lines = (f"\n{inner}{key}: {_schema_text(schema[key], inner)}" for key in sorted(schema))
-        return "".join(lines) if indent else "".join(lines).lstrip("\n")
-    if type(schema) is list and len(indent) < 60:
-        return "[" + ", ".join(_schema_text(item, indent + "  ") for item in schema) + "]"
+def _schema_text(schema: Any, depth: int = 0) -> str:
+    if type(schema) is dict and depth < _MAX_SCHEMA_DEPTH:
+        start = "\n" + "  " * (depth + 1)
+        lines = [f"{start}{key}: {_schema_text(schema[key], depth + 1)}" for key in sorted(schema)]
+        return "".join(lines) if depth else "".join(lines).lstrip("\n")
+    if type(schema) is list and depth < _MAX_SCHEMA_DEPTH:
+        return "[" + ", ".join(_schema_text(item, depth + 1) for item in schema) + "]"
     return scrub(schema) if type(schema) is str else data.scalar(schema) or "…"
 
 
 def describe_tool_node(walk: Walk, node: Any, spot: Spot) -> None:
+    """A `ToolNode`: each of its tools, and what it does around a call."""
     if spot.only_offers_tools:
         return
     if getattr(declared_on(node), "side_effects", None) is not False:
         walk.words.add(RUNS_TOOL_NODE)
     tools, settings = structure.tool_node_parts(node)
-    for name, tool in data.entries_of(walk, tools):
+    for name, tool in entries_of(walk, tools):
         walk.value(tool, spot.child("tools").child(name, role=Role.CALL))
     for name, setting in settings.items():
         is_default = type(setting) is FunctionType and setting.__name__.startswith("_default")
-        if setting is not None and not is_default:
+        if setting is None or is_default:
+            continue
+        if name.endswith("wrap_tool_call"):
+            describe_middleware(walk, setting, spot.attribute(name, Role.CALL))
+        else:
             walk.named(name, setting, spot.attribute(name, Role.CALL))
 
 
 def describe_tool(walk: Walk, tool: Any, spot: Spot) -> None:
+    """What a model is told about a tool counts if it is offered, and its body if it is called."""
     held = walk.watch.attributes(tool)
-    name, description, schema = (
-        walk.watch.item(held, k) for k in ("name", "description", "args_schema")
-    )
-    spot = spot.but(name=str(name), kind="tool")
-    if spot.name in walk.ignore:
-        return walk.skip(spot)
-    walk.add(spot, str(name))
-    is_offered = spot.only_offers_tools or bool(spot.role & (Role.OFFER | Role.READ))
-    if is_offered:
-        walk.named("description", unindented(description), spot.attribute("description"))
-    if is_a(schema, type):
-        _describe_arguments(walk, fields_of(schema) or {}, is_offered, spot)
-    elif type(schema) is dict and is_offered:
-        walk.add(spot.attribute("args"), _schema_text(schema))
-    if walk.watch.item(held, "return_direct") is True:
-        walk.value(True, spot.attribute("return_direct"))
-    if is_offered and schema is None and walk.owns_class(type(tool)):
-        describe_signature(walk, class_attribute(type(tool), "_run"), spot.child("run"))
-    if spot.only_offers_tools or not spot.role & _RUNS:
+    name, schema = str(walk.watch.item(held, "name")), walk.watch.item(held, "args_schema")
+    spot = spot.but(name=name, kind="tool")
+    is_offered = spot.only_offers_tools or bool(spot.role & Role.OFFER)
+    may_run = not spot.only_offers_tools and bool(spot.role & (Role.READ | Role.CALL))
+    if walk.ignores_code(spot):
         return
-    if spot.role & Role.CALL:
-        return _describe_body(walk, tool, schema, spot)
+    walk.put(spot, Form.VALUE, name, Fact.TOOL)
+    if is_offered or spot.role & Role.READ:
+        _describe_offer(walk, tool, spot, When.ALWAYS if is_offered else When.OFFERED)
+    elif is_a(schema, type):
+        at = spot.attribute("args", when=When.CALLED)
+        _describe_arguments(walk, fields_of(schema) or {}, False, at)
+    if walk.watch.item(held, "return_direct") is True:
+        when = When.ALWAYS if is_offered else When.CALLED
+        walk.value(True, spot.attribute("return_direct", when=when))
 
     def unless_only_offered() -> None:
         if RUNS_TOOLS in walk.words or "bind_tools" not in walk.words:
-            _describe_body(walk, tool, schema, spot)
+            _describe_body(walk, tool, spot)
 
-    walk.at_last(unless_only_offered, spot)
+    if may_run and spot.role & Role.CALL:
+        _describe_body(walk, tool, spot)
+    elif may_run:
+        walk.at_last(unless_only_offered, spot)
 
 
-def _describe_body(walk: Walk, tool: Any, schema: Any, spot: Spot) -> None:
+def _describe_offer(walk: Walk, tool: Any, spot: Spot, when: When) -> None:
     held = walk.watch.attributes(tool)
-    bodies = [walk.watch.item(held, key) for key in ("func", "coroutine")]
-    for body in bodies if any(body not in (None, MISSING) for body in bodies) else [tool]:
+    description, schema = (walk.watch.item(held, key) for key in ("description", "args_schema"))
+    walk.named("description", unindented(description), spot.attribute("description", when=when))
+    if is_a(schema, type):
+        _describe_arguments(walk, fields_of(schema) or {}, True, spot.attribute("args", when=when))
+    elif type(schema) is dict:
+        walk.add(spot.attribute("args", when=when), _schema_text(schema))
+    elif walk.owns_class(type(tool)):
+        describe_signature(walk, class_attribute(type(tool), "_run"), spot.child("run", when=when))
+
+
+def _describe_body(walk: Walk, tool: Any, spot: Spot) -> None:
+    held = walk.watch.attributes(tool)
+    functions = [walk.watch.item(held, key) for key in ("func", "coroutine")]
+    functions = [one for one in functions if one is not None and one is not MISSING]
+    for body in functions or [tool]:
         walk.adopt(body)
-    describe_fields(walk, tool, spot.but(role=Role.CALL), ("name", "description", "args_schema"))
+    declaration = _note_tool(walk, tool, functions, spot.name)
+    spot = spot.child("body", role=Role.CALL, when=When.CALLED)
+    if not declaration.auto:
+        walk.put(spot, Form.IGNORED)
+        return
+    spot = spot.but(ignore=spot.ignore + declaration.ignore)
+    describe_fields(walk, tool, spot, ("name", "description", "args_schema", "return_direct"))
     if walk.owns_class(type(tool)):
         describe_methods(walk, tool, spot.child("methods"))
+    schema = walk.watch.item(held, "args_schema")
     if is_a(schema, type) and walk.owns_class(schema):  # It may have validators.
         walk.value(schema, spot.child("schema", role=Role.CALL))
+
+
+def _note_tool(walk: Walk, tool: Any, functions: list[Any], name: str) -> Declaration:
+    """List a tool that the node can run, and return all that is declared for it."""
+    own = [found for holder in (*functions, tool) for found in declarations_of(holder)]
+    if name in walk.tools:
+        own.append(walk.tools[name])
+    walk.reach.declared += [Declared(found, name) for found in own]
+    declaration = reduce(merged, own, Declaration())
+    metadata = walk.watch.attributes(tool).get("metadata")
+    is_read_only = type(metadata) is dict and metadata.get("readOnlyHint") is True
+    walk.reach.tools[name] = ToolCapture(declaration, is_read_only)
+    return declaration
 
 
 def _describe_arguments(walk: Walk, fields: dict[str, Field], prose: bool, spot: Spot) -> None:
     types = TypeText(prose=prose)
     lines = []
     for name, field in fields.items():
-        marks = [*getattr(field.info, "metadata", ()), *getattr(field.type, "__metadata__", ())]
-        if any(has_base(m if is_a(m, type) else type(m), "lang", "InjectedToolArg") for m in marks):
-            continue
         text = types.field(name, field)
-        if "ToolRuntime" not in text and "RunnableConfig" not in text:
-            hidden = field.default is MISSING or walk.excludes(
-                name, field.default, spot.attribute(name)
-            )
-            lines.append(
-                text + ("" if hidden else f" = {data.render(walk, field.default, spot) or '…'}")
-            )
-    at = spot.attribute("args")
-    walk.add(at, "\n".join(lines))
-    describe_mentioned_types(walk, types, at)
+        if _is_injected(field) or "ToolRuntime" in text or "RunnableConfig" in text:
+            continue
+        default = field.default
+        is_hidden = walk.is_plumbing(name, default) or walk.ignores(default, spot.but(name=name))
+        if default is not MISSING and not is_hidden:
+            text += f" = {render(walk, default, spot) or '…'}"
+        lines.append(text)
+    walk.add(spot, "\n".join(lines))
+    describe_mentioned_types(walk, types, spot)
+
+
+def _is_injected(field: Field) -> bool:
+    marks = [*getattr(field.info, "metadata", ()), *getattr(field.type, "__metadata__", ())]
+    classes = [mark if is_a(mark, type) else type(mark) for mark in marks]
+    return any(has_base(cls, "lang", "InjectedToolArg") for cls in classes)
 
 
 def describe_signature(walk: Walk, function: Any, spot: Spot) -> None:
     """A plain function that is offered to a model as a tool."""
     if type(function) is not FunctionType:
         return
-    code, hints = function.__code__, hints_of(function)
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = dict(
-        zip(
-            reversed(names[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False
-        )
-    )
+    names, hints = parameter_names(function), hints_of(function)
+    positional = reversed(names[: function.__code__.co_argcount])
+    defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
     defaults |= function.__kwdefaults__ or {}
     fields = {
         name: Field(hints.get(name, Any), defaults.get(name, MISSING))
@@ -145,4 +185,4 @@ def describe_signature(walk: Walk, function: Any, spot: Spot) -> None:
     walk.add(spot, function.__name__)
     description = walk.watch.attribute(function, "__doc__") or ""
     walk.named("description", unindented(description), spot.attribute("description"))
-    _describe_arguments(walk, fields, True, spot)
+    _describe_arguments(walk, fields, True, spot.attribute("args"))

@@ -1,68 +1,95 @@
 """Follow an import inside a function by reading source, since the module may not be loaded yet.
 
-Importing it would run the user's code early. These parts stand beside the place of the live
-value, and are compared only when one of the two processes had not loaded the module.
+Importing it would run the user's code early. These items stand beside those of the live values,
+and are compared only when one of the two processes had not loaded the module.
 """
 
 from __future__ import annotations
 
 import ast
 import builtins
+import copy
 import os
+import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from ..code.analysis import analyse_fragment
+from ..code.analysis import analyse_statement
 from ..code.origins import Origin, absolute, index_of, narrow
-from ..code.references import Chain, Reference, Role, Step
-from ..code.source import Source, module_source, read_file, source_of_text
-from ..code.syntax import names_bound
-from ..code.trees import copy_tree
+from ..code.references import ANY_ATTRIBUTE, Step, Steps, Usage, usages_of
+from ..code.source import MAX_SOURCE_CHARACTERS, Source, module_source, read_file, source_of_text
+from ..code.syntax import makes_a_logger, names_bound
 from ..ownership import is_library_file, search_path
-from ..parts import REPEAT, STATIC_MARK, USE, Spot
 from ..peek import attributes_of
+from ..schema import Fact, Form, Item, Reference
 from .environment import describe_environment
-from .walk import Walk
+from .names import describe_library_name
+from .spots import Privacy, Spot
+from .walk import TooLarge, Walk
 
 _MAX_HOPS = 20
 
 
 class _Module(NamedTuple):
+    """One of the user's modules, which need not have been imported."""
+
     name: str
     source: Source
     path: str
 
-    @property
-    def namespace(self) -> dict[str, str]:
+    def resolve(self, imported: str) -> str:
+        """The full name of a module that this one imports."""
         is_package = os.path.basename(self.path) in ("", "__init__.py")
-        return {"__package__": self.name if is_package else self.name.rpartition(".")[0]}
+        package = self.name if is_package else self.name.rpartition(".")[0]
+        return absolute(imported, {"__package__": package})
 
 
-def describe_statically(walk: Walk, module: str, steps: tuple[Step, ...], spot: Spot) -> None:
-    if module not in sys.modules and _find(walk, module) is not None:
-        walk.note(f"{module} is not imported yet, so only its source counts")
-    beside = spot.but(place=spot.place + STATIC_MARK)
-    reference = Reference(Chain("import", module, steps), True, Role.READ)
-    walk.guarded(partial(_follow, walk, module, steps, reference, beside), beside)
+def describe_unloaded(walk: Walk, name: str, usage: Usage, spot: Spot) -> Steps:
+    """Describe what a chain leads to in a module. Returns the steps that were not taken."""
+    steps = usage.chain.plain.steps
+    rest = _follow(walk, name, steps, usage, spot)
+    return steps[max(len(steps) - len(rest), 0) :]
+
+
+def describe_whole_module(walk: Walk, name: str, spot: Spot) -> None:
+    """Describe all that one of the user's modules defines. Any other name is passed over."""
+    module = _find(walk, name)
+    if module is not None:
+        index = index_of(module.source)
+        for word in sorted({*index.definitions, *filter(str.isidentifier, index.values)}):
+            _describe_name(walk, module, word, (), spot.attribute(word))
+
+
+def modules_under(walk: Walk, start: str) -> Iterator[str]:
+    """The modules whose names start so, as "plugins.mail" does with "plugins."."""
+    package = start.rpartition(".")[0]
+    folders = [one for one in _folders(package) if not is_library_file(os.path.join(one, ""))]
+    if package and walk.owns(package):
+        folders = list(_folders(package))
+    for found in pkgutil.iter_modules(folders, f"{package}." if package else ""):
+        if found.name.startswith(start):
+            yield found.name
 
 
 def _find(walk: Walk, name: str) -> _Module | None:
     """One of the user's modules, found without importing anything."""
     if name.partition(".")[0] in sys.stdlib_module_names or not name:
         return None
-    if namespace := attributes_of(sys.modules.get(name)):
-        if not walk.owns(name, namespace):
-            return None
+    namespace = attributes_of(sys.modules.get(name))
+    if namespace:
         source = module_source(namespace) or source_of_text("")
-        return _Module(name, source, namespace.get("__file__") or "")
+        module = _Module(name, source, namespace.get("__file__") or "")
+        return module if walk.owns(name, namespace) else None
     for folder in _folders(name.rpartition(".")[0]):
         stem = os.path.join(folder, name.rpartition(".")[2])
         for path in (os.path.join(stem, "__init__.py"), stem + ".py"):
-            if os.path.isfile(path):
-                owned = not is_library_file(path) or walk.owns(name, {"__file__": path})
-                return _Module(name, source_of_text(read_file(path)), path) if owned else None
+            if not os.path.isfile(path):
+                continue
+            if is_library_file(path) and not walk.owns(name, {"__file__": path}):
+                return None
+            return _Module(name, source_of_text(read_file(path)), path)
     if any(not is_library_file(os.path.join(folder, "")) for folder in _folders(name)):
         return _Module(name, source_of_text(""), "")
     return None
@@ -74,79 +101,86 @@ def _folders(package: str) -> Iterable[str]:
     if package in sys.modules:
         return search_path(attributes_of(sys.modules[package]))
     parent, _, last = package.rpartition(".")
-    return [path for f in _folders(parent) if os.path.isdir(path := os.path.join(f, last))]
+    return filter(os.path.isdir, (os.path.join(folder, last) for folder in _folders(parent)))
 
 
-def _follow(
-    walk: Walk, name: str, steps: tuple[Step, ...], reference: Reference, spot: Spot
-) -> None:
+def _follow(walk: Walk, name: str, steps: Steps, usage: Usage, spot: Spot) -> Steps:
     for _ in range(_MAX_HOPS):
         module = _find(walk, name)
-        if module is None or not steps:
+        if module is None:
             break
+        if len(module.source.text) > MAX_SOURCE_CHARACTERS:
+            raise TooLarge(name, f"has more than {MAX_SOURCE_CHARACTERS:,} characters of source")
+        if not steps:
+            describe_whole_module(walk, name, spot)
+            return ()
         index, word = index_of(module.source), str(steps[0].key)
         if word in index.definitions or index.values.get(word):
-            return _describe_name(walk, module, word, steps[1:], spot.but(name=word))
-        stars = [absolute(star, module.namespace) for star in index.stars]
+            spot = spot.at_least(Privacy.SECRET) if usage.is_secret else spot
+            _describe_name(walk, module, word, steps[1:], spot.but(name=word))
+            return steps[1:]
+        stars = list(map(module.resolve, index.stars))
         if _find(walk, f"{name}.{word}") is not None:
             name, steps = f"{name}.{word}", steps[1:]
         elif word in index.imports:
-            origin, path = index.imports[word]
-            name = absolute(origin, module.namespace)
-            steps = (*(Step("attr", key) for key in path), *steps[1:])
+            imported = index.imports[word]
+            name = module.resolve(imported.module)
+            steps = (*(Step("attr", key) for key in imported.path), *steps[1:])
         elif hasattr(builtins, word) or not stars:
             name = ""
         else:
             name = next((star for star in stars if _defines(walk, star, word)), stars[0])
     if name == "os" and steps and steps[0].key in ("environ", "getenv"):
-        walk.add(spot, "os.environ", kind=USE)
-        return describe_environment(walk, steps[1:], reference, spot)
-    # A library may move a name between its modules, so only the package and the name count.
-    walk.add(spot, name.partition(".")[0] + "".join(map(str, steps)), kind=USE)
+        return describe_environment(walk, steps[1:], usage, spot)
+    describe_library_name(walk, name, str(steps[0].key) if steps else "", spot)
+    return steps[1:]
 
 
 def _defines(walk: Walk, name: str, word: str) -> bool:
     module = _find(walk, name)
-    index = index_of(module.source) if module else None
-    return index is not None and (word in index.definitions or word in index.variables)
+    if module is None:
+        return False
+    index = index_of(module.source)
+    return word in index.definitions or word in index.variables
 
 
-def _describe_name(
-    walk: Walk, module: _Module, word: str, steps: tuple[Step, ...], spot: Spot
-) -> None:
+def _describe_name(walk: Walk, module: _Module, word: str, steps: Steps, spot: Spot) -> None:
     index = index_of(module.source)
     definition = index.definitions.get(word)
-    if word in walk.ignore or (definition is None and walk.excludes(word, None, spot)):
-        return walk.skip(spot)
+    if walk.ignores_code(spot) or (definition is None and walk.ignores("", spot)):
+        walk.put(spot, Form.IGNORED)
+        return
     walk.words.update(str(step.key) for step in steps)
-    walk.add_use(spot, steps)
     if isinstance(definition, ast.ClassDef):
-        _describe_class(walk, module, definition, spot)
+        _describe_class(walk, module, definition, spot.but(kind=walk.code_kind))
     elif definition is not None:
-        _describe_node(walk, module, definition, spot, walk.code_kind)
-    for number, value in enumerate(index.values.get(word, ())):
-        origin = narrow(Origin(value, module.source, {}), steps)
+        _describe_node(walk, module, definition, spot.but(kind=walk.code_kind))
+    values = index.values.get(word, []) + index.changes.get(word, [])
+    if values and definition is None and all(map(makes_a_logger, values)):
+        walk.label(spot, "logger", Fact.LOGGER)
+        return
+    for number, value in enumerate(values):
+        part = narrow(Origin(value, module.source, {}), steps).expression
         at = spot.child(number) if number or definition else spot
-        if steps and walk.excludes(steps[0].key, None, spot.attribute(str(steps[0].key))):
-            walk.skip(at)
+        name = word if part is value else str(steps[0].key)
+        if part is not value and walk.ignores("", at.but(name=f"{word}{steps[0]}")):
+            walk.put(at, Form.IGNORED)
         else:
-            _describe_node(walk, module, origin.expression, at, "value")
+            _describe_value(walk, module, name, part, at)
+
+
+def _describe_value(walk: Walk, module: _Module, name: str, value: ast.expr, spot: Spot) -> None:
+    text = getattr(value, "value", None)
+    if walk.is_secret(name, text if type(text) in (str, bytes) else ""):
+        spot = spot.at_least(Privacy.SECRET)
+    _describe_node(walk, module, value, spot.but(kind="value"))
 
 
 def _describe_class(walk: Walk, module: _Module, definition: ast.ClassDef, spot: Spot) -> None:
     """Its bases and fields, and those of its methods and constants that the code mentions."""
-    key = "class", definition
-    if key not in module.source.notes:
-        head = copy_tree(definition)
-        is_settings = any(word in definition.name for word in ("Settings", "Config"))
-        head.body = [
-            statement
-            for statement in head.body
-            if isinstance(statement, ast.Expr)
-            or (isinstance(statement, ast.AnnAssign) and not is_settings)
-        ]
-        module.source.notes[key] = head
-    if not _describe_node(walk, module, module.source.notes[key], spot, walk.code_kind):
+    head = module.source.notes.setdefault(("head", definition), _head_of(definition))
+    shared = _describe_node(walk, module, head, spot)
+    if shared is None:
         return
     members = {
         name: statement
@@ -156,39 +190,58 @@ def _describe_class(walk: Walk, module: _Module, definition: ast.ClassDef, spot:
     }
 
     def pick() -> None:
+        everything = ANY_ATTRIBUTE in walk.words
         for name in sorted(members):
-            if name in walk.words or name.startswith("__"):
-                member, at = members.pop(name), spot.attribute(name)
-                value = getattr(member, "value", None)
-                if value is None:
-                    _describe_node(walk, module, member, at, walk.code_kind)
-                elif not walk.excludes(name, None, at):
-                    _describe_node(walk, module, value, at, "value")
+            is_hook = name.startswith("__") or bool(getattr(members[name], "decorator_list", ()))
+            if not (everything or is_hook or name in walk.words):
+                continue
+            member = members.pop(name)
+            at = shared.attribute(name)
+            value = getattr(member, "value", None)
+            if value is None:
+                _describe_node(walk, module, member, at)
+            elif not walk.ignores("", at):
+                _describe_value(walk, module, name, value, at)
 
-    walk.by_words(pick, spot)
+    walk.by_words(pick, shared)
 
 
-def _describe_node(walk: Walk, module: _Module, node: ast.AST, spot: Spot, kind: str) -> bool:
-    """Returns False if it has been described before."""
-    if node in walk.described:
-        walk.add(spot, walk.described[node][0], kind=REPEAT)
-        return False
-    walk.described[node] = spot.place, node
-    analysis = analyse_fragment(module.source, node)
-    walk.add(
-        spot, analysis.shape + analysis.key_order + "async" * analysis.is_async, analysis.text, kind
-    )
-    walk.words |= analysis.words
-    walk.words.update(str(r.chain.steps[0].key) for r in analysis.references if r.chain.steps)
-    walk.ambient += analysis.ambient
-    for number, reference in enumerate(r for r in analysis.references if r.is_slot):
-        scope, root, steps = reference.chain
-        at = spot.child(number).but(name=root, depth=0)
-        if reference.role & Role.SECRET:
-            continue
-        if scope == "import":
-            name = absolute(root, module.namespace)
-        else:
-            name, steps = module.name, (Step("attr", root), *steps)
-        walk.later(partial(_follow, walk, name, steps, reference, at), at)
-    return True
+def _head_of(definition: ast.ClassDef) -> ast.ClassDef:
+    """The class without its methods, and without its fields if it is a bag of settings."""
+    is_settings = "Settings" in definition.name or "Config" in definition.name
+    kept = (ast.Expr,) if is_settings else (ast.Expr, ast.AnnAssign)
+    head = copy.copy(definition)
+    head.body = [one for one in definition.body if isinstance(one, kept)] or [ast.Pass()]
+    return head
+
+
+def _describe_node(walk: Walk, module: _Module, node: ast.AST, spot: Spot) -> Spot | None:
+    """Returns the spot of its item, or None if it has been described before."""
+    analysis = analyse_statement(module.source, node, spot.privacy is Privacy.SECRET)
+    shared = walk.share(spot, (id(analysis), "unloaded"), analysis)
+    if shared is None:
+        return None
+    scan = analysis.scan
+    walk.put(shared, analysis.form, analysis.text)
+    walk.words.update(scan.words)
+    walk.words.update(str(use.chain.steps[0].key) for use in scan.uses if use.chain.steps)
+    walk.reach.ambient += scan.ambient
+    for usage in usages_of(scan.uses):
+        if usage.chain.scope in ("outer", "import"):
+            walk.later(partial(_describe_reference, walk, module, usage, shared), shared)
+    return shared
+
+
+def _describe_reference(walk: Walk, module: _Module, usage: Usage, code: Spot) -> None:
+    chain = usage.chain.plain
+    name, steps = module.resolve(chain.root), chain.steps
+    if chain.scope == "outer":
+        index = index_of(module.source)
+        is_defined = chain.root in (*index.definitions, *index.variables, *index.imports)
+        if not is_defined and (hasattr(builtins, chain.root) or not index.stars):
+            return
+        name, steps = module.name, (Step("attr", chain.root), *steps)
+    spot = code.anew(Item(), chain.root, "value", code.home)
+    rest = _follow(walk, name, steps, usage, spot)
+    taken = max(len(chain.steps) - len(rest), 0)
+    code.item.references[chain] = Reference(spot.item, chain.steps[taken:])

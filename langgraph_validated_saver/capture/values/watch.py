@@ -48,7 +48,9 @@ class Watch:
 
     def equal(self, key: Hashable, probe: Probe) -> Any:
         """Read built-in data that must stay equal."""
-        return self._equal.setdefault(key, (probe, probe()))[1]
+        if key not in self._equal:
+            self._equal[key] = probe, probe()
+        return self._equal[key][1]
 
     def keep(self, value: object) -> None:
         """Keep an object alive, because its id has been noted."""
@@ -66,10 +68,12 @@ class Watch:
         return self.same((id(holder), ".", name), partial(getattr, holder, name, MISSING))
 
     def slot(self, holder: object, descriptor: Any) -> Any:
+        """A slot of an object, or MISSING."""
         probe = partial(_or_missing, descriptor.__get__, holder)
         return self.same((id(holder), "slot", id(descriptor)), probe)
 
     def cell(self, cell: CellType) -> Any:
+        """A variable of a closure, or MISSING."""
         read = partial(getattr, cell, "cell_contents")
         is_empty = _or_missing(read) is MISSING
         return self.same(id(cell), partial(_or_missing, read) if is_empty else read)
@@ -83,12 +87,14 @@ class Watch:
         return found if is_a(found, dict) else {}
 
     def keys(self, holder: Mapping[Any, Any]) -> list[Any]:
+        """The keys of a dict or of a class's namespace."""
         base: Any = OrderedDict if is_a(holder, OrderedDict) else dict
         self.keep(holder)
         base = MappingProxyType if type(holder) is MappingProxyType else base
         return self._view((id(holder), "keys"), base.keys(holder))
 
     def values(self, holder: dict[Any, Any]) -> list[Any]:
+        """The values of a dict."""
         base: Any = OrderedDict if is_a(holder, OrderedDict) else dict
         return self._view((id(holder), "values"), base.values(holder))
 
@@ -110,6 +116,7 @@ class Watch:
         return self._contents[key][1]
 
     def absorb(self, other: Watch) -> None:
+        """Also watch all that another one does."""
         self._same.update(other._same)
         self._equal.update(other._equal)
         self._contents.update(other._contents)

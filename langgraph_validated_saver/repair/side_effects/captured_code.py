@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...capture import Capture, NodeCapture
+from ...capture.code.references import Chain
+from ...capture.code.scanner import scan
+from ...capture.code.syntax import lambda_as_function
+from ...capture.schema import INPUT, FirstReleasePart, Form, Item, Member, linked_from, reachable
+from ...compare import compare
 
 
 class CapturedFunction(NamedTuple):
@@ -18,30 +24,74 @@ class CapturedFunction(NamedTuple):
 
 def functions_of(capture: Capture) -> tuple[CapturedFunction, ...]:
     """The captured functions that have source."""
-    parts = [part for part in capture.parts if part.compiled or part.kind == "code"]
-    found = []
-    for part in parts:
-        try:
-            tree = ast.parse(part.text.replace("def <lambda>", "def _", 1)).body[0]
-        except (SyntaxError, ValueError, IndexError, RecursionError):
-            continue
-        if isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef):
-            is_entry = not any(part.place.startswith(f"{other.place}/") for other in parts)
-            found.append(
-                CapturedFunction(part.name, tree, is_entry and "/tools/" not in part.place)
-            )
+    root = root_of(capture)
+    trees = {item: tree_of(item) for item in reachable(root)}
+    entries = outermost(root, tools=())
+    for entry in entries:  # Grows with the functions to which decorators hand the state on.
+        tree = trees[entry]
+        inner = entry.references.get(Chain("outer", scan(tree).forwards_to if tree else ""))
+        if inner is not None and inner.item not in entries:
+            entries.append(inner.item)
+    found = (
+        CapturedFunction(one.name, tree, one in entries) for one, tree in trees.items() if tree
+    )
     return tuple(found)
 
 
 def is_tool_unchanged(before: Capture, after: Capture, tool: str) -> bool:
     """Whether both captures hold this tool, and all that it reaches is the same in them."""
-
-    def of_tool(capture: Capture) -> set[str]:
-        return {part.digest for part in capture.parts if f"/tools/{tool}/" in f"{part.place}/"}
-
-    return bool(of_tool(before)) and of_tool(before) == of_tool(after)
+    for capture in (before, after):
+        if not any(one.kind == "tool" and one.text == tool for one in reachable(root_of(capture))):
+            return False
+    return all(one.tool != tool for one in compare(before, after, (), frozenset([tool])))
 
 
 def has_tools(node: NodeCapture) -> bool:
     """Whether the node can run tools."""
-    return node.runs_tools and any(part.kind == "tool" for part in node.body.parts)
+    return node.runs_tools and bool(node.tools)
+
+
+def tree_of(item: Item) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+    """The syntax tree of a function that has source, and None for any other item."""
+    if item.form is not Form.FUNCTION:
+        return None
+    try:
+        tree = ast.parse(item.text.replace("def <lambda>", "def _", 1)).body[0]
+    except (SyntaxError, ValueError, IndexError, RecursionError):
+        return None
+    if isinstance(tree, ast.Expr) and isinstance(tree.value, ast.Lambda):
+        return lambda_as_function(tree.value)
+    return tree if isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef) else None
+
+
+def outermost(root: Item, tools: Collection[str] | None) -> list[Item]:
+    """The code that LangGraph itself calls. With `tools`, no other tool's body is included."""
+    found = [member.item for label, member in root.members.items() if label != INPUT]
+    seen = set(found)
+    for item in found:
+        for inner in () if item.is_code else linked_from(item, tools):
+            if inner not in seen:
+                seen.add(inner)
+                found.append(inner)
+    return [item for item in found if item.is_code]
+
+
+def root_of(capture: Capture) -> Item:
+    """The root item of a capture, also of one that 0.1.0 stored."""
+    return capture.root if capture.first_release is None else _as_items(capture.first_release)
+
+
+def _as_items(parts: Sequence[FirstReleasePart]) -> Item:
+    """A fingerprint of 0.1.0 as items, each a member of the one whose place is around its own."""
+    items = {"": Item()}
+    for part in sorted(parts, key=lambda part: len(part.place)):
+        is_code = part.compiled or part.kind in ("code", "router")
+        form = Form.LABEL if part.kind == "use" else Form.VALUE
+        if is_code and not part.text.startswith("class "):
+            form = Form.FUNCTION
+        outer = part.place
+        while outer not in items:
+            outer = outer.rpartition("/")[0]
+        items[part.place] = Item(form, part.kind, part.name, part.text)
+        items[outer].members[part.place] = Member(items[part.place])
+    return items[""]

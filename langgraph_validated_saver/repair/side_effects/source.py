@@ -6,11 +6,17 @@ To run a node again is safe if it asks before it acts. That has to be known befo
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
-from ...capture.model import Fingerprint, Part
-from ...capture.parts import INPUT, STATIC_MARK
+from ...capture import Capture
+from ...capture.schema import (
+    Fact,
+    Form,
+    Item,
+    reachable,
+)
+from .captured_code import outermost, root_of, tree_of
 from .syntax import Function, always_reached, assigned, is_harmless, is_local, is_stored, may_leave
 
 _INTERRUPT = "langgraph.interrupt"
@@ -27,31 +33,25 @@ class QuestionBehavior(NamedTuple):
 
 
 def conduct_of(
-    body: Fingerprint, asks_inside: bool = False, tools: Collection[str] = ()
+    body: Capture, asks_inside: bool = False, tools: Collection[str] = ()
 ) -> QuestionBehavior:
     """With `asks_inside`, a call of a subgraph or a task is the question.
 
     `tools` are those that a ToolNode has been told to run, if that is known.
     """
-    code = _functions(body.parts)
-    reader = _Reader(body.parts, asks_inside)
-    found = [
-        reader.function(part)
-        for part in code
-        if not any(part.place.startswith(f"{other.place}/") for other in code)
-        and not _is_idle_tool(part, tools)
-    ]
+    root = root_of(body)
+    reader = _Reader(root, asks_inside)
+    found = [reader.function(code) for code in outermost(root, tools or None)]
     return QuestionBehavior(*map(any, zip(*found, strict=True)))
 
 
-def _functions(parts: Sequence[Part]) -> list[Part]:
-    code = (part for part in parts if part.compiled or part.kind in ("code", "router"))
-    return [p for p in code if not (p.text.startswith("class ") or p.place.startswith(INPUT))]
-
-
-def _is_idle_tool(part: Part, called: Collection[str]) -> bool:
-    tool = part.place.partition("/tools/")[2].partition("/")[0]
-    return bool(called) and tool.isidentifier() and tool not in called
+def _only_reports(code: Item) -> set[str]:
+    """The callees in this code that write to a log or a tracer."""
+    return {
+        str(chain)
+        for chain, to in code.references.items()
+        if to.item.facts & {Fact.LOGGER, Fact.REPORTER} or to.item.text.startswith("logging.")
+    }
 
 
 def _last_name(dotted: str) -> str:
@@ -68,31 +68,33 @@ class _Names(NamedTuple):
     nested: dict[str, Function]
     # What a name that no part has may be: a decorator's wrapped function, or an import's alias.
     unnamed: list[QuestionBehavior]
+    reports: set[str]
 
 
 class _Reader:
-    def __init__(self, parts: Sequence[Part], asks_inside: bool) -> None:
-        uses = [part for part in parts if part.kind == "use"]
-        self._asks_inside, self._functions = asks_inside, _functions(parts)
+    def __init__(self, root: Item, asks_inside: bool) -> None:
+        parts = reachable(root)
+        uses = [part for part in parts if part.form is Form.LABEL]
+        self._asks_inside = asks_inside
+        self._functions = [part for part in parts if part.form in (Form.FUNCTION, Form.BYTECODE)]
         self._known = {_last_name(part.name) for part in uses}
         self._questions = [part for part in uses if part.text == _INTERRUPT]
         # These run as tasks of their own, which are judged one by one.
         self._inner = {
             part.name for part in uses if part.text.startswith("task ") or part.text == "a subgraph"
         }
-        self._read: dict[Part, QuestionBehavior] = {}
+        self._read: dict[Item, QuestionBehavior] = {}
 
-    def function(self, part: Part) -> QuestionBehavior:
+    def function(self, part: Item) -> QuestionBehavior:
         if part not in self._read:
             self._read[part] = QuestionBehavior()  # What a recursive call adds.
             self._read[part] = self._of_part(part)
         return self._read[part]
 
-    def _of_part(self, part: Part) -> QuestionBehavior:
-        try:
-            tree = ast.parse(part.text.replace("def <lambda>", "def _", 1)).body[0]
-        except (SyntaxError, ValueError, IndexError, RecursionError):
-            tree = None
+    def _of_part(self, part: Item) -> QuestionBehavior:
+        tree = tree_of(part)
+        if part.form is Form.STATEMENT:  # It ran as the program started.
+            return QuestionBehavior()
         if not isinstance(tree, Function):  # There was no source, and these are instructions.
             asks = bool(self._questions or (self._asks_inside and self._inner))
             return QuestionBehavior(asks, asks, part.text.count("\nCALL") > asks)
@@ -101,17 +103,15 @@ class _Reader:
         nested = {node.name: node for node in nodes if isinstance(node, Function)}
         called = {_last_name(ast.unparse(n.func)) for n in nodes if isinstance(n, ast.Call)}
 
-        def is_unnamed(other: Part) -> bool:
-            is_reached = other.place.rpartition("/")[0] == part.place
-            return (
-                is_reached
-                and _last_name(other.name) not in called
-                and not other.place.endswith(STATIC_MARK)
-            )
+        reached = {to.item for chain, to in part.references.items() if chain.scope != "unloaded"}
+        reached.update(member.item for member in part.members.values())
+
+        def is_unnamed(other: Item) -> bool:
+            return other in reached and _last_name(other.name) not in called
 
         unnamed = [self.function(other) for other in self._functions if is_unnamed(other)]
         unnamed += [_QUESTION for other in self._questions if is_unnamed(other)]
-        return self._of_body(tree.body, _Names(own, nested, unnamed))
+        return self._of_body(tree.body, _Names(own, nested, unnamed, _only_reports(part)))
 
     def _of_body(self, body: list[ast.stmt], names: _Names) -> QuestionBehavior:
         before = False
@@ -157,7 +157,7 @@ class _Reader:
             return self._of_body(names.nested[dotted].body, names._replace(nested=others))
         if helpers := [part for part in self._functions if _last_name(part.name) == name]:
             return _one_of([self.function(part) for part in helpers])
-        if is_harmless(callee, names.own):
+        if dotted in names.reports or is_harmless(callee, names.own):
             return QuestionBehavior()
         if names.unnamed and not receiver and name not in self._known:
             return _one_of(names.unnamed)

@@ -30,7 +30,7 @@ _UNSEEN = tuple(
     nats neo4j oracledb paho paramiko pg8000 pika playwright psycopg2 pycurl pymemcache pymongo
     pymssql pymysql pyodbc redis rq serial shelve socket.socket socket.create_connection
     sqlite3.connect sqlite3.Connection sqlite3.Cursor temporalio valkey websocket websockets zmq
-    queue.Queue queue.SimpleQueue asyncio.queues _io.TextIOWrapper _io.BufferedWriter
+    queue.Queue queue.SimpleQueue asyncio.Queue io.TextIOWrapper io.BufferedWriter
     """.split()  # noqa: SIM905
 )
 _HEARD = ("aiohttp.", "httpx.", "httpx2.", "psycopg.", "requests.", "smtplib.", "sqlalchemy.")
