@@ -28,7 +28,7 @@ def fields_to_compare(
     readers = [Reading(code, ignore) for code in after.read_by if not code.is_empty]
     labels = []
     for label, member in new.items():
-        was_chosen = label in old and is_chosen(old[label].item)
+        was_chosen = label in old and Fact.DEFAULT not in old[label].item.facts
         if was_chosen and not is_chosen(member.item):
             continue
         if is_read(label, readers):

@@ -11,7 +11,7 @@ from types import FunctionType, UnionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from ..peek import MISSING, bases_of, class_attribute, derives, is_a, members_of, name_of
+from ..peek import MISSING, bases_of, class_attribute, derives, has_base, is_a, members_of, name_of
 from .data import label_of, scalar
 
 _MAX_DEPTH = 12
@@ -87,25 +87,41 @@ def fields_of(cls: type) -> dict[str, Field] | None:
             )
             for name, info in class_attribute(cls, "__pydantic_fields__").items()
         }
-    if type(declared := class_attribute(cls, "__dataclass_fields__")) is dict:
-        hints = hints_of(cls)
-        return {
-            name: Field(
-                hints.get(name, field.type),
-                *(
-                    MISSING if v is dataclasses.MISSING else v
-                    for v in (field.default, field.default_factory)
-                ),
-            )
-            for name, field in declared.items()
-            if typing.get_origin(hints.get(name)) is not typing.ClassVar
-        }
+    if has_base(cls, "pydantic.v1", "BaseModel"):
+        return _fields_of_pydantic_1(cls)
+    if type(class_attribute(cls, "__dataclass_fields__")) is dict:
+        return _fields_of_dataclass(cls)
     if is_typed_dict(cls):
         return {name: Field(hint) for name, hint in hints_of(cls).items()}
     if derives(cls, tuple) and type(names := class_attribute(cls, "_fields")) is tuple:
         hints, defaults = hints_of(cls), class_attribute(cls, "_field_defaults")
         return {name: Field(hints.get(name, Any), defaults.get(name, MISSING)) for name in names}
     return None
+
+
+def _fields_of_dataclass(cls: type) -> dict[str, Field]:
+    found, hints = {}, hints_of(cls)
+    for name, field in class_attribute(cls, "__dataclass_fields__").items():
+        given = field.default, field.default_factory
+        default, factory = (MISSING if one is dataclasses.MISSING else one for one in given)
+        if typing.get_origin(hints.get(name)) is not typing.ClassVar:
+            found[name] = Field(hints.get(name, field.type), default, factory)
+    return found
+
+
+def _fields_of_pydantic_1(cls: type) -> dict[str, Field]:
+    """A field's description and constraints go into its type, where `Annotated` would have them."""
+    found = {}
+    for name, field in class_attribute(cls, "__fields__").items():
+        given = field.field_info.__repr_args__()
+        notes = [f"{key}={_literal(one)}" for key, one in given if not key.startswith("default")]
+        has_default = not field.required and field.default_factory is None
+        found[name] = Field(
+            typing.Annotated[field.annotation, " ".join(notes)],
+            field.default if has_default else MISSING,
+            field.default_factory or MISSING,
+        )
+    return found
 
 
 def docstring_of(cls: type) -> str:
