@@ -44,6 +44,8 @@ class Advisor:
         if cause.nodes:
             command = self._command("accept-change", cause, "--reason", "WHY", nodes=cause.nodes)
             yield f"If the results still hold: {command}"
+        if not cause.thread_ids:
+            return
         if cause.report.other_context:
             yield "If they have contexts of their own, pass --context-from MODULE:NAME."
         elif not cause.report.for_new_input and "migration" not in kinds:

@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from .. import Change, UsageError
-from ..validation.report import counted, describe, some
+from ..validation.report import counted, describe, printable, some
+from ..validation.survey import UPCOMING
 from ..views.formatting import ago
 from . import options
 from .advice import Advisor
@@ -92,6 +93,9 @@ def check(
         sys.stdout.write(survey.to_markdown(advice))
     else:
         say_report(survey.to_text(advice))
+        for cause in survey.upcoming:
+            lines = [f"{UPCOMING}: {', '.join(cause.nodes)}", *(f"  {x}" for x in advice(cause))]
+            note("\n".join(map(printable, lines)))
     if proofs and proofs.threads and not json:
         say_proofs(proofs, markdown)
     if not survey.passed:

@@ -60,7 +60,7 @@ def check_all(subjects: Sequence[Subject], request: SurveyRequest) -> Survey:
             continue
         if preview is not store:  # Else a run has taken it over meanwhile.
             surveyor.survey(preview)
-    return surveyor.tally.result()
+    return surveyor.result()
 
 
 def subject(
@@ -75,6 +75,7 @@ def subject(
     def migrated(holder: Store, current: Current, thread_id: str) -> Check:
         config = {"configurable": {**(configurable or {}), "thread_id": thread_id}}
         at = Address(thread_id, "", None)
+        holder = holder.with_codec(store.codec)
         return _check_migrated(Target(holder, settings, serde, current, at, config, None))
 
     return Subject(graph, settings.checker, store, migrated)

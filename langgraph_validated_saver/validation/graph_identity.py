@@ -103,6 +103,8 @@ class Owner(NamedTuple):
     relation: Relation
     # What its own graph is called.
     label: str
+    # The `Source.code` of the release that last wrote it, if that is known.
+    code: bytes | None
 
 
 def owner_of(
@@ -119,14 +121,16 @@ def owner_of(
         raise ThreadNotFoundError(thread.thread_id)
     site = BuildSite.decode(thread.built_at)
     theirs = GraphIdentity.of_checkpoint(head, site)
+    code = None
     if record := record_in(head.row.record):
+        code = record.source.code
         capture = load_capture(tx, store, checker, record.source.graph)
         if isinstance(capture, Snapshot):
             theirs = GraphIdentity.of_capture(capture, site)
     relations = [relation(theirs, current, formerly) for current in graphs]
     best = max(relations)
     candidates = tuple(index for index, found in enumerate(relations) if found == best)
-    return Owner(candidates, best, theirs.label)
+    return Owner(candidates, best, theirs.label, code)
 
 
 def relation(theirs: GraphIdentity, current: Current, formerly: Collection[str] = ()) -> Relation:

@@ -11,13 +11,13 @@ from typing import Any
 from ..storage.threads import ThreadSummary
 from .differences import qualified
 from .notebook import ShownAsText
-from .report import STRUCTURAL, Report, counted, describe, printable, some
-from .snapshots import reducer_path
+from .report import STRUCTURAL, Change, Changes, Report, counted, describe, printable, some
 
 _CAUSES_SHOWN = 20
 _EXAMPLES = 6
 # GitHub refuses a comment of more than 65,536 characters.
 _MARKDOWN_LENGTH = 60_000
+UPCOMING = "Also changed, which matters to threads that get there during the rollout"
 # What `accept_change` cannot settle, since it is no difference between two forms of a node.
 _NOT_ACCEPTABLE = (*STRUCTURAL, "invalidated", "unreadable", "migration")
 
@@ -41,16 +41,8 @@ class Cause:
     @property
     def nodes(self) -> tuple[str, ...]:
         """What to give `saver.accept_change` for this cause. Empty if it can settle none of it."""
-        found = []
-        for change in self.report.changes:
-            if change.kind == "reducer":
-                prefix = f"{change.node}/" if change.node else ""
-                found.append(reducer_path(prefix, change.name.removeprefix("reducer of ")))
-            elif change.kind in _NOT_ACCEPTABLE:
-                continue
-            elif qualified(change.kind, change.name) not in self.report.other_context:
-                found.append(change.node)
-        return tuple(dict.fromkeys(found))
+        named = (_accepted_as(change, self.report) for change in self.report.changes)
+        return tuple(dict.fromkeys(filter(None, named)))
 
     @property
     def needs_migration(self) -> bool:
@@ -109,6 +101,9 @@ class Survey(ShownAsText):
         unfingerprinted: How many of the fresh came from another saver, so that only their structure
             could be checked.
         damaged: The ids of the threads that could not be read.
+        upcoming: For each graph, the other nodes that have changed since the release that last
+            wrote a thread, as a cause with no threads. They do not fail the check, but a thread
+            that runs one during the rollout is stale under the other release.
     """
 
     causes: list[Cause] = field(default_factory=list)
@@ -118,6 +113,7 @@ class Survey(ShownAsText):
     other_threads: dict[str, list[str]] = field(default_factory=dict)
     unfingerprinted: int = 0
     damaged: list[str] = field(default_factory=list)
+    upcoming: list[Cause] = field(default_factory=list)
 
     @property
     def stale(self) -> int:
@@ -143,6 +139,7 @@ class Survey(ShownAsText):
             **vars(self),
             "causes": [cause.to_dict() for cause in self.causes],
             "undecided": [group.to_dict() for group in self.undecided],
+            "upcoming": [cause.to_dict() for cause in self.upcoming],
         }
 
     def to_text(self, advice: Advice = lambda _: ()) -> str:
@@ -178,6 +175,9 @@ class Survey(ShownAsText):
         for group in self.undecided[:_CAUSES_SHOWN]:
             block = _fenced([some(group.thread_ids), group.reason, *advice(group)])
             sections.append(f"#### {_cannot_tell(group)}\n\n{block}")
+        for cause in self.upcoming:
+            body = [cause.graph, *map(_as_diff_line, describe(cause.report.changes, False))]
+            sections.append(f"#### {UPCOMING}\n\n{_fenced(body, 'diff')}{_fenced(advice(cause))}")
         sections.append(_fenced(self.notes()))
         text = f"### Check {'passed' if self.passed else 'failed'}: {self._totals()}\n\n"
         for section in sections:
@@ -280,6 +280,21 @@ class Tally:
         """Count a thread that cannot be read."""
         self._survey.damaged.append(thread_id)
 
+    def add_upcoming(self, report: Report, graph_index: int) -> None:
+        """Note those of a graph's changes that can be accepted, and that no cause has."""
+        causes = [one for one in self._groups.values() if isinstance(one, Cause)]
+        told = {node for one in causes if one.graph_index == graph_index for node in one.nodes}
+        changes = Changes(
+            change
+            for change in report.changes
+            if change.kind != "added" and _accepted_as(change, report) not in (None, *told)
+        )
+        if changes:
+            cause = Cause(
+                replace(report, changes=changes), [], self._graphs[graph_index], graph_index
+            )
+            self._survey.upcoming.append(cause)
+
     def result(self) -> Survey:
         """The survey, with the largest groups first, and the oldest first among equals."""
         for members in self._members.values():
@@ -292,6 +307,17 @@ class Tally:
             else:
                 self._survey.undecided.append(group)
         return self._survey
+
+
+def _accepted_as(change: Change, report: Report) -> str | None:
+    """The name under which `accept_change` would settle a change, if it can."""
+    if change.kind in _NOT_ACCEPTABLE:
+        return None
+    if qualified(change.kind, change.name) in report.other_context:
+        return None
+    if change.kind == "reducer":  # Its name is the last part of its path.
+        return f"{change.node}/{change.name}".removeprefix("/")
+    return change.node
 
 
 def _count_of(cause: Cause) -> str:

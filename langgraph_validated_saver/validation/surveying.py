@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from .in_advance import ahead_of_resume, as_a_run_gets_it
 from .labels import graph_label
 from .report import Change, Changes, Report
 from .snapshots import CONTEXT_PREFIX, Current
-from .survey import Tally
+from .survey import Survey, Tally
 from .verdict import Check, check_of
 
 _PAGE = 5000
@@ -94,7 +95,7 @@ class _Thread(NamedTuple):
 
 
 class Surveyor:
-    """Judges threads, and counts the verdicts in `tally`.
+    """Judges the threads of one or more databases, and counts the verdicts in `tally`.
 
     Args:
         subjects: The release's graphs.
@@ -115,6 +116,8 @@ class Surveyor:
         self._shared = [self._shared_setting(subject) for subject in subjects]
         self._owners: LRUCache[Hashable, Owner] = LRUCache(_KINDS_REMEMBERED)
         self._reports: LRUCache[Hashable, Report] = LRUCache(_KINDS_REMEMBERED)
+        # For each graph, the thread that was written last, and by what code.
+        self._latest: dict[int, tuple[_Thread, bytes]] = {}
 
     def survey(self, store: Store) -> None:
         """Judge every thread of a database."""
@@ -129,6 +132,25 @@ class Surveyor:
             if self._request.on_progress:
                 self._request.on_progress(sum(thread.is_resumed for thread in page))
 
+    def result(self) -> Survey:
+        """The verdicts so far. A check of all threads also has the upcoming changes."""
+        if self._request.statuses is None:
+            for index, (thread, code) in sorted(self._latest.items()):
+                if code != self._shared[index].current.source.code:
+                    with suppress(CorruptCheckpointError, ThreadNotFoundError, RepairError):
+                        self.tally.add_upcoming(self._since(thread, self._shared[index]), index)
+        return self.tally.result()
+
+    def _since(self, thread: _Thread, setting: _Setting) -> Report:
+        """How the graph differs from the release that wrote a thread, in any node."""
+        with reporting_damage(thread.store, thread.row.thread_id):
+            check = _load(setting, thread)
+            if check.pending_migrations:
+                check = setting.subject.migrated(thread.store, check.current, check.head.thread_id)
+            check = replace(check, checker=replace(check.checker, scope="graph"))
+            report = replace(check.report(), other_context=check.other_context())
+        return ahead_of_resume(check, report, setting.context, has_configurable=True)
+
     def _survey_thread(self, thread: _Thread) -> None:
         owner = self._owner(thread)
         if owner.relation == Relation.OTHER:
@@ -142,10 +164,17 @@ class Surveyor:
         # Of several graphs that it may belong to, one that would take it is as good as its own.
         reports = {index: self._report(index, thread) for index in owner.candidates}
         index = min(reports, key=lambda index: reports[index].stale)
+        if owner.code and not is_in_doubt and len(reports) == 1:
+            self._note_if_latest(index, thread, owner.code)
         if reports[index].stale and (is_in_doubt or len(reports) > 1):
             self.tally.add_doubt(thread.row, owner.label, owner.candidates)
         elif reports[index].stale or thread.is_resumed:
             self.tally.add(thread.row, reports[index], index)
+
+    def _note_if_latest(self, index: int, thread: _Thread, code: bytes) -> None:
+        latest, _ = self._latest.setdefault(index, (thread, code))
+        if thread.row.updated_at > latest.row.updated_at:
+            self._latest[index] = thread, code
 
     def _owner(self, thread: _Thread) -> Owner:
         store, row = thread.store, thread.row
@@ -207,12 +236,11 @@ class Surveyor:
     ) -> tuple[Report, bool]:
         """The thread's own verdict, and whether that holds for every thread of its kind."""
         subject, context, current = setting
-        store, thread_id = thread.store.with_codec(subject.store.codec), thread.row.thread_id
-        check = store.read(lambda tx: check_of(tx, store, subject.checker, current, thread_id))
+        check = _load(setting, thread)
         converts_values = any(one.migrate is not None for one in check.pending_migrations)
         if check.pending_migrations:
             try:
-                check = subject.migrated(store, current, thread_id)
+                check = subject.migrated(thread.store, current, thread.row.thread_id)
             except RepairError as error:
                 report = failed_migration(check, error)
                 return replace(report, for_new_input=not thread.is_resumed), False
@@ -260,6 +288,12 @@ class Surveyor:
             return "running" if row and self._is_held(row, tx.now()) else "abandoned"
 
         return store.read(status) in wanted
+
+
+def _load(setting: _Setting, thread: _Thread) -> Check:
+    checker, thread_id = setting.subject.checker, thread.row.thread_id
+    store = thread.store.with_codec(setting.subject.store.codec)
+    return store.read(lambda tx: check_of(tx, store, checker, setting.current, thread_id))
 
 
 def failed_migration(check: Check, error: RepairError) -> Report:

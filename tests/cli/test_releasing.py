@@ -60,6 +60,21 @@ def test_a_thread_whose_context_cannot_be_had_is_named_and_left_alone(project):
     assert project.json("check", "shop:graph", status=1)["causes"][0]["thread_ids"] == ["b"]
 
 
+def test_a_change_that_no_waiting_thread_has_met_can_be_settled_ahead(project):
+    old = project.pause("done")
+    old.invoke(Command(resume="yes"), project.config("done"))
+    project.edit(*WARM)
+
+    passed = project.run("check", "shop:graph")
+    assert passed.stdout == "0 stale, 0 fresh.\n"
+    assert "Be warm" in project.run("check", "shop:graph", "--markdown").stdout
+    project.run(*advised(passed.stderr, "accept-change"))
+    assert project.json("check", "shop:graph")["upcoming"] == []
+
+    old.invoke({"topic": "late"}, project.config("during the rollout"))
+    assert project.run("check", "shop:graph").stdout == "0 stale, 1 fresh.\n"
+
+
 def test_mistakes_change_nothing(project):
     project.pause("a")
     assert "--reason" in project.run("accept-change", "shop:graph", "write", status=2).stderr
