@@ -1,6 +1,7 @@
 """Imports point down the table in docs/architecture.md."""
 
 import ast
+import re
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -40,3 +41,19 @@ def test_imports_point_down():
     assert len(found) > 100
     assert [one for one in found if DEPTH[one[0]] > DEPTH.get(one[1], 0)] == []
     assert [one for one in found if one[0] in ("capture", "compare") and one[1] == "storage"] == []
+
+
+def private_uses(file):
+    """Each use of another object's private attribute."""
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        is_private = isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)
+        if is_private and ast.unparse(node.value) not in ("self", "cls"):
+            yield node.attr
+
+
+def test_the_command_the_page_and_the_plugin_use_only_the_savers_public_side():
+    fronts = ("cli", "web", "views", "testing")
+    files = [file for front in fronts for file in (PACKAGE / front).rglob("*.py")]
+    # A named tuple's method, and a switch of LangGraph's SqliteSaver.
+    assert {name for file in files for name in private_uses(file)} <= {"_replace", "_has_task_path"}
+    assert [one for one in imports() if one[0] in fronts and one[1] == "runs"] == []

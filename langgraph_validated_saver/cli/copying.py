@@ -23,6 +23,7 @@ from .selecting import require_threads
 from .terminal import progress_bar, say, say_json
 from .workspace import Workspace
 
+# As in `app:saver` or `src/app.py:saver`, and not in a `file:` URI or after a drive's letter.
 _OBJECT = re.compile(r"(?!file:)(\w[\w.-]+|.+\.py):[A-Za-z_][\w.]*")
 _PLACES = "A SQLite file, a postgresql:// URL, or module:name of any checkpointer."
 _SKIPS_SHOWN = 20
@@ -53,7 +54,11 @@ def import_(
     graph: SaverOf = None,
     json: Json = False,
 ) -> None:
-    """Copy threads into the database, which may be new. The source is not changed."""
+    """Copy threads into the database, which may be new. The source is not changed.
+
+    With --graph, each thread is guarded against changes from that graph on. It is safe to run
+    again: what is already there is not copied twice.
+    """
     space = Workspace(call, graph, db, schema)
     saver = space.open_saver(may_be_new=True)
     other = _other_saver(space, source, tables, writes=False)
@@ -85,14 +90,9 @@ def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bo
     database = Database(place)
     holds = database.contents(may_be_new=writes)
     # Both kinds of table can live in one database, and threads can move between them there.
-    ours = holds.ours and database.location != (space.database or space.model).location
-    if tables is None and ours:
-        if holds.stock:
-            raise UsageError(
-                f"{database.name} has the tables of a stock saver and of a ValidatedSaver. "
-                "Choose with --format stock or --format validated."
-            )
-        tables = Tables.validated
+    is_own_database = database.location == (space.database or space.model).location
+    if tables is None:
+        tables = _tables_in(database, holds.ours and not is_own_database, holds.stock)
     if tables == Tables.validated:
         if not writes:
             database.require_ours()
@@ -102,7 +102,20 @@ def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bo
     return space.stack.enter_context(database.stock_saver(space.model.serde, writes))
 
 
+def _tables_in(database: Database, has_ours: bool, has_stock: bool) -> Tables:
+    """The tables that are meant when `--format` is left out."""
+    if not has_ours:
+        return Tables.stock
+    if has_stock:
+        raise UsageError(
+            f"{database.name} has the tables of a stock saver and of a ValidatedSaver. "
+            "Choose with --format stock or --format validated."
+        )
+    return Tables.validated
+
+
 def _copy(copy: Callable[..., Transfer], json: bool) -> None:
+    """Run an import or an export with a progress bar, and print what it did."""
     try:
         with progress_bar("Copying") as (advance, set_total):
             done = copy(on_progress=advance, on_total=set_total)
@@ -118,5 +131,6 @@ def _copy(copy: Callable[..., Transfer], json: bool) -> None:
         if len(done.skipped) > _SKIPS_SHOWN:
             say(f"… {len(done.skipped) - _SKIPS_SHOWN:,} more; --json lists them all.")
         say(f"Threads: {done}.")
+    # A thread that was running is missing from the copy until the command is run again.
     if BUSY in done.skipped.values():
         raise typer.Exit(ATTENTION)

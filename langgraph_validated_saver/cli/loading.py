@@ -53,7 +53,7 @@ class Loader:
             made = found(**arguments)
             if inspect.iscoroutine(made):
                 made = self.runner.run(made)
-            if isinstance(made, _NO_FACTORIES):
+            if isinstance(made, _NO_FACTORIES):  # A saver is a context manager too.
                 return made
             if isinstance(made, AbstractContextManager):
                 return self._stack.enter_context(made)
@@ -104,6 +104,7 @@ def _has_separator(text: str) -> bool:
 
 
 def _imported(place: str) -> ModuleType:
+    """Import a module by its name or its file."""
     # As under `python -m`: the current folder first, then the usual home of a package.
     folders = [Path.cwd()]
     name = place
@@ -121,6 +122,7 @@ def _imported(place: str) -> ModuleType:
             return importlib.import_module(name)
     except UsageError as error:
         cause = error.__cause__
+        # Only if the module itself is missing, and not one that it imports.
         if isinstance(cause, ModuleNotFoundError) and f"{name}.".startswith(f"{cause.name}."):
             raise UsageError(
                 f"There is no module {place!r} in {Path.cwd()}, and none is installed. "
@@ -145,6 +147,7 @@ def _module_of(path: Path) -> tuple[Path, str]:
 
 
 def _suggestion(owner: Any, name: str) -> str:
+    """A sentence with the nearest name, or else with the graphs that are there."""
     members = getattr(owner, "__dict__", {})
     graphs = [key for key, value in members.items() if isinstance(value, Pregel | StateGraph)]
     near = difflib.get_close_matches(name, [key for key in members if not key.startswith("_")], 1)

@@ -93,7 +93,10 @@ def state(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Print a thread's state, whole."""
+    """Print a thread's state, whole.
+
+    Without --graph none of your code is imported, and stored objects show as plain data.
+    """
     app = Workspace(call, graph, db, schema, only_reads=True).app()
     with users_code(f"Reading thread {quoted(thread)}"):
         found = read_state(app.saver, app.for_thread(thread).graph, thread)

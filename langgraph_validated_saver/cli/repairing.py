@@ -75,7 +75,10 @@ def plan(
     formerly: Formerly = None,
     json: Json = False,
 ) -> None:
-    """Say what `rerun` would run, reuse and refuse to repeat. Runs nothing."""
+    """Say what `rerun` would run, reuse and refuse to repeat. Runs nothing.
+
+    It exits with 1 if a side effect would stop the repair.
+    """
     choice = Choice(threads, every, status, waiting_at, idle_for, changed)
     request = _request(choice, new_input, allow)
     app = Workspace(call, graph, db, schema).app(context, context_from, configurable)
@@ -122,7 +125,11 @@ def rerun(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Redo what has changed, and leave each thread as far on as it was."""
+    """Redo what has changed, and leave each thread as far on as it was.
+
+    The nodes run in this process, and need their credentials. A repair stops rather than repeat
+    a side effect, and a question that it changes is asked again under a new id.
+    """
     choice = Choice(threads, every, status, waiting_at, idle_for, changed)
     request = _request(choice, new_input, allow)
     space = Workspace(call, graph, db, schema)

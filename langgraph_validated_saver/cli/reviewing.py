@@ -112,7 +112,12 @@ def answer(
     configurable: Configurable = None,
     json: Json = False,
 ) -> None:
-    """Answer a question by its id, and run the thread until it ends or waits again."""
+    """Answer a question by its id, and run the thread until it ends or waits again.
+
+    If the thread is stale or the question is no longer open, nothing is applied. Put -- before
+    an answer that is a negative number.
+    """
+    question_id = question_id.strip().lower()
     given = options.json_value("The answer", value)
     space = Workspace(call, graph, db, schema)
     app = space.app(context, context_from, configurable, by=by, awaited=awaited)
@@ -198,7 +203,11 @@ def serve(
     context_from: ContextFrom = None,
     configurable: Configurable = None,
 ) -> None:
-    """Serve a local page to answer questions, look at threads, and repair or accept stale ones."""
+    """Serve a local page to answer questions, look at threads, and repair or accept stale ones.
+
+    It listens on 127.0.0.1, and prints an address with the token that every request needs.
+    The graph runs in this process, so restart it after a deploy.
+    """
     try:
         from ..web.server import Site, listen, server_for
     except ImportError as error:

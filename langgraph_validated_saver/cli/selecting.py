@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -71,7 +72,13 @@ class Chosen:
 
 @dataclass(frozen=True)
 class Choice:
-    """Either ids, or `--all` and filters. A filter alone implies `--all`."""
+    """The options that choose threads: ids, or `--all` and filters. A filter implies `--all`.
+
+    Attributes:
+        ids: The threads that were named.
+        every: Whether `--all` was given.
+        status, waiting_at, idle_for, changed: The filters of these names, as they were typed.
+    """
 
     ids: list[str] | None
     every: bool
@@ -82,12 +89,13 @@ class Choice:
 
     def __post_init__(self) -> None:
         filters = self.status, self.waiting_at, self.idle_for, self.changed
-        by_filter = self.every or any(one is not None for one in filters)
-        if by_filter and self.ids:
-            raise UsageError(
-                "Name threads, or choose them with --all and the filters, but not both."
-            )
-        if not by_filter and not self.ids:
+        is_filtered = any(one is not None for one in filters)
+        if self.every or is_filtered:
+            if self.ids:
+                raise UsageError(
+                    "Name threads, or choose them with --all and the filters, but not both."
+                )
+        elif not self.ids:
             raise UsageError("Name one or more threads, or pass --all.")
 
     def matching(self, saver: ValidatedSaver) -> list[str]:
@@ -132,6 +140,7 @@ class Choice:
         return chosen
 
     def _named(self, app: App, formerly: list[str]) -> Chosen:
+        """The named threads, stale or not, but for those that may be another graph's."""
         chosen = Chosen()
         for thread_id in self.matching(app.saver):
             label = None
@@ -153,7 +162,7 @@ class Choice:
             for cause in survey.causes
             if any(is_under(node, wanted) for node in cause.report.changes.nodes)
         ]
-        if not causes:
+        if not causes:  # A mistyped name must not look like a node with no stale thread.
             require_node(app.saver, app.graph, wanted)
         return causes
 
@@ -161,7 +170,7 @@ class Choice:
 def surveyed(
     app: App, graphs: list[Any], statuses: tuple[Status, ...] | None, formerly: list[str] | None
 ) -> Survey:
-    """Check all threads, with a progress bar."""
+    """Check all threads against the graphs, with a progress bar. See `saver.check_all`."""
     total = app.saver.count_threads(statuses or UNFINISHED)
     with progress_bar("Checking", total) as (advance, _), users_code("Checking the graph"):
         return app.saver.check_all(
@@ -187,23 +196,32 @@ def for_each(
     json: bool,
     left_alone: Mapping[str, str] | None = None,
 ) -> tuple[list[dict[str, Any]], int]:
-    """Do `work` for each thread. One that fails does not hold up the others.
+    """Do `work` for each thread, and print the errors. One that fails holds up no other.
+
+    Args:
+        thread_ids: The threads.
+        label: What the progress bar says.
+        work: Takes a thread's id, and returns what became of it as data for JSON.
+        json: Whether to print every thread's result or error as JSON.
+        left_alone: Further threads that get no work, each with the reason.
 
     Returns:
         The results of those that did not fail, and the exit status.
     """
-    errors = dict(left_alone or {})
+    left_alone = left_alone or {}
+    errors = dict(left_alone)
     status = ATTENTION if errors else 0
     results = {}
     with progress_bar(label, len(thread_ids)) as (advance, _):
         for thread_id in thread_ids:
             try:
                 results[thread_id] = _with_warnings_told(work, thread_id)
-            except StorageError:
+            except StorageError:  # Every other thread would meet it too.
                 raise
             except Exception as error:
                 errors[thread_id] = _why(thread_id, error)
                 status = ATTENTION
+                # For a single thread, the fault may be the call's, such as an unknown node.
                 if isinstance(error, ValidatedSaverError) and len(thread_ids) == 1:
                     status = exit_code(error)
             advance(1)
@@ -211,11 +229,12 @@ def for_each(
     if json:
         failed = {name: {"thread_id": name, "error": why} for name, why in errors.items()}
         every = results | failed
-        say_json([every[name] for name in (*thread_ids, *(left_alone or ()))])
+        say_json([every[name] for name in (*thread_ids, *left_alone)])
     return list(results.values()), status
 
 
 def _with_warnings_told(work: Callable[[str], dict[str, Any]], thread_id: str) -> dict[str, Any]:
+    """Do the work, and print the saver's warnings without Python's file names and line numbers."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", StaleCheckpointWarning)
         result = work(thread_id)
@@ -226,22 +245,34 @@ def _with_warnings_told(work: Callable[[str], dict[str, Any]], thread_id: str) -
 
 
 def _complain_by_cause(errors: Mapping[str, str]) -> None:
-    alike: dict[str, list[str]] = {}
+    """Print each error once, though it may hold for many threads."""
+    alike: dict[str, list[str]] = defaultdict(list)
     for thread_id, why in errors.items():
-        alike.setdefault(why.replace(quoted(thread_id), ""), []).append(thread_id)
+        alike[why.replace(quoted(thread_id), "")].append(thread_id)
     for first, *others in alike.values():
-        rest = f"\nThe same goes for {len(others):,} more: {some(others)}." if others else ""
-        complain(errors[first] + rest)
+        complain(errors[first])
+        if others:
+            note(f"The same goes for {len(others):,} more: {some(others)}.")
 
 
 def say_total(verb: str, done: int, succeeded: int, chosen: int) -> None:
-    """The last line of a command that changes threads."""
+    """Print the last line of a command that changes threads.
+
+    Args:
+        verb: What was done to them, such as "repaired".
+        done: How many were changed.
+        succeeded: Those, and the ones that needed no change.
+        chosen: Those, and the ones that failed or were left alone.
+    """
+    if not chosen:
+        say("No stale thread matches.")
+        return
     parts = [f"{counted(done, 'thread')} {verb}"]
     if succeeded > done:
         parts.append(f"{succeeded - done:,} already fresh")
     if chosen > succeeded:
         parts.append(f"{chosen - succeeded:,} left unchanged")
-    say(f"{', '.join(parts)}." if chosen else "No stale thread matches.")
+    say(f"{', '.join(parts)}.")
 
 
 def _why(thread_id: str, error: Exception) -> str:

@@ -50,12 +50,16 @@ def show(
     html: Annotated[bool, typer.Option("--html", help="Write a self-contained page.")] = False,
     json: Json = False,
 ) -> None:
-    """Tell a thread's story: steps, questions, forks, edits, repairs and progress."""
+    """Tell a thread's story: steps, questions, forks, edits, repairs and progress.
+
+    With --graph, the stale results are marked, and the diffs follow.
+    """
     if html and json:
         raise UsageError("Choose one of --html and --json.")
     if file is not None and not html:
         raise UsageError(f"{file!r} is one argument too many. Give a graph with --graph.")
-    if file and _is_page(thread) and not _is_page(file):  # show --html page.html THREAD
+    # `--html FILE THREAD` reads as naturally as `THREAD --html FILE`.
+    if file and _is_page(thread) and not _is_page(file):
         thread, file = file, thread
     if last is None:
         last = 0 if json else _LINES_SHOWN
@@ -78,6 +82,7 @@ def _is_page(name: str) -> bool:
 
 
 def _write(page: str, file: str | None) -> None:
+    """Write the page to a file, or to standard output."""
     if file is None or file == "-":
         sys.stdout.write(page)
         return
@@ -95,6 +100,7 @@ def _write(page: str, file: str | None) -> None:
 
 
 def _tell(story: Story, last: int) -> None:
+    """Print where the thread stands, its timeline, and the verdict on it."""
     thread = story.thread
     say(f"Thread {quoted(thread.thread_id)}: {standing(thread)}, {ago(thread.updated_at)}.", "bold")
     if thread.error:

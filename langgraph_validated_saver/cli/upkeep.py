@@ -36,37 +36,46 @@ def prune(
     graph: SaverOf = None,
     json: Json = False,
 ) -> None:
-    """Delete old threads, or only their history. Without --status, only those that are done."""
+    """Delete old threads, or only their history. Without --status, only those that are done.
+
+    It says what would go and asks first. With --keep-last a thread stays, with each node's
+    latest output.
+    """
     if older_than is None and keep_last is None:
         raise UsageError("Say what is to go: --older-than 30d, --keep-last 10, or both.")
     age = options.age("--older-than", older_than) or timedelta()
     wanted = options.statuses(status, ("done",))
     saver = Workspace(call, graph, db, schema).saver
 
-    def expire(dry: bool) -> Expiry:
-        with progress_bar("Counting" if dry else "Pruning") as (advance, _):
+    def expire(only_count: bool) -> Expiry:
+        with progress_bar("Counting" if only_count else "Pruning") as (advance, _):
             return saver.expire(
-                age, status=wanted, keep_last=keep_last, dry_run=dry, on_progress=advance
+                age, status=wanted, keep_last=keep_last, dry_run=only_count, on_progress=advance
             )
 
-    def told(gone: Expiry) -> str:
-        threads = counted(gone.threads, "thread")
-        checkpoints = counted(gone.checkpoints, "checkpoint")
-        if keep_last:
-            return f"{checkpoints} of {threads} ({decimal(gone.bytes)})"
-        return f"{threads} with {checkpoints} ({decimal(gone.bytes)})"
-
-    asks_first = not (dry_run or yes)
-    gone = expire(dry=dry_run or asks_first)
-    if asks_first and gone.threads:
-        confirm(f"Delete {told(gone)} for good?", yes)
-        gone = expire(dry=False)
+    if dry_run or yes:
+        gone = expire(only_count=dry_run)
+    else:
+        gone = expire(only_count=True)
+        if gone.threads:
+            confirm(f"Delete {_in_words(gone, keep_last)} for good?", yes)
+            gone = expire(only_count=False)
     if json:
         say_json({**gone.to_dict(), "dry_run": dry_run})
-    elif gone.threads:
-        say(f"{'Would delete' if dry_run else 'Deleted'} {told(gone)}.")
-    else:
+    elif not gone.threads:
         say(f"Nothing to delete among the threads that are {' or '.join(wanted)}.")
+    elif dry_run:
+        say(f"Would delete {_in_words(gone, keep_last)}.")
+    else:
+        say(f"Deleted {_in_words(gone, keep_last)}.")
+
+
+def _in_words(gone: Expiry, keep_last: int | None) -> str:
+    threads = counted(gone.threads, "thread")
+    checkpoints = counted(gone.checkpoints, "checkpoint")
+    if keep_last:  # The threads themselves stay.
+        return f"{checkpoints} of {threads} ({decimal(gone.bytes)})"
+    return f"{threads} with {checkpoints} ({decimal(gone.bytes)})"
 
 
 def verify(
@@ -76,7 +85,10 @@ def verify(
     graph: SaverOf = None,
     json: Json = False,
 ) -> None:
-    """Check every stored row against its checksum."""
+    """Check every stored row against its checksum.
+
+    It changes nothing, and exits with 1 if it finds damage.
+    """
     saver = Workspace(call, graph, db, schema).saver
     total = saver.count_threads()
     with progress_bar("Verifying", total) as (advance, _):
@@ -105,7 +117,10 @@ def upgrade(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Bring the tables up to this release now, and not at their first use."""
+    """Bring the tables up to this release now, and not at their first use.
+
+    Run it as the tables' owner if the workers' role may not alter them.
+    """
     saver = Workspace(call, graph, db, schema).open_saver(may_be_new=create)
     changed = saver.upgrade_database()
     if json:

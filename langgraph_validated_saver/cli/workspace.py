@@ -125,6 +125,7 @@ class Workspace:
 
     @cached_property
     def _loaded(self) -> _Loaded:
+        """Import the graph. It may be compiled, a builder, or a factory of either."""
         if self.spec is None:
             serde = PlainDataSerializer() if self._only_reads else None
             return _Loaded(None, ValidatedSaver(serde=serde))
@@ -142,7 +143,7 @@ class Workspace:
             )
         if isinstance(graph.checkpointer, ValidatedSaver):
             return _Loaded(graph, graph.checkpointer)
-        if isinstance(graph.checkpointer, BaseCheckpointSaver):
+        if isinstance(graph.checkpointer, BaseCheckpointSaver):  # Its serializer may have a key.
             return _Loaded(graph, ValidatedSaver(serde=graph.checkpointer.serde))
         return _Loaded(graph, nearby)
 

@@ -58,11 +58,17 @@ def from_json(text: str | bytes) -> Any:
         ValueError: Also for what Python alone would take: NaN, 1e999, or a key that comes twice.
     """
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
-        json.dumps(value, allow_nan=False)
+        return json.loads(
+            text, object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite
+        )
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    return value
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(float(text)):
+        raise ValueError(f"{text[:80]} is not a finite number")
+    return float(text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
