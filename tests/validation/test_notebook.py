@@ -27,7 +27,7 @@ def displayed(result):
     return forms["text/plain"], forms["text/html"]
 
 
-@pytest.mark.parametrize("method", ["check", "check_all"])
+@pytest.mark.parametrize("method", ["check", "check_all", "plan"])
 def test_a_cell_shows_the_diff_and_markup_stays_text(method):
     saver = ValidatedSaver()
     build(saver, "Dear customer,\nwe refund $5.").invoke({}, CONFIG)
