@@ -100,7 +100,7 @@ def with_all_answers(task: Task, writes: Sequence[names.Write]) -> Sequence[name
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Scratchpad(PregelScratchpad):
+class _Scratchpad(PregelScratchpad):  # type: ignore[misc]  # mypy misses that its base is frozen.
     """A task's scratchpad. LangGraph copies it for each retry, which begins a new attempt."""
 
     task_id: str

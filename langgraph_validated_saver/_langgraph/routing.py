@@ -17,10 +17,13 @@ _ROUTER = BranchSpec._finish.__code__
 
 
 def has_routers(node: Any) -> bool:
+    """Whether the node has a conditional edge."""
     return not all(isinstance(writer, ChannelWrite) for writer in node.writers)
 
 
 class Routing:
+    """Notes, for each task of a step, where its own writes end and its routers' begin."""
+
     def __init__(self, nodes: Mapping[str, Any]) -> None:
         self._nodes = nodes
         # All by task id. Where each task's routers began to write.

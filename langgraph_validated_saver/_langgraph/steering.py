@@ -30,12 +30,15 @@ Pause = GraphInterrupt
 
 
 def path_of(task: Task) -> str:
+    """The task's place in its step, as it is stored with its writes."""
     return task_path_str(task.live.path)
 
 
 def direct_caller(watcher: Watcher, task: Task) -> str | None:
     """The id of the task, itself perhaps a call, that made this call."""
-    tasks = list(watcher.loop.tasks.values()) if task.caller_id else ()
+    if not task.caller_id:
+        return None
+    tasks = list(watcher.loop.tasks.values())
     return next((other.id for other in tasks if other.path == task.live.path[1]), None)
 
 
@@ -87,6 +90,7 @@ def as_if_resumed(loop: Any) -> None:
 
 
 def values_in(channels: Mapping[str, Any]) -> dict[str, Any]:
+    """The value of each of these channels that has one."""
     values: dict[str, Any] = read_channels(channels, list(channels))
     return values
 
@@ -120,7 +124,9 @@ def stored_state(specs: Mapping[str, Any], saver: Any, saved: CheckpointTuple) -
     def plain(value: Any) -> Any:
         if isinstance(value, names.TranscriptRef):
             return [e.value for e in saver.get_transcript(config=saved.config, ref=value).entries]
-        return value.value if isinstance(value, names.DeltaSnapshot) else value
+        if isinstance(value, names.DeltaSnapshot):
+            return value.value
+        return value
 
     own = {key: plain(v) for key, v in held.items() if names.is_state_key(key) and key not in logs}
     return own | values_in(rebuilt)
@@ -132,11 +138,14 @@ def accumulates(graph: Any, key: str) -> bool:
 
 
 def takes_as_input(graph: Any, key: str) -> bool:
+    """Whether the graph's input may set this state key."""
     builder = getattr(graph, "builder", None)
     return builder is None or key in builder.schemas[builder.input_schema]
 
 
 def _instead(act: Callable[[Callable[[Sequence[names.Write]], None]], Any]) -> RunnableCallable:
+    """A runnable that calls `act` with the function through which a task writes."""
+
     def run(_: Any, config: RunnableConfig) -> Any:
         return act(config[keys.CONF][keys.CONFIG_KEY_SEND])
 
@@ -154,8 +163,10 @@ def answer_with(loop: Any, task: Task, writes: Sequence[names.Write], reroute: b
         return names.output_of(writes)
 
     stand_in: Any = _instead(write)
-    if reroute and (routes := loop.nodes[task.live.name].writers[1:]):
-        stand_in = RunnableSeq(stand_in, *routes)
+    if reroute:
+        routes = loop.nodes[task.live.name].writers[1:]
+        if routes:
+            stand_in = RunnableSeq(stand_in, *routes)
     loop.tasks[task.id] = replace(task.live, proc=stand_in, timeout=None)
 
 
@@ -185,10 +196,12 @@ def give_store(task: Task, store: Any) -> None:
 
 
 def has_no_context(task: Task) -> bool:
+    """Whether the task's run was called without `context=`."""
     return configurable_of(task)[keys.CONFIG_KEY_RUNTIME].context is None
 
 
 def give_answers(task: Task, answers: Sequence[Any]) -> None:
+    """Have the task's calls of `interrupt()` return these answers, in order."""
     configurable_of(task)[keys.CONFIG_KEY_SCRATCHPAD].resume.extend(answers)
 
 

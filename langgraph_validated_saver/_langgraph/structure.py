@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from langgraph._internal._constants import PREVIOUS, TASKS
@@ -28,6 +29,7 @@ def _is_a(value: object, cls: type) -> bool:
 
 
 def is_graph(value: object) -> bool:
+    """Whether it is a compiled graph, or an `@entrypoint`."""
     return _is_a(value, Pregel)
 
 
@@ -48,6 +50,7 @@ def task_of(value: Any) -> tuple[str, Any] | None:
 
 
 def is_tool_node(value: object) -> bool:
+    """Whether it is a `ToolNode`."""
     return _is_a(value, ToolNode)
 
 
@@ -65,9 +68,9 @@ def wrapped_callables(value: Any) -> list[Any] | None:
     if type(value) is not RunnableCallable:
         return None
     # LangGraph gives a sync function an async twin that only runs it in a thread.
-    twin = getattr(value.afunc, "args", ())[-1:] if type(value.afunc).__name__ == "partial" else ()
-    derived = any(function is value.func for function in twin)
-    return [f for f in (value.func, None if derived else value.afunc) if f is not None]
+    if type(value.afunc) is partial and any(last is value.func for last in value.afunc.args[-1:]):
+        return [value.func]
+    return [function for function in (value.func, value.afunc) if function is not None]
 
 
 def runnable_of(node: PregelNode) -> Any:
@@ -76,12 +79,16 @@ def runnable_of(node: PregelNode) -> Any:
 
 
 class Router(NamedTuple):
+    """One conditional edge."""
+
     function: Any
     # The labels that lead to a node of another name.
     path_map: dict[Any, str]
 
 
 class Routes(NamedTuple):
+    """All that decides where a run goes after a node."""
+
     # Each target, with all the nodes that it waits for if it is a join.
     edges: list[tuple[str, tuple[str, ...]]]
     routers: list[Router]
@@ -106,6 +113,7 @@ def routes_of(graph: Any, node: PregelNode) -> Routes:
 
 
 def _add_write(graph: Any, entry: ChannelWriteEntry, routes: Routes) -> None:
+    """Add one of a node's fixed writes to its routes: an edge, a join or an output."""
     channel = entry.channel
     if channel.startswith(_EDGE):
         routes.edges.append((channel.removeprefix(_EDGE), ()))
@@ -119,6 +127,7 @@ def _add_write(graph: Any, entry: ChannelWriteEntry, routes: Routes) -> None:
 
 
 def is_state_graph(graph: Any) -> bool:
+    """Whether it was compiled from a `StateGraph`."""
     return _is_a(graph, CompiledStateGraph)
 
 
@@ -141,6 +150,8 @@ def input_of(graph: Any, name: str) -> tuple[Any, tuple[tuple[str, bool], ...]]:
 
 
 class StateKey(NamedTuple):
+    """One key of a graph's state."""
+
     name: str
     type: Any
     # The channel's class and reducer; None for a key that simply keeps its last value.
@@ -150,6 +161,7 @@ class StateKey(NamedTuple):
 
 
 def state_keys(graph: Any) -> Iterator[StateKey]:
+    """Yield the keys of the graph's state, without LangGraph's own channels."""
     for name, channel in graph.channels.items():
         internal = name in (START, END, PREVIOUS, TASKS) or name.startswith((_EDGE, _JOIN))
         if internal or not isinstance(channel, BaseChannel):

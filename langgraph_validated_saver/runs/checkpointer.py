@@ -53,10 +53,10 @@ from ..storage.transcripts import Transcripts
 from . import direct
 from .address import Address, address_of
 from .contention import Contender, Purpose
-from .graph_run import calling_run
 from .importing import takeover
 from .opening import Opening, run_on
 from .resuming import NeedsMigration, NeedsRepair
+from .run_names import calling_run
 from .session import sessions_on, settle
 from .settings import Settings
 

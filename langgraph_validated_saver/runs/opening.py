@@ -30,17 +30,11 @@ from ..validation.snapshots import Current
 from .address import Address
 from .approvals import Approvals, is_by_id
 from .contention import Contender, Purpose
-from .graph_run import (
-    Beginning,
-    GraphRun,
-    Placement,
-    RunName,
-    calling_run,
-    end_session,
-    run_named,
-)
+from .ending import end_session
+from .graph_run import Beginning, GraphRun, Placement
 from .ledger import Ledger
 from .resuming import NeedsMigration, Repairs, Resumption, unpaused_after
+from .run_names import RunName, calling_run, run_named
 from .session import Session, cut_short
 from .settings import Settings
 
@@ -196,8 +190,8 @@ class Opening:
 
     def _open_subgraph(self, parent: GraphRun) -> Opened:
         ns, caller = self._at.ns, self._placement.caller
-        is_revisited = ns in parent.subgraph_namespaces
-        parent.subgraph_namespaces.add(ns)
+        is_revisited = ns in parent.step.subgraph_namespaces
+        parent.step.subgraph_namespaces.add(ns)
         # With checkpointer=True, its namespace has no task id, and so lasts from run to run.
         is_persistent = not all(task_id for _, task_id in names.namespace_steps(ns))
         if is_revisited or is_persistent:
@@ -351,7 +345,7 @@ class Opening:
         refusal = session.refusal = Refusal(str(error), error.report)
         if self._placement.caller:
             for run, task in parent.callers(self._placement.caller):
-                run.refused.add(task.id)
+                run.step.refused.add(task.id)
         since = session.found.counter if session.found else 0
         checkpoint_id = root.watcher.checkpoint_id
         root.watcher.wait_for_writes()

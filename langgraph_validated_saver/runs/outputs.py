@@ -18,9 +18,9 @@ from ..storage.keys import text_key, thread_key
 from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from ..validation.report import printable, quoted
-from .graph_run import calling_run
 from .importing import takeover
 from .opening import run_on
+from .run_names import calling_run
 from .session import settle
 
 # The default of `default=`, under which a missing output is an error.
@@ -126,7 +126,7 @@ class OutputReader:
     def _note_read(self, nodes: Iterable[str]) -> None:
         """A repair must not reuse a task whose inputs came this way and have changed."""
         for run, task in self._callers:
-            run.consulted.setdefault(task.id, set()).update(nodes)
+            run.step.consulted.setdefault(task.id, set()).update(nodes)
 
     def _read(self, work: Callable[[Transaction, str | None], T]) -> T:
         """Call `work` with a transaction, and the checkpoint at which the branch ends."""

@@ -15,8 +15,9 @@ from ..storage.integrity import reporting_damage
 from ..storage.packing import pack
 from ..storage.writing import Batch
 from ..validation.record import RunFlag
-from .graph_run import GraphRun, calling_run
+from .graph_run import GraphRun
 from .ledger import with_classes
+from .run_names import calling_run
 
 
 class Progress:
@@ -41,9 +42,9 @@ class Progress:
         if saved is None:
             return default
         label, value = saved
-        if task.id not in run.used_progress:
-            run.used_progress.add(task.id)
-            run.resumed_from[task.id] = label.done
+        if task.id not in run.step.used_progress:
+            run.step.used_progress.add(task.id)
+            run.step.resumed_from[task.id] = label.done
             self._emit(label.done, label.total)
         return store.codec.loads(value.tag, value.data)
 
@@ -62,7 +63,7 @@ class Progress:
         packed = pack(run.store.codec, "progress", value)
         root_id = run.top.watcher.checkpoint_id
         argument = None if self._input is None else json.dumps(self._input)
-        run.used_progress.add(task.id)
+        run.step.used_progress.add(task.id)
         run.hold(task)
         run.top.ledger.update(
             lambda record: with_classes(record, [packed]).marked(RunFlag.HAS_PROGRESS)
@@ -89,7 +90,7 @@ class Progress:
         await self._run.store.reading.call(self.save, value, done, total)
 
     def _has_ended(self) -> bool:
-        watcher, result = self._run.watcher, self._run.results.get(self._task.id)
+        watcher, result = self._run.watcher, self._run.step.results.get(self._task.id)
         if not watcher.loop or not watcher.task(self._task.id):
             return True
         return result is not None and result.finished
@@ -101,10 +102,10 @@ class Progress:
             message += f": {done}"
         if total is not None:
             message += f" of {total}"
-        resumed_from = self._run.resumed_from.get(self._task.id)
+        resumed_from = self._run.step.resumed_from.get(self._task.id)
         if resumed_from is not None:
             message += f" (resumed from {resumed_from})"
-        elif self._task.id in self._run.resumed_from:
+        elif self._task.id in self._run.step.resumed_from:
             message += " (resumed from saved progress)"
         event = {
             "node": self._node,

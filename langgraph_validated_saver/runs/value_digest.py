@@ -21,7 +21,12 @@ _TELLING_LENGTH = 4
 
 
 class ValueDigest(NamedTuple):
-    """`digest` is None for a value that cannot be compared. `ids` are those that were left out."""
+    """The hash of a value, without the ids of its messages and tool calls.
+
+    Attributes:
+        digest: None for a value that cannot be compared, which equals nothing.
+        ids: The ids that were left out, in their order of appearance.
+    """
 
     digest: bytes | None
     ids: tuple[str, ...] = ()
@@ -32,18 +37,21 @@ class ValueDigest(NamedTuple):
 
 def value_digest(codec: Codec, value: Any, with_metadata: bool = False) -> ValueDigest:
     """A value's digest. A message's token counts and the like count only `with_metadata`."""
-    reading = _Reading(codec, () if with_metadata else _INCIDENTAL)
+    digester = _Digester(codec, () if with_metadata else _INCIDENTAL)
     try:
-        digest = reading.digest(value)
-        if reading.ids:  # An id may be referred to before the message that has it.
-            digest = reading.digest(value)
+        digest = digester.digest(value)
+        if digester.ids:  # An id may be referred to before the message that has it.
+            digest = digester.digest(value)
     except Exception:  # Too deep, or nothing that a checkpoint could hold.
         return ValueDigest(None)
-    return ValueDigest(digest, tuple(reading.ids))
+    return ValueDigest(digest, tuple(digester.ids))
 
 
-class _Reading:
-    """Ids count by their order of appearance, so which call a result answers still matters."""
+class _Digester:
+    """Turns a value into tokens, and hashes those.
+
+    Ids count by their order of appearance, so which call a result answers still matters.
+    """
 
     def __init__(self, codec: Codec, left_out: tuple[str, ...]) -> None:
         self._codec = codec
@@ -59,8 +67,10 @@ class _Reading:
     def _tokens(self, value: Any, in_message: bool) -> Iterator[str]:
         kind = type(value)
         if kind is str:
-            is_id = len(value) >= _TELLING_LENGTH and value in self.ids
-            yield f"i{self.ids[value]}" if is_id else f"s{value}"
+            if len(value) >= _TELLING_LENGTH and value in self.ids:
+                yield f"i{self.ids[value]}"
+            else:
+                yield f"s{value}"
         elif value is None or kind in (int, float, bool, bytes):
             yield f"p{value!r}"
         elif isinstance(value, list | tuple):  # A stored tuple comes back as a list.
@@ -70,18 +80,31 @@ class _Reading:
         elif isinstance(value, set | frozenset):
             yield f"<{len(value)}"
             yield from sorted("\0".join(self._tokens(item, in_message)) for item in value)
-        elif (fields := self._fields(value)) is not None:
-            is_mapping = isinstance(value, Mapping)
-            in_message |= isinstance(value, BaseMessage) or (is_mapping and _is_call(value))
-            yield f"{{{len(fields)} {'' if is_mapping else kind.__name__}"
-            # Code can see the order of a dict. That of a model's tool arguments is chance.
-            for key in fields if is_mapping and not in_message else sorted(fields, key=repr):
-                yield from self._tokens(key, in_message)
-                yield from self._tokens(fields[key], in_message)
         else:
+            yield from self._object_tokens(value, in_message)
+
+    def _object_tokens(self, value: Any, in_message: bool) -> Iterator[str]:
+        fields = self._fields(value)
+        if fields is None:
             yield f"o{self._codec.dumps(value).data.hex()}"
+            return
+        keys = list(fields)
+        if isinstance(value, Mapping):
+            in_message |= _is_call(value)
+            yield f"{{{len(fields)} "
+            # Code can see the order of a dict. That of a model's tool arguments is chance.
+            if in_message:
+                keys.sort(key=repr)
+        else:
+            in_message |= isinstance(value, BaseMessage)
+            yield f"{{{len(fields)} {type(value).__name__}"
+            keys.sort(key=repr)
+        for key in keys:
+            yield from self._tokens(key, in_message)
+            yield from self._tokens(fields[key], in_message)
 
     def _fields(self, value: Any) -> Mapping[Any, Any] | None:
+        """Return what counts of a mapping or an object, or None if only its bytes can."""
         if isinstance(value, RemoveMessage):
             return {"id": value.id}
         if isinstance(value, BaseMessage):
@@ -99,6 +122,7 @@ class _Reading:
         return None
 
     def _numbered(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the fields with each id replaced by its number."""
         own = {name: fields[name] for name in _ID_FIELDS if isinstance(fields.get(name), str)}
         numbers = {name: self.ids.setdefault(id_, len(self.ids)) for name, id_ in own.items()}
         return {**fields, **numbers}

@@ -155,7 +155,7 @@ class WriteContext:
         try:
             values = pack_writes(run.store.codec, redacted_writes(writes))
         except Exception:
-            run.unstorable.add(task_id)
+            run.step.unstorable.add(task_id)
             if result.path:
                 run.ledger.unfinished(result.path, task_id, self.cell)
             raise

@@ -102,7 +102,7 @@ class TaskDecider:
         running = self._running.pop(live, None)
         if running:
             running.ended(writes)
-            if live.has_inner_tasks and live.run.results[live.task.id].finished:
+            if live.has_inner_tasks and live.run.step.results[live.task.id].finished:
                 for inner in [one for one in self._running if one.outer is live]:
                     self._running.pop(inner).handed_off()
             for tool in running.tools_served:

@@ -143,7 +143,7 @@ class LiveTask:
     def inputs(self) -> ValueDigest:
         """A digest of what its result depends on."""
         if self.is_call:
-            return ValueDigest(self.run.arguments.get(self.task.id))
+            return ValueDigest(self.run.step.arguments.get(self.task.id))
         return self._inputs_at(None, self.path)
 
     def inputs_of(self, recorded: RecordedTask) -> ValueDigest:

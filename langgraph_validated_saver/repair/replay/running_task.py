@@ -152,7 +152,7 @@ class RunningTask(Interceptor):
 
     def _result(self, trace: Trace, writes: Sequence[names.Write]) -> KeptResult | None:
         accounts, live = self._accounts, self._live
-        outcome = live.run.results[live.task.id]
+        outcome = live.run.step.results[live.task.id]
         if not outcome.finished or not self._can_be_reused(writes):
             return None
         consulted = outcome.note.consulted

@@ -35,7 +35,7 @@ def reuse(live: LiveTask, recorded: RecordedTask, reroute: bool) -> None:
         run.watcher.routing.known[task.id] = routed
     _answer(live, writes, renamed_ids(live.inputs_of(recorded), live.inputs), reroute)
     run.traces.carry(task, recorded.trace)
-    run.known_side_effects[task.id] = note.side_effects
+    run.step.known_side_effects[task.id] = note.side_effects
     _note_consulted(live, note.consulted)
     if recorded.was_answered:
         _note_answer(live)
@@ -57,7 +57,7 @@ def reuse_kept(live: LiveTask, kept: KeptTask, writes: Sequence[names.Write]) ->
 def _note_consulted(live: LiveTask, nodes: Sequence[str]) -> None:
     if nodes:
         for outer, waiting in live.run.callers(live.task):
-            outer.consulted.setdefault(waiting.id, set()).update(nodes)
+            outer.step.consulted.setdefault(waiting.id, set()).update(nodes)
 
 
 def _answer(
@@ -79,7 +79,7 @@ def _answer(
 
 def _note_answer(live: LiveTask) -> None:
     for run, waiting in live.run.callers(live.task):
-        run.answered.add(waiting.id)
+        run.step.answered.add(waiting.id)
         run.ledger.update(lambda record: record.without(UseFlag.RECENT).marked(_APPROVED))
         steering.as_if_resumed(run.watcher.loop)
 
