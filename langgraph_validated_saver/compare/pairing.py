@@ -82,7 +82,7 @@ class Pairing:
         item = pair.old or pair.new
         if item is None:
             return
-        if item.form is Form.GROUP and Fact.WRITTEN not in item.facts:
+        if item.form is Form.GROUP:
             self._members(pair)
             return
         is_only_run = Fact.TOOL in item.facts and all(

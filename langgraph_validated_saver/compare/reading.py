@@ -105,7 +105,7 @@ class Reading:
     def is_void(self, item: Item) -> bool:
         """Whether it only holds things, and none of them counts, as a tool that was not called."""
         holds = item.form is Form.GROUP or not item.facts.isdisjoint({Fact.TOOL, Fact.MIDDLEWARE})
-        return holds and Fact.WRITTEN not in item.facts and not self.members(item)
+        return holds and not self.members(item)
 
     def _is_bystander(self, handler: Item) -> bool:
         function = self.program.function(self.resolved(handler))

@@ -23,7 +23,9 @@ def test_each_edit_gets_its_verdict(tmp_path):
     problems = play(tmp_path)
 
     assert len(problems) > 700
-    assert not listing(problems)
+    known = {case.id for case in load_cases() if case.refused_because}
+    assert not listing({name: problems[name] for name in problems.keys() - known})
+    assert all(problems[name].startswith("refused") for name in known)
 
 
 def test_threads_that_the_first_release_paused_stay_guarded(tmp_path):

@@ -43,7 +43,7 @@ LIMIT = {draw(st.integers(1, 9))}
 TABLE = {{0: {draw(st.integers(1, 9))}}}
 
 def helper(x, y={draw(st.integers(1, 9))}):
-    total = {draw(inner)} + LIMIT
+    total = {draw(inner)} + LIMIT + x
     for step in range(2):
         if total < {draw(inner)}:
             total += step + y

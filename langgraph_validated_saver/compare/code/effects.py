@@ -191,6 +191,8 @@ def _may_be_meant_to_raise(node: ast.expr, function: Function, is_check: bool) -
     handled = function.handled
     catches_all = is_check or not handled.isdisjoint(_ANY_ERROR)
     match node:
+        case Outer() if node.link is not None and not node.defaults:
+            return Fact.ABSENT in node.link.item.facts and Fact.UNSET not in node.link.item.facts
         case ast.Subscript(_, key) if not isinstance(key, ast.Slice):
             is_input = looked_up(node) in function.parameters
             return not handled.isdisjoint(_LOOKUP_ERRORS) or (catches_all and not is_input)

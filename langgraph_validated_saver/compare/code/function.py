@@ -145,6 +145,7 @@ class Function:
         handled: The errors that a `try` catches around the node which a rule is looking at. Those
             that a caller catches by name are among them.
         settings: The parameters that were only handed to a library, as a timeout or the like.
+        tables: The parameters that only give a library its keywords, as `**options` may.
         is_pure: What `effects.only_computes` has found, once the rules are done.
     """
 
@@ -152,6 +153,7 @@ class Function:
         self.item, self.tree, self.program, self.handled = item, tree, program, handled
         self.parameters = [parameter.arg for parameter in parameters_of(tree)][item.bound :]
         self.settings: set[str] = set()
+        self.tables: set[str] = set()
         self.is_pure = False
         self.variables = self.variables_as_written = Variables(tree)
         self.annotations = {one.arg: one.annotation for one in parameters_of(tree)}

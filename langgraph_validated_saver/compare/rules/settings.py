@@ -52,18 +52,27 @@ def is_setting(node: ast.expr, function: Function, depth: int = 0) -> bool:
             return isinstance(node, Linked) or (bool(values) and is_made_of_settings)
         case ast.Attribute(holder, name) if not _is_outer(holder):
             is_named = is_plumbing_name(name) or bool(OPERATIONAL.fullmatch(name))
-            return name == "get_secret_value" or (is_named and is_pure(holder, function))
+            if name == "get_secret_value" or is_named:
+                return is_pure(holder, function)
+            return isinstance(holder, ast.Name) and _holds_settings(holder.id, function)
         case ast.Subscript(holder) if not _is_outer(holder):
             return _is_linked(holder)
+        case ast.Call(_, [ast.Constant()], []) if function.called(node) == "getenv":
+            return True
         case ast.Call() if not is_pure(node, function):
-            name = function.called(node)
-            makes_one = name in _TUNERS or name in ("SecretStr", "get_secret_value", "getenv")
-            if not makes_one:
+            if function.called(node) not in _TUNERS | {"SecretStr", "get_secret_value"}:
                 return False
         case ast.Await() | ast.Yield() | ast.YieldFrom() | ast.NamedExpr():
             return False
     inner = [one.value if isinstance(one, ast.keyword) else one for one in children(node)]
     return all(is_setting(one, function, depth) for one in inner)
+
+
+def _holds_settings(name: str, function: Function) -> bool:
+    """Whether a variable is an object that was made from nothing but the run's config."""
+    values = function.variables.only_values(name)
+    is_made = bool(values) and all(isinstance(value, ast.Call) for value in values)
+    return is_made and set(names_in(*values)) <= {"config", "runtime"}
 
 
 def _is_outer(node: ast.expr) -> bool:
@@ -105,7 +114,11 @@ def leave_out(node: ast.expr, function: Function) -> bool:
 
 
 def _goes_to_library(call: ast.Call, function: Function) -> bool:
-    """Whether the callee is a library's, and makes its own use of its keyword arguments."""
+    """Whether the keyword arguments end up with a library that makes its own use of them."""
+    helper = function.helper(call)
+    if helper is not None:
+        rest = helper.tree.args.kwarg
+        return rest is not None and rest.arg in helper.tables
     name, path = function.called(call), function.library_name(call.func)
     if not name or name in _TAKES_DATA or path.partition(".")[0] in _DATA_PACKAGES:
         return False
@@ -128,9 +141,13 @@ def library_settings(node: ast.Call, function: Function) -> Any:
     if not node.keywords or not _goes_to_library(node, function):
         return None
     configures = _configures(node, function)
+    helper = function.helper(node)
+    helpers_own = helper.parameters if helper else []
 
     def is_idle(keyword: ast.keyword) -> bool:
         name = keyword.arg or ""
+        if name in helpers_own:
+            return False
         if configures and (name in ("run_name", *_TRACING)) and is_pure(keyword.value, function):
             return True
         has_name = is_plumbing_name(name) or (configures and OPERATIONAL.fullmatch(name))
@@ -146,11 +163,16 @@ def library_settings(node: ast.Call, function: Function) -> Any:
 @rule(ast.Call)
 def tables_of_settings(node: ast.Call, function: Function) -> Any:
     """The same holds for such entries of a table that only gives a library its keywords."""
-    tables = [one.value for one in node.keywords if one.arg in (None, "config", "headers")]
-    if not tables or not _goes_to_library(node, function):
-        return None
+    tables = [one.value for one in node.keywords if _is_table_for_library(one, node, function)]
     changes = [_hand_over(table, function) for table in tables]
     return node if any(changes) else None
+
+
+def _is_table_for_library(keyword: ast.keyword, call: ast.Call, function: Function) -> bool:
+    helper = function.helper(call)
+    if helper is not None and keyword.arg is not None and keyword.arg.startswith("#"):
+        return helper.parameters[int(keyword.arg[1:])] in helper.tables
+    return keyword.arg in (None, "config", "headers") and _goes_to_library(call, function)
 
 
 def _hand_over(table: ast.expr, function: Function) -> bool:
@@ -160,6 +182,8 @@ def _hand_over(table: ast.expr, function: Function) -> bool:
             table.link = table.link._replace(is_handed_over=True)
             return True
         case ast.Name(name) if function.is_local(name) and function.variables.reads[name] == 1:
+            if name in function.parameters and function.variables.bindings[name] == 1:
+                function.tables.add(name)
             values = function.variables.only_values(name)
             return len(values) == 1 and _hand_over(values[0], function)
         case ast.Dict(keys, values):

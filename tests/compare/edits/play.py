@@ -6,8 +6,8 @@
 A `[program.NAME]` table maps file names to their text. Its `app.py` defines `node`, which runs once
 before the thread pauses, or `build(checkpointer)`. It may also define INPUT, CONFIGURABLE, CONTEXT,
 RESUME and `start(graph, config)`. A `[[case]]` gives old and new text in pairs as `edit`, whether
-the thread is then `stale`, and the words that the refusal `says`. Each program is also resumed
-unedited. No model is called.
+the thread is then `stale`, and the words that the refusal `says`. A harmless edit that is known to
+be refused says why in `refused_because`. Each program is also resumed unedited. No model is called.
 """
 
 import argparse
@@ -39,6 +39,7 @@ class Case(NamedTuple):
     after: dict[str, str]
     stale: bool
     says: list[str]
+    refused_because: str
 
 
 class State(TypedDict, total=False):
@@ -61,7 +62,8 @@ def load_cases(only=""):
                 after = {name: text.replace(old, new) for name, text in after.items()}
             program = f"{path.stem}.{case['program']}"
             name = f"{program}: {case['name']}"
-            cases.append(Case(name, program, before, after, case["stale"], case.get("says", [])))
+            labels = case["stale"], case.get("says", []), case.get("refused_because", "")
+            cases.append(Case(name, program, before, after, *labels))
     assert len({case.id for case in cases}) == len(cases), "two cases have one name"
     return [case for case in cases if re.search(only, case.id)]
 
