@@ -200,7 +200,7 @@ class _Reader:
                 is_run = Fact.TOOL in item.facts and when is not When.ALWAYS
                 is_sure = when in (When.ALWAYS, When.CALLED) or self._had_variable(label, when)
                 waiting.append((inner, tool or (item.text if is_run else ""), expects and is_sure))
-            self._check_order(item, tool)
+            self._check_table(item, tool)
 
     def _is_unseen(self, item: Item) -> bool:
         if self._reading.program.is_ignored(item):
@@ -249,23 +249,38 @@ class _Reader:
         gone = (part for part in parts if not any(self._is_same(part, one) for one in items))
         return next(gone, parts[0])
 
-    def _check_order(self, holder: Item, tool: str) -> None:
-        """Functions go by their own names, so two that swap places in a table would pass."""
+    def _check_table(self, holder: Item, tool: str) -> None:
+        """Functions go by their own names, so a list or a dict of them is checked key by key."""
         members = self._reading.members(holder).items()
-        code = {label: self._reading.resolved(one.item) for label, one in members}
-        now = {_segment(label): item for label, item in code.items() if item.is_code}
-        if len(now) < 2:
-            return
-        names = sorted(item.name for item in now.values())
-        tables = [
-            table
-            for table in self._tables.values()
-            if table.keys() == now.keys() and sorted(one.name for one in table.values()) == names
+        held = {_segment(label): self._reading.resolved(one.item) for label, one in members}
+        now = {key: item for key, item in held.items() if item.is_code}
+        places = [
+            part.place for part in self._parts.get(holder.name, ()) if part.text == holder.text
         ]
-        moved = [[key for key in now if table[key].name != now[key].name] for table in tables]
-        if tables and all(moved):
-            for key in moved[0]:
-                self._report(self._described(tables[0][key]), now[key], tool)
+        if holder.form is Form.GROUP:  # A chain has no part of its own. Its steps identify it.
+            names = {item.name for item in now.values()}
+            places = [
+                place
+                for place, table in self._tables.items()
+                if table.keys() == now.keys() and names == {one.name for one in table.values()}
+            ]
+        elif holder.text not in ("[…]", "{…}"):
+            return
+        options = [list(self._moves(self._tables.get(place, {}), now)) for place in places]
+        for part, item in min(options, key=len, default=()):
+            self._report(part, item, tool)
+
+    def _moves(
+        self, then: dict[str, FirstReleasePart], now: dict[str, Item]
+    ) -> Iterator[tuple[FirstReleasePart | None, Item | None]]:
+        for key in then | now:
+            part, item = then.get(key), now.get(key)
+            if (
+                part is None
+                or item is None
+                or (part.name != item.name and not self._is_same(part, item))
+            ):
+                yield part, item
 
     # From the parts to the capture
 
@@ -361,7 +376,7 @@ class _Reader:
             holder, _, key = place.rpartition("/")
             is_in_code = holder in self._places and _is_code(self._places[holder])
             if _is_code(self._described(part)) and not is_in_code:
-                found[holder][key] = part
+                found[holder][key] = self._described(part)
         return found
 
 

@@ -26,6 +26,8 @@ def fetch(url, timeout=10):
     return httpx.get(url, timeout=timeout)
 def connect(host):
     return httpx.Client(host=host)
+def client(**options):
+    return httpx.Client(**options)
 def is_late(seconds, timeout=10):
     return seconds > timeout
 def require(order):
@@ -44,6 +46,18 @@ for attempt in range(MAX_RETRIES):
             raise
         time.sleep(2**attempt)
 """
+COUNTED_RETRY = """
+attempts = 0
+delay = TIMEOUT
+while attempts < MAX_RETRIES:
+    try:
+        return httpx.get(s["url"])
+    except httpx.HTTPError:
+        attempts += 1
+        time.sleep(delay)
+        delay *= 2
+raise RuntimeError(f"Gave up after {MAX_RETRIES} attempts")
+"""
 
 # A node's body, a text in the program, and what takes its place.
 HARMLESS = {
@@ -61,6 +75,8 @@ HARMLESS = {
     "a timeout in a spread table": ("return httpx.get('/', **OPTIONS)", '": 5', '": 9'),
     "a host for a library": ("return connect(HOST)", "one.example", "two.example"),
     "the bound of a retry loop": (RETRY, "= 5, 3", "= 5, 6"),
+    "the limit and the wait of a counted retry": (COUNTED_RETRY, "= 5, 3", "= 6, 6"),
+    "a timeout among a helper's keywords": ("return client(timeout=7, http2=True)", "7", "8"),
     "an argument by keyword": ("return discount(s, 0.1)", "s, 0.1", "rate=0.1, order=s"),
     "a name for a piece of a text": ("return f'at one.example: {s}'", "one.example: ", "{HOST}: "),
     "an unread input": ("return 1", "    return 1", "    text = s['text']\n    return 1"),
@@ -112,6 +128,11 @@ MEANINGFUL = {
         "    except OSError:\n        s['errors'].append(1)",
         "= 5, 3",
         "= 5, 6",
+    ),
+    "attempts that are returned": (
+        COUNTED_RETRY.replace("httpx.get(", "(attempts, "),
+        "5, 3",
+        "5, 6",
     ),
     "a loop that searches": (
         "for i in range(MAX_RETRIES):\n    try:\n        return int(s['a'][i])\n"

@@ -102,8 +102,7 @@ class Variables:
     def read_after_errors(self, statement: ast.stmt) -> set[str]:
         """The variables that may be read after an error has ended this statement."""
         found: set[str] = set()
-        for guard in self._guards:
-            inside = nodes_in(*guard.body)
+        for inside in self._guarded:
             if statement in inside:
                 within = Counter(node.id for node in inside if isinstance(node, ast.Name))
                 found.update(n for n in within if within[n] < self.reads[n] + self.bindings[n])
@@ -118,9 +117,15 @@ class Variables:
         return False
 
     @cached_property
-    def _guards(self) -> list[Any]:
-        kinds = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith)
-        return [node for node in self.nodes if isinstance(node, kinds)]
+    def _guarded(self) -> list[set[ast.AST]]:
+        """The nodes of each block after whose failure the function may go on."""
+        blocks = []
+        for node in self.nodes:
+            if isinstance(node, ast.Try | ast.TryStar | ast.With | ast.AsyncWith):
+                blocks.append(node.body)
+            if getattr(node, "finalbody", None):
+                blocks += [node.orelse, *(handler.body for handler in node.handlers)]
+        return [set(nodes_in(*block)) for block in blocks]
 
 
 def looked_up(node: ast.AST) -> str:

@@ -9,7 +9,7 @@ from ...capture.code.scanner import LOG_METHODS
 from ...capture.schema import Fact
 from ...capture.secrets import words
 from .function import Function
-from .trees import Linked, Outer, last_name
+from .trees import Linked, Outer, last_name, nodes_in
 
 LOGGER_MAKERS = words("getLogger get_logger")
 
@@ -71,7 +71,7 @@ def _is_named_as_logger(node: ast.expr, function: Function) -> bool:
     """A parameter or an attribute has no value in the capture, so its name has to tell."""
     if isinstance(node, ast.Name):
         return node.id in function.parameters and bool(_LOGGER_NAME.fullmatch(node.id))
-    if not isinstance(node, ast.Attribute):
+    if not isinstance(node, ast.Attribute) or ast.Call in map(type, nodes_in(node)):
         return False
     return bool(_LOGGER_NAME.fullmatch(node.attr)) or function.program.holds_logger(node.attr)
 

@@ -5,7 +5,7 @@ sides of a comparison, and nothing that it makes is stored, so any release may a
 docs/architecture.md says how, under "Add a comparison rule".
 """
 
-from . import branches, calls, prose, reports, settings, spelling, variables
+from . import branches, calls, prose, reports, retries, settings, spelling, variables
 
 # Raise this with a change that gives an unedited app other digests. Snapshot files name it.
 RULES_VERSION = 2
@@ -48,7 +48,7 @@ RULES = (
     settings.seeds,
     settings.tracing_config,
     settings.runnable_wrappers,
-    settings.retry_loops,
+    retries.retry_loops,
     # Expressions
     spelling.negations,
     spelling.membership,

@@ -8,6 +8,7 @@ from typing import Any
 from ...capture.code.scanner import LOG_METHODS
 from ...capture.code.syntax import assigned
 from ...capture.secrets import words
+from ..code.binding import literal_of
 from ..code.effects import must_stay
 from ..code.function import Function
 from ..code.reporting import LOGGER_MAKERS, is_reporter, only_reports
@@ -136,15 +137,19 @@ def unread_counters(node: ast.AugAssign, function: Function) -> Any:
         return None
     name, variables = node.target.id, function.variables
     starts = variables.values.get(name, [])
-    if not starts or any(type(getattr(one, "value", None)) not in (int, float) for one in starts):
+    if variables.reads[name] != variables.updates[name]:
         return None
-    if (
-        not variables.reads[name]
-        == variables.updates[name]
-        == variables.bindings[name] - len(starts)
-    ):
+    if variables.bindings[name] != variables.updates[name] + len(starts):
+        starts = [*starts, node.target]  # A parameter, whose default may be known.
+    if not starts or not all(map(_is_number, starts)):
         return None
-    return Shown(node.value) if isinstance(node.op, ast.Add | ast.Sub) else None
+    return Shown(node.value) if isinstance(node.op, ast.Add | ast.Sub | ast.Mult) else None
+
+
+def _is_number(node: ast.expr) -> bool:
+    link = getattr(node, "link", None)
+    literal = literal_of(link.item) if link else node
+    return isinstance(literal, ast.Constant) and type(literal.value) in (int, float)
 
 
 @rule(ast.If)

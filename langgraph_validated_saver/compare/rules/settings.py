@@ -1,7 +1,7 @@
 """Rules for timeouts, retry counts, hosts and credentials.
 
 A name alone hides nothing. Such a value is left out only where it is handed to a library, or
-bounds a retry loop. Anywhere else it counts like any other value.
+bounds a retry loop (see `retries.py`). Anywhere else it counts like any other value.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ...capture.secrets import is_prose, words
 from ..code.effects import is_pure
 from ..code.function import Function
 from ..code.rewriting import rule
-from ..code.trees import Linked, Outer, children, item_of, names_in, nodes_in
+from ..code.trees import Linked, Outer, children, item_of, names_in
 
 # All that these are given says how long, how often, how many at once or from which seed.
 _TUNERS = words(
@@ -32,7 +32,7 @@ _SEEDS = words("numpy.random.seed numpy.seed random.seed torch.manual_seed")
 _TAKES_DATA = words(
     """AIMessage Command Document HumanMessage Namespace Send SystemMessage ToolMessage _replace add
     create_model evolve filter filter_by format format_map format_messages format_prompt insert
-    interrupt model_construct partial render replace run_sync safe_substitute submit substitute
+    interrupt model_construct partial predict render replace run_sync safe_substitute submit substitute
     to_thread update values"""
 )
 _DATA_PACKAGES = words("collections dataclasses functools jinja2 string types urllib")
@@ -288,46 +288,3 @@ def runnable_wrappers(node: ast.Call, function: Function) -> Any:
     if name == "with_retry" and all(leave_out(value, function) for value in given):
         return node.func.value
     return node.func.value if name == "with_config" and not given else None
-
-
-@rule(ast.For)
-def retry_loops(node: ast.For, function: Function) -> Any:
-    """The bound of `for _ in range(n)` does not count if the loop ends at the first success.
-
-    The loop has to hold one `try`, whose handlers do no more than wait, keep the error or raise.
-    """
-    match node:
-        case ast.For(ast.Name(attempt), ast.Call(callee, [_, *_] as bounds), [ast.Try() as tried]):
-            pass
-        case _:
-            return None
-    success = (tried.body + tried.orelse)[-1:]
-    if function.library_name(callee) != "range" or tried.finalbody or not tried.handlers:
-        return None
-    if not success or not isinstance(success[0], ast.Return | ast.Break):
-        return None
-    handling = [statement for handler in tried.handlers for statement in handler.body]
-    if not all(_only_gives_up(statement, function) for statement in handling):
-        return None
-    tests = [one for one in nodes_in(*handling) if isinstance(one, ast.Compare)]
-    tests = [test for test in tests if attempt in names_in(test)]
-    if function.variables.reads[attempt] != list(names_in(*tests)).count(attempt):
-        return None
-    if not all(leave_out(bound, function) for bound in bounds):
-        return None
-    # `attempt == RETRIES - 1` only finds the last attempt.
-    for test in tests:
-        sides = [one if attempt in names_in(one) else ast.Constant(...) for one in children(test)]
-        test.left, test.comparators = sides[0], sides[1:]
-    node.iter = ast.Call(callee, [], [])
-    return node
-
-
-def _only_gives_up(statement: ast.stmt, function: Function) -> bool:
-    match statement:
-        case ast.If(test, body, otherwise):
-            is_plain = all(_only_gives_up(inner, function) for inner in body + otherwise)
-            return is_plain and is_pure(test, function)
-        case ast.Assign([ast.Name()], ast.Name()):
-            return True
-    return isinstance(statement, ast.Raise | ast.Continue)
