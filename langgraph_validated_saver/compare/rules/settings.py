@@ -31,9 +31,9 @@ _SEEDS = words("numpy.random.seed numpy.seed random.seed torch.manual_seed")
 # These keep their keyword arguments as data, or pass them on to the user's code.
 _TAKES_DATA = words(
     """AIMessage Command Document HumanMessage Namespace Send SystemMessage ToolMessage _replace add
-    create_model evolve filter filter_by format format_map format_messages format_prompt insert
-    interrupt model_construct partial predict render replace run_sync safe_substitute submit substitute
-    to_thread update values"""
+    create_model evolve filter filter_by format format_map format_messages format_prompt
+    insert interrupt model_construct partial predict render replace run_sync safe_substitute
+    submit substitute to_thread update values"""
 )
 _DATA_PACKAGES = words("collections dataclasses functools jinja2 string types urllib")
 _TRACING = words("metadata recursion_limit tags")
