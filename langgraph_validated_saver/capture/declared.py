@@ -11,7 +11,7 @@ from ..errors import UsageError
 from .declaration import Declaration
 from .ignore import names_of
 from .privacy import sha256
-from .schema import TARGET, Capture, Fact, Form, Item, Member, When, reachable
+from .schema import TARGET, Capture, Fact, Form, Item, Member, Sight, When, reachable
 from .secrets import is_secret_name, scrub
 from .values.dispatch import describe
 from .values.spots import Spot
@@ -137,6 +137,8 @@ def config_hash(mapping: Mapping[str, Any], include_keys: Iterable[str] | None =
 def _digests(item: Item, place: str, seen: set[Item]) -> Iterator[tuple[str, str]]:
     """Each value's digest, with its place. Users keep these hashes, so the form never changes."""
     if item in seen or item.form in (Form.IGNORED, Form.OPAQUE) or item.text == "<secret>":
+        return
+    if item.sight == Sight.NAMED_VALUES:
         return
     if item.is_code or Fact.CLASS in item.facts:
         seen.add(item)

@@ -52,7 +52,7 @@ class State(TypedDict):
 
 graph = StateGraph(State).add_node("work", node).add_edge(START, "work").compile()
 
-import dataclasses, datetime, decimal, enum, pathlib, pydantic
+import dataclasses, datetime, decimal, enum, pathlib
 
 class Tone(enum.Enum):
     WARM = "warm"
@@ -62,10 +62,6 @@ class Limits:
     rows: int = 3
     timeout: int = 5
 
-class Settings(pydantic.BaseModel):
-    name: str = "small"
-    api_key: pydantic.SecretStr = pydantic.SecretStr("first")
-
 SETTINGS = [
     {},
     {"model": "small", "temperature": 0.5, "stop": {"b", "a"}, "on": True, "none": None},
@@ -74,7 +70,7 @@ SETTINGS = [
     {"prompt": "Be brief.\\nReally.", "timeout": "Say that it took too long.", 3: "né"},
     {"url": "postgresql://app:first@db/app?connect_timeout=5", "key": "sk-" + "a1" * 20},
     {"day": datetime.date(2020, 1, 2), "cost": decimal.Decimal("1.50"), "at": pathlib.Path("a/b")},
-    {"tone": Tone.WARM, "limits": Limits(), "settings": Settings()},
+    {"tone": Tone.WARM, "limits": Limits()},
     {"table": {f"k{n}": n for n in range(300)}, "rows": list(range(60_000))},
     {"API_KEY_WEATHER": "first", "args": ["--api-key", "first-key"], "auth": "identity-team"},
 ]

@@ -261,6 +261,8 @@ class Walk:
 
     def is_secret(self, word: str, value: Any) -> bool:
         """Whether a value of this name may be a secret, or hold some."""
+        if self.hides_by_name:  # `config_hash` shows nothing, and has left out what it must.
+            return False
         if type(value) is str:
             return is_private_under(word, value)
         if type(value) is bytes:
