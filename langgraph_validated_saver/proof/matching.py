@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from typing import Any
 
 from .._langgraph import names
-from ..runs.trace.digests import as_stored, message_ids
+from ..runs.trace.digests import as_stored, canonical, message_ids
 from ..runs.trace.moments import Rerun
 from ..storage.codec import Codec
-from .serving import brief
+from .reasons import brief
 
 # How much of two long texts is shown before the first character in which they differ.
 _LEAD = 40
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Matcher:
@@ -28,6 +31,7 @@ class Matcher:
     def __init__(self, codec: Codec, rerun: Rerun, given: Any) -> None:
         self._codec = codec
         self._rerun = rerun
+        self._given = given
         self._ids: Collection[str] = message_ids(given)
 
     def difference(self, what: str, old: Any, new: Any) -> str | None:
@@ -36,6 +40,8 @@ class Matcher:
         if before is None or after is None:
             return f"{what} cannot be stored"
         found = self._rerun.difference(before, after)
+        if found:  # This walk is slow, and few values need it.
+            found = self._rerun.difference(*map(self._without_fresh_ids, (before, after)))
         if found is None:
             return None
         place, was, now = found
@@ -44,6 +50,29 @@ class Matcher:
             if start > 0:
                 was, now = f"…{was[start:]}", f"…{now[start:]}"
         return f"{what}{place.removeprefix('[0]')} was {brief(was)}, and is now {brief(now)}"
+
+    def _without_fresh_ids(self, value: Any) -> Any:
+        """LangGraph also gives a random id to a message that is written as a dict."""
+        if isinstance(value, list):
+            return list(map(self._without_fresh_ids, value))
+        if not isinstance(value, dict):
+            return value
+        kept = {key: self._without_fresh_ids(item) for key, item in value.items()}
+        is_message = "content" in value and ("role" in value or "type" in value)
+        if (
+            is_message
+            and _UUID.fullmatch(str(value.get("id")))
+            and not self._was_given(value["id"])
+        ):
+            del kept["id"]
+        return kept
+
+    def _was_given(self, message_id: str) -> bool:
+        return message_id.encode() in self._given_bytes
+
+    @cached_property
+    def _given_bytes(self) -> bytes:
+        return canonical(self._given, self._ids).data
 
     def difference_in_writes(
         self, old: Iterable[names.Write], new: Iterable[names.Write]

@@ -89,11 +89,14 @@ class Planner:
     def _find_obstacles(self, run: RecordedRun) -> None:
         recorded = {task.name for task in run.all_tasks() if _stands(task)}
         dropped = {row.node for step in run.all_steps() for row in step.edited_away}
+        cut_off = {task.name for task in run.all_tasks() if _was_cut_off(task)}
         for name, uses in self._stale.items():
             if any(map(self._has_changed_edit_routers, uses)):
                 self.obstacles[name] = "update_state ran its routers, and that leaves no trace"
             elif name in dropped:
                 self.obstacles[name] = "update_state replaced one of its results"
+            elif name in cut_off:
+                self.obstacles[name] = "one of its tasks handed off or failed, and left no result"
             elif name not in recorded:
                 self.obstacles[name] = "none of its tasks is stored"
 
@@ -161,7 +164,7 @@ class Planner:
         is_accounted_for = task.result or task.is_asking or _handled_error(task)
         if not is_accounted_for and not task.has_inner_tasks:
             raise NotReplayable(f"{task.name} stopped part of the way through")
-        if task.result and any(_is_unfinished(run) for run in task.subgraphs):
+        if task.name in self._stale and any(map(_was_cut_off, task.inner_tasks())):
             raise NotReplayable(f"a subgraph of {task.name} was left by a handoff or an error")
         is_declared_to_act = self._check.current.declared(task.name, "side_effects")
         has_only_own_work = task.result and not task.has_inner_tasks
@@ -291,8 +294,11 @@ def _handled_error(task: RecordedTask) -> str | None:
     return error if isinstance(error, str) else repr(error)
 
 
-def _is_unfinished(run: RecordedRun) -> bool:
-    return any(not task.result and not _handled_error(task) for task in run.tasks())
+def _was_cut_off(task: RecordedTask) -> bool:
+    """Whether the task around it went on without its result, as after a handoff to the parent."""
+    if task.result or _handled_error(task) or task.is_call:
+        return False
+    return task.outer is not None and not task.outer.is_waiting
 
 
 def _state_after(step: RecordedStep) -> dict[str, Any] | None:

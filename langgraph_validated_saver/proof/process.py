@@ -22,8 +22,8 @@ from ..errors import UsageError
 from ..validation.differences import Comparison
 from ..validation.snapshots import Snapshot, shown
 from .jobs import Finding, Job, Problem
+from .reasons import brief
 from .seal import why_no_seal
-from .serving import brief
 
 _POLL_SECONDS = 0.02
 _IMPORT_SECONDS = 600

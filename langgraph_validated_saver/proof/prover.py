@@ -259,5 +259,7 @@ def _unprovable(change: Change) -> NodeProof:
     said = {
         "declared": "what is declared has changed",
         "invalidated": "it was invalidated",
+        "removed": "it is gone or renamed",
+        "waiting": "it is waiting to run, but is gone or renamed",
     }.get(change.kind, f"{change.name} has changed")
     return NodeProof(change.node, "unknown", f"{said}, and no proof overrules that")

@@ -34,7 +34,8 @@ from ..runs.value_digest import value_digest
 from ..storage.codec import Codec
 from .jobs import Finding, Job, PastRun, PastStep, PastTask, Problem, Snapshot
 from .matching import Matcher
-from .serving import TraceServer, brief
+from .reasons import brief
+from .serving import TraceServer
 
 
 class Stopped(BaseException):

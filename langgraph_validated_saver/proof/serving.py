@@ -7,25 +7,15 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
 
-from ..capture import scrub
-from ..capture.ownership import is_library
-from ..runs.trace.digests import History
+from ..runs.trace.callee_settings import is_all_settings
 from ..runs.trace.model import Act, ActKind, Call, CallKind, Interceptor, Reply, Request, Trace
 from ..runs.trace.replies import RecordedCall, Replies
 from ..storage.codec import Codec
-from ..validation.report import counted
 from .jobs import PastTask
+from .reasons import named, unmatched
 
-_SHOWN_CHARACTERS = 300
-_NOUNS = {
-    CallKind.MODEL: "the model",
-    CallKind.TOOL: "the tool",
-    CallKind.RETRIEVER: "the retriever",
-    CallKind.HTTP: "the HTTP request",
-    CallKind.STORE: "the Store's",
-}
 _STORE_WRITES = ("put", "delete", "batch")
 
 # Ends the replay with an outcome and a reason.
@@ -48,11 +38,11 @@ class TraceServer(Interceptor):
         """Return the recorded reply, or None to have a changed callee run under the seal."""
         recorded = self._replies.match(request)
         if recorded is None:
-            self._stop("differs", f"it makes a request that it did not make: {_shown(request)}")
+            self._stop("differs", unmatched(request, [one.call for one in self._replies.unused()]))
         self._check_order(request, recorded)
         if not self._is_unchanged(request, recorded.call):
             if request.kind == CallKind.STORE:  # This process's Store is not the one that was used.
-                self._stop("unknown", f"{_named(request)} is given what cannot be compared")
+                self._stop("unknown", f"{named(request)} is given what cannot be compared")
             return None
         reply = self._replies.reply_of(recorded)
         if reply:
@@ -61,10 +51,10 @@ class TraceServer(Interceptor):
         if request.kind == CallKind.TOOL:  # It can run, if the calls inside it can be served.
             return None
         if recorded.call.reply is None and recorded.call.kind == CallKind.MODEL:
-            self._stop("unknown", f"{_named(recorded.call)} failed or was not read to its end")
+            self._stop("unknown", f"{named(recorded.call)} failed or was not read to its end")
         self._stop(
             "unknown",
-            f"the reply to {_named(recorded.call)} was not kept. A ValidatedSaver with "
+            f"the reply to {named(recorded.call)} was not kept. A ValidatedSaver with "
             "record=True keeps it, unless the call fails or is made with requests' stream=True",
         )
 
@@ -80,7 +70,7 @@ class TraceServer(Interceptor):
     def check_complete(self, new: Trace) -> None:
         """Stop unless the task has now done all that it had done."""
         for recorded in self._replies.unused():
-            self._stop("differs", f"it no longer calls {_named(recorded.call)}")
+            self._stop("differs", f"it no longer calls {named(recorded.call)}")
         old_acts, new_acts = ({one.description for one in t.acts} for t in (self._trace, new))
         for description in sorted(old_acts ^ new_acts):
             self._stop("unknown", f"it {description}, and a proof cannot compare that")
@@ -93,13 +83,15 @@ class TraceServer(Interceptor):
             return False
         if request.kind in (CallKind.HTTP, CallKind.STORE):
             return True
+        is_providers_sdk = not isinstance(request.callee, BaseModel)
+        if is_providers_sdk or is_all_settings(request.callee):
+            return True
         unchanged = self._past.unchanged
         if request.kind == CallKind.TOOL:
             return request.name in unchanged.tools
         if request.kind == CallKind.RETRIEVER:
             return unchanged.retrievers
-        # All that shapes the reply of a library's model is in its request and its settings.
-        return unchanged.models or is_library(type(request.callee).__module__)
+        return unchanged.models
 
     def _check_order(self, request: Request, recorded: RecordedCall) -> None:
         """Lookups may change places, but nothing may pass a call that acts."""
@@ -108,7 +100,7 @@ class TraceServer(Interceptor):
         caller = threading.get_ident(), _asyncio_task()
         latest, latest_act = self._latest.get(caller, (-1, -1))
         if recorded.index < latest_act or (acts and recorded.index < latest):
-            self._stop("differs", f"it calls {_named(recorded.call)} in another order")
+            self._stop("differs", f"it calls {named(recorded.call)} in another order")
         if acts:
             latest_act = recorded.index
         self._latest[caller] = max(latest, recorded.index), latest_act
@@ -119,34 +111,3 @@ def _asyncio_task() -> object:
         return asyncio.current_task()
     except RuntimeError:
         return None
-
-
-def _named(call: Call | Request) -> str:
-    return f"{_NOUNS[call.kind]} {call.name}"
-
-
-def _shown(request: Request) -> str:
-    """The recorded request is only a digest, so the new one is all that can be shown."""
-    arguments = request.arguments
-    if request.kind == CallKind.HTTP:  # Its headers may hold a key.
-        arguments = [arguments["url"], arguments["body"]]
-    elif request.kind == CallKind.MODEL and "prompt" in arguments:
-        prompt = arguments["prompt"]
-        if isinstance(prompt, list):
-            prompt = list(map(_text_of, prompt))
-        arguments = [prompt, arguments["parameters"]]
-    return f"{_named(request)} with {brief(arguments)}"
-
-
-def _text_of(message: Any) -> Any:
-    if isinstance(message, History):
-        return f"({counted(message.length, 'earlier message')})"
-    return message.content if isinstance(message, BaseMessage) else message
-
-
-def brief(value: Any) -> str:
-    """A value for a reason: its `repr`, with secrets masked, cut to a few lines."""
-    text = scrub(repr(value)[: 20 * _SHOWN_CHARACTERS])
-    if len(text) > _SHOWN_CHARACTERS:
-        return f"{text[:_SHOWN_CHARACTERS]}…"
-    return text

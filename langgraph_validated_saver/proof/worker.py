@@ -23,9 +23,9 @@ from ..runs.trace import hooks
 from ..storage.codec import Codec
 from .jobs import Finding, Problem
 from .loose_ends import LooseEnds
+from .reasons import brief
 from .replay import Replay
 from .seal import seal
-from .serving import brief
 
 # What each audit event is an attempt to do. The seal would stop it too, but by ending the process.
 _ATTEMPTS = {

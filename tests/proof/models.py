@@ -1,10 +1,11 @@
-"""A chat model that stands for a provider's: its replies differ from call to call."""
+"""A chat model and a tool that stand for a provider's: their replies differ from call to call."""
 
 import uuid
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import BaseTool
 
 from tests.support.releases import ran
 
@@ -30,5 +31,18 @@ class Scripted(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-# As a provider's class is.
+class Search(BaseTool):
+    """Finds something new each time."""
+
+    name: str = "web"
+    description: str = "Search the web."
+    results: int = 1
+
+    def _run(self, query: str):
+        ran("search")
+        return [{"rank": rank, "page": uuid.uuid4().int % 10**9} for rank in range(self.results)]
+
+
+# As a provider's classes are.
+Search.__module__ = "langchain_core.tools"
 Scripted.__module__ = "langchain_core.language_models"

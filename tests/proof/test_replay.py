@@ -61,10 +61,12 @@ def test_a_proof_is_stored_in_every_database(tmp_path, saver, unsealed):
 @pytest.mark.parametrize(
     ("edit", "expected"),
     [
-        (("Write to", "Shout at"), "differs: it makes a request .*Shout at Ann"),
+        (("Write to", "Shout at"), "differs: it makes another request .*Shout at Ann"),
         ((".upper()", ".title()"), "differs: text was 'REPLY .*now 'Reply"),
         (('{"text": llm', '{"out": llm'), "differs: it no longer writes text"),
         (("llm = Scripted()", "llm = Scripted(temperature=1)"), "(differs|unknown)"),
+        (("llm.invoke", "llm.bind(seed=1).invoke"), "differs: .*other settings: {'seed': 1}"),
+        (("llm.invoke", "llm.bind(tools=[['pay']]).invoke"), "differs: .*other tools.*pay"),
         (('state["text"]', 'state["gone"]'), "unknown: it raised KeyError"),
         (
             ("graph_of(draft)", "graph_of(draft, ('x', lambda s: None))"),
@@ -117,6 +119,19 @@ NEVER_THE_SAME = {
 def test_what_is_never_the_same(app, tmp_path, body, old, new):
     app.start(node(body, f"LOG = {str(tmp_path / 'out.log')!r}")).invoke({"log": [1]}, CONFIG)
     assert not app.outcome(old, new).startswith("same")
+
+
+MESSAGES = ['{"role": "ai", "content": "x"}', '("ai", "x")', '"x"', 'AIMessage("x")']
+
+
+@pytest.mark.parametrize("message", MESSAGES)
+def test_the_id_that_langgraph_gives_a_message_is_no_difference(app, message):
+    source = node(f'return {{"messages": [{message}]}}')
+    graph = app.start(source.replace("(work)", "(work, schema=MessagesState)"))
+    graph.invoke({"messages": ["hi"]}, CONFIG)
+    assert app.outcome(*UNUSED) == "same: "
+    replacing = '{"role": "ai", "content": "x", "id": state["messages"][0].id}'
+    assert app.outcome(message, replacing).startswith("differs")
 
 
 def test_an_asyncio_task_that_outlives_its_node_is_not_followed(app):
@@ -372,8 +387,50 @@ def test_an_agent_whose_changed_tool_runs_again(app, is_async):
     graph, given = app.start(AGENT), {"messages": [("user", "hi")]}
     asyncio.run(graph.ainvoke(given, CONFIG)) if is_async else graph.invoke(given, CONFIG)
     assert "'a long answer', and is now 'a l'" in app.outcome("100, 100", "3, 100")
-    assert "makes a request" in app.outcome("3, 100", "100, 3")
+    assert "makes another request" in app.outcome("3, 100", "100, 3")
     assert app.outcome("100, 3", "50, 50") == "same: " and app.calls() == []
+
+
+SEARCH = """
+from tests.proof.models import Search
+@tool
+def search(query: str) -> list:
+    "Search."
+    return Search(results=2).invoke(query)
+CALL = {"type": "tool_call", "id": "1", "args": {"query": "q"}}
+"""
+
+
+def test_a_librarys_tool_that_a_node_builds_is_served_while_its_fields_are_the_same(
+    tmp_path, unsealed
+):
+    with ValidatedSaver(":memory:") as saver:
+        app = ProvenApp(tmp_path, saver)
+        app.start(node('return {"out": search.invoke(CALL)}', SEARCH)).invoke({}, CONFIG)
+        assert app.outcome("invoke(query)", "invoke(query[:9])") == "same: " and app.calls() == []
+        assert app.outcome("results=2", "results=3").startswith("differs")
+
+
+def test_a_librarys_model_is_not_served_if_it_holds_more_than_settings(app):
+    before = "from langchain_core.language_models import GenericFakeChatModel as Fake"
+    body = 'return {"out": Fake(messages=iter(["a"])).invoke("q").content}'
+    app.start(node(body, before)).invoke({}, CONFIG)
+    assert app.outcome('"a"', '"b"') == "differs: out was 'a', and is now 'b'"
+
+
+def test_what_ran_before_a_handoff_is_proven_and_the_handoff_is_not(app):
+    app.start("""
+        THINK, LEAVE = 100, 100
+        def think(state):
+            return {"text": llm.invoke("hello"[:THINK]).content}
+        def leave(state):
+            return Command(graph=Command.PARENT, goto="finish", update={"out": "abc"[:LEAVE]})
+        builder = StateGraph(State).add_node("agent", chain(State, think, leave).compile())
+        builder.add_node(finish).add_edge(START, "agent")
+    """).invoke({}, CONFIG)
+    assert app.outcome("100, 100", "2, 100").startswith("differs")
+    assert app.outcome("2, 100", "50, 100") == "same: " and app.calls() == []
+    assert not app.outcome("50, 100", "50, 1").startswith("same")
 
 
 RETRIEVER = """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from operator import attrgetter
@@ -70,6 +70,8 @@ class Call(NamedTuple):
     timeless_request: bytes | None = None
     # A digest of what else can shape the reply, such as a retriever's `k`. None if it is unknown.
     settings: bytes | None = None
+    # For a model, checksums of its parameters and of the tools that it was offered.
+    parts: Sequence[int] = ()
 
 
 class Act(NamedTuple):
@@ -219,7 +221,8 @@ def _each(read: Callable[..., Any]) -> Callable[[Any], tuple[Any, ...]]:
 def _call(kind: int, name: str, request: bytes, reply: Any, kept: Any, *rest: Any) -> Call:
     if kept is not None:
         kept = KeptReply(*kept)
-    return Call(CallKind(kind), name, request, reply, kept, *rest)
+    call = Call(CallKind(kind), name, request, reply, kept, *rest)
+    return call._replace(parts=tuple(call.parts))
 
 
 def _act(kind: int, description: str, tools: list[str], answers: int, call: int | None) -> Act:
@@ -265,6 +268,7 @@ class Request:
         settings: As `Call.settings`.
         callee: The live model, tool, retriever, HTTP client or Store.
         arguments: What the digest was made from, as plain data where that is possible.
+        parts: As `Call.parts`.
         harmless: False if making the call is itself an act, as it is for most tools.
     """
 
@@ -275,6 +279,7 @@ class Request:
     settings: bytes | None
     callee: Any
     arguments: Any
+    parts: Sequence[int] = ()
     harmless: bool = True
 
 

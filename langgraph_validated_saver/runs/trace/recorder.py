@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -122,6 +123,7 @@ class Outgoing:
         callee: The live object.
         arguments: All that makes up the request.
         settings: What else can shape the reply.
+        parts: Pieces of the request, by which a proof can say where another one differs.
         act: The kind and the description of the act that the call is, if it is one.
         may_act_inside: Whether acts inside the call count.
     """
@@ -131,6 +133,7 @@ class Outgoing:
     callee: Any
     arguments: Any
     settings: Any = None
+    parts: Sequence[Any] = ()
     act: tuple[ActKind, str] | None = None
     may_act_inside: bool = False
 
@@ -273,6 +276,7 @@ class Recorder:
             parent=position.call,
             timeless_request=request.timeless_digest,
             settings=request.settings,
+            parts=request.parts,
         )
         opened = OpenCall(position, call)
         with self._lock:
@@ -308,6 +312,7 @@ class Recorder:
             settings=digest(settings.data)[:8] if is_exact and settings.exact else None,
             callee=outgoing.callee,
             arguments=outgoing.arguments,
+            parts=tuple(zlib.crc32(canonical(part).data) for part in outgoing.parts),
             harmless=outgoing.act is None,
         )
 

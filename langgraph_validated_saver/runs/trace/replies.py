@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import itertools
+import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -59,6 +61,14 @@ def _parts(value: Any) -> Any:
     return ()
 
 
+def _written_as_json(values: Sequence[Any]) -> Iterator[Any]:
+    """A tool that passes on another's reply has it turned into the JSON text of its message."""
+    for value in values:
+        if isinstance(value, str) and value.startswith(("[", "{")):
+            with suppress(ValueError, RecursionError):
+                yield json.loads(value)
+
+
 @dataclass
 class _Source:
     """One task's trace and result."""
@@ -68,7 +78,8 @@ class _Source:
 
     @cached_property
     def by_digest(self) -> dict[bytes, Any]:
-        values = itertools.chain(_CONSTANTS, pieces(self.writes))
+        found = list(pieces(self.writes))
+        values = itertools.chain(_CONSTANTS, _written_as_json(found), found)
         return {reply_digest(value): value for value in values}
 
 

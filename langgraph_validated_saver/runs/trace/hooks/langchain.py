@@ -13,24 +13,16 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult, Generation, LLMResult
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
-from pydantic import BaseModel
 
+from ..callee_settings import SCALARS, asked, settings_of
 from ..digests import with_history_folded
 from ..model import ActKind, CallKind
 from ..recorder import OpenCall, Outgoing, Position, at
 from .wrapping import CallHook, replace_method
 
-# Fields and arguments that say how a request travels or is observed, and not what is asked.
-_TRANSPORT = frozenset(
-    """anthropic_api_url anthropic_proxy azure_endpoint base_url cache callbacks
-    default_request_timeout disable_streaming ls_structured_output_format max_retries metadata
-    openai_api_base openai_proxy profile request_timeout run_id run_manager stream stream_options
-    stream_usage streaming tags timeout verbose""".split()  # noqa: SIM905
-)
-_SCALARS = (str, int, float, bool, type(None))
 # These frameworks' own tools hand off, plan, or work on files. What they do inside is traced.
 _FRAMEWORK_TOOLS = ("langgraph_supervisor.", "langgraph_swarm.", "langchain.agents.middleware.todo")
 _DEEP_AGENT_TOOLS = frozenset(
@@ -52,33 +44,14 @@ def install() -> None:
         _Retriever().wrap(BaseRetriever, name)
 
 
-def _asked(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that are part of a request, in one order."""
-    return {
-        name: arguments[name]
-        for name in sorted(arguments)
-        if name not in _TRANSPORT and arguments[name] is not None
-    }
-
-
-def _settings(callee: BaseModel) -> dict[str, Any]:
-    """The fields of a model or a retriever that were set to plain data. Keys are not plain."""
-    given = {name: getattr(callee, name, None) for name in callee.model_fields_set}
-    if type(callee).__module__.startswith("langchain_core.language_models.fake"):
-        given.pop("i", None)  # How many replies a fake model has given.
-    return {name: value for name, value in _asked(given).items() if _is_plain(value)}
-
-
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, (*_SCALARS, list, tuple, dict))
-
-
 def _model_call(model: Any, form: str, prompt: Any, arguments: Mapping[str, Any]) -> Outgoing:
-    parameters = _asked({**model._identifying_params, **arguments})
+    parameters = asked({**model._identifying_params, **arguments})
+    tools = parameters.pop("tools", None)
     if isinstance(prompt, list):
         prompt = with_history_folded(prompt)
-    request = {"form": form, "parameters": parameters, "prompt": prompt}
-    return Outgoing(CallKind.MODEL, type(model).__name__, model, request, _settings(model))
+    request = {"form": form, "parameters": parameters, "tools": tools, "prompt": prompt}
+    name = type(model).__name__
+    return Outgoing(CallKind.MODEL, name, model, request, settings_of(model), [parameters, tools])
 
 
 class _ChatModel(CallHook):
@@ -194,7 +167,7 @@ class _Tool(CallHook):
             tool.name,
             tool,
             {"arguments": arguments, "as_message": call_id is not None},
-            [injected, _configured(kwargs.get("config"))],
+            [injected, _configured(kwargs.get("config")), _own_fields(tool)],
         )
         if (tool.metadata or {}).get("readOnlyHint") is not True:
             outgoing.may_act_inside = True
@@ -226,16 +199,23 @@ def _split_arguments(tool: BaseTool, given: Any, call_id: str | None) -> tuple[A
     """A call's arguments, and apart from them the state that the framework has injected."""
     if not isinstance(given, dict):
         return given, None
-    is_plain = all(isinstance(value, _SCALARS) and value != call_id for value in given.values())
+    is_plain = all(isinstance(value, SCALARS) and value != call_id for value in given.values())
     from_model = given if is_plain else tool._filter_injected_args(given)
     arguments, injected = {}, {}
     for name in sorted(given, key=str):
         value = given[name]
-        if name in from_model or (isinstance(value, _SCALARS) and value != call_id):
+        if name in from_model or (isinstance(value, SCALARS) and value != call_id):
             arguments[name] = value
         elif value is not call_id and not type(value).__module__.startswith("langgraph."):
             injected[name] = value
     return arguments, injected
+
+
+def _own_fields(tool: BaseTool) -> Any:
+    """The class and the fields of a tool that is no plain function, such as a web search."""
+    if isinstance(tool, StructuredTool | Tool):
+        return None
+    return [type(tool).__name__, settings_of(tool)]
 
 
 def _configured(config: Any) -> dict[str, Any]:
@@ -244,7 +224,7 @@ def _configured(config: Any) -> dict[str, Any]:
     return {
         name: given[name]
         for name in sorted(given)
-        if isinstance(given[name], _SCALARS) and not name.startswith(("__", "checkpoint_"))
+        if isinstance(given[name], SCALARS) and not name.startswith(("__", "checkpoint_"))
     }
 
 
@@ -262,4 +242,4 @@ class _Retriever(CallHook):
         arguments = dict(zip(("input", "config"), rest, strict=False)) | kwargs
         arguments.pop("config", None)
         name = type(retriever).__name__
-        return Outgoing(CallKind.RETRIEVER, name, retriever, arguments, _settings(retriever))
+        return Outgoing(CallKind.RETRIEVER, name, retriever, arguments, settings_of(retriever))
