@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from tests.support.postgres import PostgresServer, postgres_binaries
 
 from .bench import Bench
+from .proofs import proofs
 from .reads import reads
 from .releases import releases
 from .report import machine, publish
@@ -27,6 +28,7 @@ PARTS = {
     "long": long_threads,
     "many": many_threads,
     "releases": releases,
+    "proofs": proofs,
     "tracing": tracing,
     "hooks": hook_costs,
     "progress": progress_saves,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -126,9 +127,9 @@ def context(text: str | None, spec: str | None) -> Any:
     function = find(spec)[1]
     if not callable(function):
         raise UsageError(f"{spec} is a {type(function).__name__}. --context-from takes a function.")
+    return partial(_context_of, spec)  # A proof pickles this for its sealed process.
 
-    def context_of(thread_id: str) -> Any:
-        with users_code(f"{spec}({thread_id[:80]!r})"):
-            return function(thread_id)
 
-    return context_of
+def _context_of(spec: str, thread_id: str) -> Any:
+    with users_code(f"{spec}({thread_id[:80]!r})"):
+        return find(spec)[1](thread_id)

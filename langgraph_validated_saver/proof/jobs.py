@@ -5,14 +5,14 @@ A job is one step of the root graph: its checkpoint, and the tree of tasks that 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
 from .._langgraph.names import Write
-from ..runs.trace.model import Trace
+from ..runs.trace.model import CallKind, Trace
 
 Outcome = Literal["same", "differs", "unknown"]
 
@@ -31,21 +31,23 @@ class Unchanged:
 
     Attributes:
         tools: The names of its unchanged tools.
-        models: Whether no model that it reaches has changed its code or its settings.
-        retrievers: The same for its retrievers.
+        classes: Models, retrievers or both, if the app's own classes of that kind are unchanged.
+            That is enough for a callee whose fields are all plain settings.
+        sole: The same, if the node has only one object of that kind, and that is unchanged.
     """
 
     tools: frozenset[str] = frozenset()
-    models: bool = False
-    retrievers: bool = False
+    classes: frozenset[CallKind] = frozenset()
+    sole: frozenset[CallKind] = frozenset()
 
     def __and__(self, other: Unchanged) -> Unchanged:
-        models, retrievers = self.models and other.models, self.retrievers and other.retrievers
-        return Unchanged(self.tools & other.tools, models, retrievers)
+        return Unchanged(
+            self.tools & other.tools, self.classes & other.classes, self.sole & other.sole
+        )
 
 
 @dataclass
-class Snapshot:
+class StartingCheckpoint:
     """A checkpoint, with what its `DeltaChannel`s and transcripts are rebuilt from."""
 
     saved: CheckpointTuple
@@ -112,7 +114,7 @@ class PastRun:
     """
 
     position: int
-    start: Snapshot | None
+    start: StartingCheckpoint | None
     given: Any
     steps: list[PastStep]
 
@@ -126,15 +128,27 @@ class PastRun:
                         yield from subgraph.all_tasks()
 
 
+class ContextToMake(NamedTuple):
+    """Stands for a context that cannot be pickled, as one that holds a client cannot.
+
+    Attributes:
+        function: Gives the context for a thread's id, in the sealed process.
+        key: The key of the captures that the context must come to.
+    """
+
+    function: Callable[[str], Any]
+    key: bytes
+
+
 @dataclass
-class Job:
+class ReplayJob:
     """One replay.
 
     Attributes:
         node: The root graph's node whose tasks are replayed.
         run: The step.
         config: The config to run it under.
-        context: The run's context.
+        context: The run's context, or a `ContextToMake`.
         is_async: Whether the step ran under `ainvoke` or `astream`.
         started_at: When its first task began, in seconds since the epoch.
     """

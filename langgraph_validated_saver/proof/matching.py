@@ -10,7 +10,7 @@ from typing import Any
 
 from .._langgraph import names
 from ..runs.trace.digests import as_stored, canonical, message_ids
-from ..runs.trace.moments import Rerun
+from ..runs.trace.moments import TwoRuns
 from ..storage.codec import Codec
 from .reasons import brief
 
@@ -24,13 +24,13 @@ class Matcher:
 
     Args:
         codec: The saver's serializer.
-        rerun: Knows which times and UUIDs are no difference.
+        runs: Knows which times and UUIDs are no difference.
         given: What the task was given. The ids of the messages in that do count.
     """
 
-    def __init__(self, codec: Codec, rerun: Rerun, given: Any) -> None:
+    def __init__(self, codec: Codec, runs: TwoRuns, given: Any) -> None:
         self._codec = codec
-        self._rerun = rerun
+        self._runs = runs
         self._given = given
         self._ids: Collection[str] = message_ids(given)
 
@@ -39,9 +39,9 @@ class Matcher:
         before, after = (as_stored(self._codec, value, self._ids) for value in (old, new))
         if before is None or after is None:
             return f"{what} cannot be stored"
-        found = self._rerun.difference(before, after)
+        found = self._runs.difference(before, after)
         if found:  # This walk is slow, and few values need it.
-            found = self._rerun.difference(*map(self._without_fresh_ids, (before, after)))
+            found = self._runs.difference(*map(self._without_fresh_ids, (before, after)))
         if found is None:
             return None
         place, was, now = found

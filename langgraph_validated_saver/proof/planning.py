@@ -24,7 +24,7 @@ from ..validation.record import UseFlag
 from ..validation.snapshots import shown
 from ..validation.verdict import Check, StaleUse
 from .callees import unchanged_callees
-from .jobs import Job, PastRun, PastStep, PastTask, Snapshot, Unchanged
+from .jobs import PastRun, PastStep, PastTask, ReplayJob, StartingCheckpoint, Unchanged
 
 # The keys of a checkpoint's metadata that LangGraph sets, and not the caller.
 _OWN_METADATA = ("source", "step", "parents", names.DELTA_COUNTERS)
@@ -38,7 +38,7 @@ class NotReplayable(Exception):
 class PlannedJob:
     """A job, with the numbers of the tasks that must come out the same for each stale node."""
 
-    job: Job
+    job: ReplayJob
     needed: dict[str, set[int]] = field(default_factory=dict)
 
 
@@ -124,7 +124,7 @@ class Planner:
         config = {**self._config, "metadata": metadata}
         if step.record and step.record.recursion_limit:
             config["recursion_limit"] = step.record.recursion_limit
-        job = Job(node, run, config, self._context, traces[0].is_async, traces[0].span.start)
+        job = ReplayJob(node, run, config, self._context, traces[0].is_async, traces[0].span.start)
         return PlannedJob(job, self._needed)
 
     def _task(self, task: RecordedTask, is_forced: bool, is_chosen: bool = True) -> PastTask:
@@ -236,13 +236,13 @@ class Planner:
             found.append(unchanged_callees(then, now, how))
         return reduce(operator.and_, found) if found else Unchanged()
 
-    def _snapshot(self, stored: Stored) -> Snapshot:
+    def _snapshot(self, stored: Stored) -> StartingCheckpoint:
         saved = stored.to_tuple()
         given = [w for w in saved.pending_writes or () if w[0] == names.INPUT_TASK]
         saved = saved._replace(pending_writes=[w for w in given if w[1] != names.RESUME])
         return self._with_history(saved, delta_keys(stored))
 
-    def _earlier_snapshot(self, first: Stored) -> Snapshot:
+    def _earlier_snapshot(self, first: Stored) -> StartingCheckpoint:
         """Where a subgraph with checkpointer=True stood before this run of it."""
         saved = self._saver.get_tuple(first.to_tuple().parent_config or {})
         if saved is None:
@@ -251,7 +251,7 @@ class Planner:
         keys = [key for key in counted if key not in saved.checkpoint["channel_values"]]  # type: ignore[attr-defined]
         return self._with_history(saved._replace(pending_writes=[]), keys)
 
-    def _with_history(self, saved: Any, keys: list[str]) -> Snapshot:
+    def _with_history(self, saved: Any, keys: list[str]) -> StartingCheckpoint:
         saver: Any = self._saver
         deltas = saver.get_delta_channel_history(config=saved.config, channels=keys) if keys else {}
         transcripts = {
@@ -259,7 +259,7 @@ class Planner:
             for value in saved.checkpoint["channel_values"].values()
             if isinstance(value, names.TranscriptRef)
         }
-        return Snapshot(saved, deltas, transcripts)  # type: ignore[arg-type]
+        return StartingCheckpoint(saved, deltas, transcripts)  # type: ignore[arg-type]
 
 
 _NO_TRACE = "it has no trace, as a result of release 0.1, another saver or the node cache has not"

@@ -21,7 +21,7 @@ import psutil
 from ..errors import UsageError
 from ..validation.differences import Comparison
 from ..validation.snapshots import Snapshot, shown
-from .jobs import Finding, Job, Problem
+from .jobs import Finding, Problem, ReplayJob
 from .reasons import brief
 from .seal import why_no_seal
 
@@ -77,7 +77,7 @@ class SealedProcess:
         # The captures of the graph that the running process has imported.
         self._imported = Snapshot({})
 
-    def replay(self, job: Job, release: Snapshot) -> Finding:
+    def replay(self, job: ReplayJob, release: Snapshot) -> Finding:
         """Run a job. Whatever goes wrong in it costs only its own finding.
 
         Args:
@@ -159,7 +159,7 @@ class SealedProcess:
             raise _Lost(_cause_of_death(process)) from None
 
 
-def _mismatch(job: Job, release: Snapshot, imported: Snapshot) -> str | None:
+def _mismatch(job: ReplayJob, release: Snapshot, imported: Snapshot) -> str | None:
     """What the job's nodes have in one process and not in the other, as after a late edit."""
     replayed = job.replayed_nodes
     for path, form in release.forms.items():

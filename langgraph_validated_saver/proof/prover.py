@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -25,11 +26,12 @@ from ..storage.writing import Batch, ThreadWriter
 from ..validation.checker import Checker
 from ..validation.in_advance import as_a_run_gets_it
 from ..validation.record import Record, RunFlag, record_in
-from ..validation.report import Change
+from ..validation.report import Change, Changes
 from ..validation.snapshots import Current, shown
+from ..validation.start_up import unset_among
 from ..validation.surveying import is_context_function
 from ..validation.verdict import Check, StaleUse, check_of
-from .jobs import Finding, Job
+from .jobs import ContextToMake, Finding, ReplayJob
 from .planning import Planner
 from .process import SealedProcess
 from .results import NodeProof, Proof, Proofs
@@ -122,11 +124,13 @@ class Prover:
         if not changes:
             return []
         stale = [use for use in check.stale_uses() if any(c in changes for c in use.changes)]
-        obstacle = _obstacle(found)
+        obstacle = _obstacle(found, changes)
         if obstacle:
             return [NodeProof(change.node, "unknown", obstacle) for change in changes]
         assert found.run is not None and check.record is not None
         provable = [use for use in stale if use.provable]
+        if is_context_function(self.graph, self.context) and not _can_be_pickled(context):
+            context = ContextToMake(self.context, current.source.ambient)
         planner = Planner(self.saver, check, provable, {"configurable": configurable}, context)
         outcomes = self._replay(planner, found.run, provable, current)
         record = check.record
@@ -180,7 +184,7 @@ class Prover:
         names = dict.fromkeys(shown(use.key[0]) for use in stale)
         return {name: failed.get(name) or NodeProof(name, "same") for name in names}
 
-    def _finding(self, job: Job, current: Current) -> Finding:
+    def _finding(self, job: ReplayJob, current: Current) -> Finding:
         key = sharing_key(job, current)
         if key and key in self._findings:
             return self._findings[key]
@@ -230,7 +234,7 @@ def _current_run(tx: Transaction, store: Store, head: Stored) -> list[Stored] | 
     return None
 
 
-def _obstacle(found: _Reading) -> str | None:
+def _obstacle(found: _Reading, changes: Changes) -> str | None:
     """Why nothing of a thread can be replayed, if that is so."""
     check = found.check
     if check.pending_migrations:
@@ -239,10 +243,20 @@ def _obstacle(found: _Reading) -> str | None:
         return "no proof overrules a finding about the graph's structure or its scope"
     if found.run is None:
         return 'not all of its run is stored. It was pruned, imported or run with durability="exit"'
+    for change in unset_among(changes, check.current.prints.folders):
+        return f"{change.name} is not set until the app has started"
     missing = check.context_left_out()
     if missing:
         return f"it ran with {', '.join(missing)}. Pass --context, --context-from or --configurable"
     return None
+
+
+def _can_be_pickled(value: Any) -> bool:
+    try:
+        pickle.dumps(value)
+    except Exception:  # A class of the app's may raise anything.
+        return False
+    return True
 
 
 def _with_record(check: Check, record: Record) -> Check:

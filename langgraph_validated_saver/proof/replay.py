@@ -27,12 +27,12 @@ from .._langgraph.discovery import Start, find_start, task_of
 from .._langgraph.loop import Ending, Listener, Task, Watcher
 from .._langgraph.outbox import Bypass
 from ..runs.trace.model import Span, Trace
-from ..runs.trace.moments import Rerun
+from ..runs.trace.moments import TwoRuns
 from ..runs.trace.recorder import Recorder, at
 from ..runs.trace.tracer import TaskTracer
 from ..runs.value_digest import value_digest
 from ..storage.codec import Codec
-from .jobs import Finding, Job, PastRun, PastStep, PastTask, Problem, Snapshot
+from .jobs import Finding, PastRun, PastStep, PastTask, Problem, ReplayJob, StartingCheckpoint
 from .matching import Matcher
 from .reasons import brief
 from .serving import TraceServer
@@ -45,7 +45,7 @@ class Stopped(BaseException):
 class Replay:
     """One job. The first problem that any task meets is its outcome."""
 
-    def __init__(self, graph: Any, codec: Codec, job: Job) -> None:
+    def __init__(self, graph: Any, codec: Codec, job: ReplayJob) -> None:
         self.graph = graph
         self.codec = codec
         self.job = job
@@ -54,7 +54,7 @@ class Replay:
         self.has_ended = False
         # The replayed tasks by their ids, for the subgraphs that they start.
         self.tasks: dict[str, TaskReplay] = {}
-        self.snapshots: dict[str, Snapshot] = {}
+        self.snapshots: dict[str, StartingCheckpoint] = {}
         self._clock: Any = None
         self._lock = threading.Lock()
 
@@ -238,8 +238,8 @@ class TaskReplay(TaskTracer):
         """Compares what the task made then with what it makes now."""
         old_uuids = self._trace.uuids if checks_uuids else None
         now = Span(self.then.start, self.then.start)
-        rerun = Rerun(then or self.then, now, self.recorder.uuids, old_uuids, is_ordered=True)
-        return Matcher(self._replay.codec, rerun, self._given)
+        runs = TwoRuns(then or self.then, now, self.recorder.uuids, old_uuids, is_ordered=True)
+        return Matcher(self._replay.codec, runs, self._given)
 
     def _require(self, difference: str | None) -> None:
         if difference:

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
-from ..runs.trace.callee_settings import is_all_settings
+from ..capture.ownership import is_library
+from ..runs.trace.callee_settings import has_only_settings
 from ..runs.trace.model import Act, ActKind, Call, CallKind, Interceptor, Reply, Request, Trace
 from ..runs.trace.replies import RecordedCall, Replies
 from ..storage.codec import Codec
@@ -83,15 +84,15 @@ class TraceServer(Interceptor):
             return False
         if request.kind in (CallKind.HTTP, CallKind.STORE):
             return True
-        is_providers_sdk = not isinstance(request.callee, BaseModel)
-        if is_providers_sdk or is_all_settings(request.callee):
+        callee, unchanged = request.callee, self._past.unchanged
+        if not isinstance(callee, BaseModel):  # The HTTP client of a provider's own SDK.
             return True
-        unchanged = self._past.unchanged
+        has_same_code = is_library(type(callee).__module__) or request.kind in unchanged.classes
+        if has_same_code and has_only_settings(callee):
+            return True
         if request.kind == CallKind.TOOL:
             return request.name in unchanged.tools
-        if request.kind == CallKind.RETRIEVER:
-            return unchanged.retrievers
-        return unchanged.models
+        return request.kind in unchanged.sole
 
     def _check_order(self, request: Request, recorded: RecordedCall) -> None:
         """Lookups may change places, but nothing may pass a call that acts."""

@@ -9,14 +9,14 @@ from ..capture import Capture
 from ..compare import mentions
 from ..runs.trace.digests import canonical, digest, message_ids
 from ..validation.snapshots import Current, shown
-from .jobs import Job, PastRun, PastTask
+from .jobs import PastRun, PastTask, ReplayJob
 
 # Code that names one of these may tell one thread, or one moment, from another.
 _TELLING = """arrow config configurable datetime execution_info get_config metadata now pendulum
     thread_id time today""".split()  # noqa: SIM905
 
 
-def sharing_key(job: Job, current: Current) -> bytes | None:
+def sharing_key(job: ReplayJob, current: Current) -> bytes | None:
     """A digest of all that a job's finding depends on, or None if that is the job's alone."""
     nodes = {shown(path): node for path, node in current.prints.nodes.items()}
     for name in job.replayed_nodes:

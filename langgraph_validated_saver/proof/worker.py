@@ -21,7 +21,9 @@ from ..errors import UsageError
 from ..runs.checkpointer import Checkpointer
 from ..runs.trace import hooks
 from ..storage.codec import Codec
-from .jobs import Finding, Problem
+from ..validation.in_advance import as_a_run_gets_it
+from ..validation.snapshots import Current
+from .jobs import ContextToMake, Finding, Problem, ReplayJob
 from .loose_ends import LooseEnds
 from .reasons import brief
 from .replay import Replay
@@ -69,7 +71,10 @@ class _Worker:
             return Finding(problem=Problem("unknown", "", reason))
         replay = self._replay = Replay(self._graph, self._codec, job)
         try:
-            replay.run()
+            if isinstance(job.context, ContextToMake):
+                self._make_context(job, replay)
+            if not replay.problem:
+                replay.run()
             left = self._loose_ends.follow_up()
         finally:
             self._replay = None
@@ -77,13 +82,22 @@ class _Worker:
             replay.spoil(left)
         return replay.finding
 
+    def _make_context(self, job: ReplayJob, replay: Replay) -> None:
+        (function, key), configurable = job.context, job.config["configurable"]
+        try:
+            job.context = as_a_run_gets_it(self._graph, function(configurable["thread_id"]))
+            if _captured(self._graph, job.context, configurable).source.ambient != key:
+                replay.spoil("the context's function gave other values when it was called again")
+        except BaseException as error:  # The app's function may raise anything.
+            replay.spoil(f"the context's function raised {brief(error)}")
 
-def _captured(graph: Any) -> str:
+
+def _captured(graph: Any, context: Any = None, configurable: Any = None) -> Current:
     """The graph's captures, by which the prover knows that it has imported the same code."""
     saver = getattr(graph, "checkpointer", None)
     if not isinstance(saver, Checkpointer):
         raise UsageError("load= must return a graph that is compiled with a ValidatedSaver")
-    return saver._settings.checker.current(saver._store, graph).snapshot.encode().decode()
+    return saver._settings.checker.current(saver._store, graph, context, configurable)
 
 
 def _prepare(graph: Any) -> _Worker:
@@ -103,7 +117,7 @@ def main(descriptor: int) -> None:
         sys.path[:], load = connection.recv()
         hooks.install()
         graph = pickle.loads(load)()
-        captured = _captured(graph)
+        captured = _captured(graph).snapshot.encode().decode()
         worker = _prepare(graph)
         unsealed, connection = connection, Connection(seal([descriptor])[0])
         unsealed.close()

@@ -128,6 +128,27 @@ def test_prove_stores_what_check_only_shows(project):
     assert project.events("short") == ["proof"] and project.events("much longer") == []
 
 
+WITH_A_CLIENT = """
+def context(thread_id):
+    return {"client": client, "cut": 50}
+
+def changing_context(thread_id):
+    return {"client": client, "cut": 50 if "prove" in sys.argv else 60}
+"""
+
+
+@needs_seal
+@pytest.mark.slow
+def test_a_context_that_cannot_be_pickled_is_made_in_the_sealed_process(project):
+    project.start("short")
+    project.source = project.source.replace("work(state)", "work(state, runtime)") + WITH_A_CLIENT
+    project.edit("[:99]", '[: runtime.context["cut"]]')
+    proven = project.command("prove", "app:graph", "--context-from", "app:changing_context")
+    assert proven.returncode == 1 and "gave other values" in proven.stdout
+    proven = project.command("prove", "app:graph", "--context-from", "app:context")
+    assert proven.returncode == 0 and "1 proven the same" in proven.stdout
+
+
 def prove_carelessly(project, server, ways, *options):
     project.start(*ways, "plain")
     project.edit("# release", CARELESS)

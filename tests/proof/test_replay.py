@@ -27,7 +27,7 @@ DRAFT = """
 
 def node(body, before="", arguments="state"):
     """An app of one node, with a branch that no thread takes."""
-    lines = ["if UNUSED < 0: return None", *body.strip().splitlines()]
+    lines = ["if UNUSED < 0: return {'text': 'never'}", *body.strip().splitlines()]
     indented = "".join(f"    {line}\n" for line in lines)
     return f"UNUSED = 1\n{before}\ndef work({arguments}):\n{indented}builder = graph_of(work)\n"
 
@@ -448,6 +448,62 @@ shelf = Shelf()
 def test_a_changed_retriever_is_not_served_its_old_reply(app, edit):
     app.start(node('return {"out": shelf.invoke("q")}', RETRIEVER)).invoke({}, CONFIG)
     assert app.outcome(*edit).startswith("differs")
+
+
+OWN_CALLEES = """
+from langchain_core.documents import Document
+from langchain_core.language_models import SimpleChatModel
+from langchain_core.retrievers import BaseRetriever
+RATE, SEEN = 2, {}
+TIMES = __import__("contextvars").ContextVar("times", default=1)
+def rate():
+    ran("callee")
+    return str(RATE * SEEN.get("times", 1) * TIMES.get())
+class Own(SimpleChatModel):
+    speak: object = None
+    @property
+    def _llm_type(self):
+        return "own"
+    def _call(self, *args, **kwargs):
+        return self.speak() if self.speak else rate()
+class Shelf(BaseRetriever):
+    speak: object = None
+    def _get_relevant_documents(self, query, *, run_manager):
+        return [Document(self.speak() if self.speak else rate())]
+@tool
+def price(query: str) -> str:
+    "Price."
+    return rate()
+own, shelf = Own(), Shelf()
+holding, holding_shelf = Own(speak=rate), Shelf(speak=rate)
+"""
+OWN_CALLS = ["own", "Own()", "holding", "shelf", "Shelf()", "holding_shelf", "price"]
+
+
+@pytest.mark.parametrize("callee", OWN_CALLS)
+def test_the_apps_own_callee_is_served_only_while_all_that_it_reaches_is_unchanged(app, callee):
+    body = f'reply = {callee}.invoke("q")\nreturn {{"out": getattr(reply, "content", reply)}}'
+    app.start(node(f"if RATE < 0: ran('never')\n{body}", OWN_CALLEES)).invoke({}, CONFIG)
+    assert app.outcome(*UNUSED) == "same: " and app.calls() == []
+    assert app.outcome("= 2, {}", "= 3, {}").startswith("differs")
+
+
+@pytest.mark.parametrize("setting", ['SEEN["times"] = (2)', "TIMES.set(2)"])
+@pytest.mark.parametrize("callee", ["own", "shelf", "price"])
+def test_a_callee_that_shares_a_variable_with_its_node_runs_again(app, callee, setting):
+    body = f'{setting}\nreply = {callee}.invoke("q")\n'
+    body += 'return {"out": getattr(reply, "content", reply)}'
+    app.start(node(body, OWN_CALLEES)).invoke({}, CONFIG)
+    assert app.outcome("(2)", "(3)").startswith("differs")
+
+
+@pytest.mark.parametrize("cls", ["Own", "Shelf"])
+def test_a_node_that_turns_to_another_callee_is_not_served_the_first_ones_reply(app, cls):
+    before = f'{OWN_CALLEES}\nBOTH = [{cls}(speak=lambda: "a"), {cls}(speak=lambda: "b")]'
+    body = 'reply = BOTH[len(state) * 0].invoke("q")\n'
+    body += 'return {"out": getattr(reply, "content", reply)}'
+    app.start(node(body, before)).invoke({}, CONFIG)
+    assert app.outcome("* 0]", "* 0 + 1]").startswith("differs")
 
 
 def test_a_node_whose_error_handler_ran(app):

@@ -98,6 +98,51 @@ def test_a_deep_agents_memory_and_skills_count_and_its_documents_do_not(app, tmp
         (tmp_path / "home" / name).write_text(text)
 
 
+TOOL_RUNNERS = {
+    "create_agent": """
+from langchain.agents import create_agent
+agent = create_agent(Calling(calls=[("look_up", {})]), [look_up, refund])
+""",
+    "hand-written loop": """
+TOOLS = {one.name: one for one in [look_up, refund]}
+model = Calling(calls=[("look_up", {})]).bind_tools(list(TOOLS.values()))
+def agent(state):
+    reply = model.invoke(state["messages"])
+    return {"messages": [reply, *(TOOLS[call["name"]].invoke(call) for call in reply.tool_calls)]}
+""",
+}
+
+
+@pytest.mark.parametrize("source", TOOL_RUNNERS.values(), ids=TOOL_RUNNERS)
+def test_only_a_tool_that_was_called_counts(app, source):
+    pause_after(app, source)
+    app.edit("a refund", "no refund")
+    assert app.changed("t") == ()
+    app.edit("an order", "no order")
+    assert [path.rpartition("/")[2] for path in app.changed("t")] == ["look_up"]
+
+
+SUBAGENTS = """
+from deepagents import create_deep_agent
+subagents = [
+    {"name": name, "description": name, "system_prompt": prompt, "model": Calling(), "tools": []}
+    for name, prompt in [("writer", "Write well."), ("critic", "Find faults.")]
+]
+call = ("task", {"description": "Write.", "subagent_type": "writer"})
+agent = create_deep_agent(Calling(calls=[call]), subagents=subagents)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="The capture of `task` holds every subagent's prompt.")
+def test_only_a_subagent_that_was_used_counts(app):
+    pause_after(app, SUBAGENTS)
+    app.edit("Find faults.", "Praise.")
+    assert app.changed("t") == ()
+    app.edit("Write well.", "Write fast.")
+    assert app.changed("t") and all("writer" in path for path in app.changed("t"))
+
+
 MCP_SERVER = """
 from mcp.server.fastmcp import FastMCP
 from mcp.types import ToolAnnotations

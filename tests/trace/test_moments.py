@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from langgraph_validated_saver.runs.trace.digests import canonical, plain_data
 from langgraph_validated_saver.runs.trace.model import Span
-from langgraph_validated_saver.runs.trace.moments import Moment, Rerun
+from langgraph_validated_saver.runs.trace.moments import Moment, TwoRuns
 
 THEN = datetime(2031, 3, 4, 9, 41, 7, 250_000, UTC)
 NOW = THEN + timedelta(days=2, hours=3, minutes=8, seconds=5.5)
@@ -31,7 +31,7 @@ def span(at):
 
 
 def differs(old, new):
-    rerun = Rerun(span(THEN), span(NOW), [NEW.hex])
+    rerun = TwoRuns(span(THEN), span(NOW), [NEW.hex])
     return rerun.difference(plain_data(canonical(old).data), plain_data(canonical(new).data))
 
 

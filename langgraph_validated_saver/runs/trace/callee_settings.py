@@ -47,15 +47,18 @@ def settings_of(callee: BaseModel, depth: int = 0) -> dict[str, Any]:
     return found
 
 
-def is_all_settings(callee: Any, depth: int = 0) -> bool:
-    """Whether the callee is a library's, and holds nothing that `settings_of` does not show.
-
-    Its reply then does not depend on the app's code, even if a node builds it.
-    """
-    if not isinstance(callee, BaseModel) or not is_library(type(callee).__module__):
+def has_only_settings(callee: BaseModel, depth: int = 0) -> bool:
+    """Whether `settings_of` shows all that the callee holds, so that only its class adds code."""
+    bases = (cls for cls in type(callee).__mro__ if issubclass(cls, BaseModel))
+    base = next(cls for cls in bases if is_library(cls.__module__))
+    if callee.__private_attributes__.keys() - base.__private_attributes__.keys():
         return False
-    held = _objects_in([value for _, value in _set_fields(callee)])
-    return depth <= _DEEPEST and all(is_all_settings(value, depth + 1) for value in held)
+    for held in _objects_in([value for _, value in _set_fields(callee)]):
+        if not isinstance(held, BaseModel) or not is_library(type(held).__module__):
+            return False
+        if depth == _DEEPEST or not has_only_settings(held, depth + 1):
+            return False
+    return True
 
 
 def _objects_in(value: Any) -> Iterator[Any]:

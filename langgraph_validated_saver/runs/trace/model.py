@@ -95,7 +95,7 @@ class StoreKey(NamedTuple):
     key: str | None
 
 
-class Question(NamedTuple):
+class TracedQuestion(NamedTuple):
     """One `interrupt()` that the task reached."""
 
     # A digest of the value that was shown. The value itself is in the task's writes.
@@ -142,7 +142,7 @@ class Trace:
     files_read: tuple[str, ...] = ()
     files_written: tuple[str, ...] = ()
     other_reads: tuple[str, ...] = ()
-    questions: tuple[Question, ...] = ()
+    questions: tuple[TracedQuestion, ...] = ()
     calls_before_wait: int = 0
     prompt_files: tuple[PromptFile, ...] = ()
     is_partial: bool = False
@@ -233,8 +233,8 @@ def _store_key(namespace: list[str], key: str | None) -> StoreKey:
     return StoreKey(tuple(namespace), key)
 
 
-def _question(digest: bytes, span: list[float]) -> Question:
-    return Question(digest, Span(*span))
+def _question(digest: bytes, span: list[float]) -> TracedQuestion:
+    return TracedQuestion(digest, Span(*span))
 
 
 # The fields after the span, in their stored order, each with the function that reads it back.

@@ -163,7 +163,7 @@ def _shows_time_in(match: re.Match[str], span: Span) -> bool:
     return any((shown - offset - start) % _DAY <= span.end - start for offset in offsets)
 
 
-class Rerun:
+class TwoRuns:
     """Compares what a task gave when it first ran with what it gives now.
 
     Args:

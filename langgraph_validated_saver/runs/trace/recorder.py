@@ -28,12 +28,12 @@ from .model import (
     CallKind,
     Interceptor,
     KeptReply,
-    Question,
     Reply,
     Request,
     Span,
     StoreKey,
     Trace,
+    TracedQuestion,
 )
 from .moments import Moment
 from .replies import Replies, pieces, reply_digest
@@ -199,7 +199,7 @@ class Recorder:
         self.answers = 0
         self.calls: list[OpenCall] = []
         self.acts: list[Act] = []
-        self.questions: list[Question] = []
+        self.questions: list[TracedQuestion] = []
         self.uuids: list[str] = []
         self.files = FileLog()
         # These dicts are ordered sets.

@@ -14,8 +14,8 @@ from ...validation.files import FileText
 from .digests import as_stored, digest_of
 from .files import PromptFiles
 from .hooks import store
-from .model import PromptFile, Question, Span, Trace
-from .moments import Rerun
+from .model import PromptFile, Span, Trace, TracedQuestion
+from .moments import TwoRuns
 from .recorder import Recorder, at, current
 from .stored import StoredTask
 from .unseen import has_only_computed, reaches_unseen_client, unseen_acts
@@ -58,7 +58,7 @@ class TaskTracer:
         self.reports_to_caller = False
         self.is_stored_call = False
         self._node = node
-        self._earlier_questions: Sequence[Question] = ()
+        self._earlier_questions: Sequence[TracedQuestion] = ()
         # The tools, and None for the node, that had only computed when the last question came.
         self._quiet: set[str | None] = set()
         self._inside = _NOWHERE
@@ -93,13 +93,13 @@ class TaskTracer:
     def asking(self, value: Any) -> None:
         """Note a call of `interrupt()`. A question that is asked again keeps its first form."""
         recorder = self.recorder
-        question = Question(digest_of(value), recorder.span)
+        question = TracedQuestion(digest_of(value), recorder.span)
         again = (one for one in self._earlier_questions if self._is_again(one, question, value))
         recorder.questions.append(next(again, question))
         recorder.answers = len(recorder.questions)
         self._note_quiet()
 
-    def _is_again(self, earlier: Question, question: Question, value: Any) -> bool:
+    def _is_again(self, earlier: TracedQuestion, question: TracedQuestion, value: Any) -> bool:
         if earlier.digest == question.digest:
             return True
         if self.earlier is None or earlier.digest not in self.earlier.shown:
@@ -119,7 +119,7 @@ class TaskTracer:
             forms = [as_stored(recorder.codec, one) for one in (shown, value)]
         if None in forms:
             return False
-        return Rerun(then, recorder.span, recorder.uuids).difference(*forms) is None
+        return TwoRuns(then, recorder.span, recorder.uuids).difference(*forms) is None
 
     def _note_quiet(self) -> None:
         position = current()
