@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from .declaration import Declaration
 from .schema import Capture
 
+EMPTY = Capture()
+
 
 @dataclass(frozen=True)
 class ToolCapture:
@@ -26,11 +28,11 @@ class NodeCapture:
 
     body: Capture
     # Outgoing edges and routers. They count only once the node has finished.
-    routes: Capture = field(default_factory=Capture)
+    routes: Capture = EMPTY
     # This run's `context` fields and `configurable` keys that its code or its routers name.
-    ambient: Capture = field(default_factory=Capture)
+    ambient: Capture = EMPTY
     # The defaults that the context's class has for those fields.
-    defaults: Capture = field(default_factory=Capture)
+    defaults: Capture = EMPTY
     # The state keys that the node, and its routers, can read. None is the whole state.
     reads: frozenset[str] | None = None
     route_reads: frozenset[str] | None = None
@@ -58,6 +60,8 @@ class Level:
 
     graph: Any
     keys: Mapping[str, KeyCapture]
+    # For a named subagent and the graphs inside it: its prefix by that name, as "tools/billing/".
+    named_prefix: str = ""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from .declared import Labelled, describe_declared, labelled
 from .outline import Outline
 from .peek import is_a, module_of, name_of
 from .reads import keys_read, mixes_fields, reaches_state_otherwise
-from .results import KeyCapture, Level, NodeCapture, ToolCapture
+from .results import EMPTY, KeyCapture, Level, NodeCapture, ToolCapture
 from .schema import Capture
 from .twins import Twins
 from .values.dispatch import describe
@@ -31,7 +31,10 @@ from .values.watch import Watch
 MAX_NESTING = 100
 MAX_LEVELS = 2_000
 _MAX_PASSES = 8
+# A graph that is run more often than this gets walks of its own, which are quicker to check.
+_TWIN_RUNS = 8
 _UNNAMED = "LangGraph"
+_NOTHING_DECLARED = Declaration()
 
 
 @dataclass
@@ -62,6 +65,9 @@ class _Nesting(NamedTuple):
 
     graphs: tuple[Any, ...]
     context_schema: Any
+    # Inside a named subagent: the graph's prefix by that name, and what is declared for the agent.
+    named_prefix: str = ""
+    declared: tuple[Declaration, ...] = ()
 
 
 class _Body(NamedTuple):
@@ -70,6 +76,8 @@ class _Body(NamedTuple):
     declaration: Declaration
     walked: Walked
     readers: list[Labelled]
+    # What `nodes=` declares for the tools and nodes inside it, by their paths from there.
+    inside: dict[str, Declaration]
 
 
 class Survey:
@@ -87,6 +95,8 @@ class Survey:
         self.prefix, self.settings = prefix, settings
         self._reusable = dict(earlier.walks) if earlier else {}
         self._token: object = earlier._token if earlier else object()
+        self._age: int = earlier._age + 1 if earlier else 0
+        self._units: dict[int, Outline | None] = {}
         self.findings: set[Finding] = set()
         for number in range(_MAX_PASSES):
             # The first pass gathers findings, and so takes any earlier walk whose values hold.
@@ -101,7 +111,7 @@ class Survey:
             walks = [self._reader.finish(), *(walked for _, walked in self.walks.values())]
             if all(walked.agrees_with(self.findings) for walked in walks):
                 break
-        self._reusable = {}
+        self._reusable, self._units = {}, {}
         self.packages = (*settings.packages, *self._reader.installed_packages())
         self.watch = Watch(*{id(walked.watch): walked.watch for walked in walks}.values())
         self.ambient_writes: list[Write] = [w for one in walks for w in one.reach.ambient_writes]
@@ -119,14 +129,15 @@ class Survey:
         walked = known[1] if known and known[1].watch.holds() else None
         outline = None
         if walked is None and not is_lasting:
-            outline = Outline(roots)
-            walked = settings.twins.find(use, outline)
+            outline = Outline(roots, self._units)
+            walked = settings.twins.find(use, outline) if self._age < _TWIN_RUNS else None
         if walked is None or (self._is_strict and not walked.agrees_with(self.findings)):
             walked = start()
             if is_lasting:
                 settings.shared[key] = (roots, held), walked
             else:
-                settings.twins.offer(use, outline or Outline(roots), held, walked, self._token)
+                outline = outline or Outline(roots, self._units)
+                settings.twins.offer(use, outline, held, walked, self._token)
         self.walks[key] = (roots, held), walked
         self.findings |= walked.findings
         return walked
@@ -144,15 +155,16 @@ class Survey:
         self.findings |= self._reader.findings
         required = required_keys(schemas[0]) if schemas else frozenset()
         keys = {key.name: self._key(key, required) for key in structure.state_keys(graph)}
-        self.levels[prefix] = Level(graph, keys)
+        self.levels[prefix] = Level(graph, keys, outer.named_prefix)
         narrows = bool(schemas) and not any(map(mixes_fields, schemas))
         watch = self._reader.watch
         nodes = watch.attribute(graph, "nodes")
-        nesting = _Nesting((*outer.graphs, graph), graph.context_schema or outer.context_schema)
+        schema = graph.context_schema or outer.context_schema
+        nesting = outer._replace(graphs=(*outer.graphs, graph), context_schema=schema)
         for name, node in zip(watch.keys(nodes), watch.values(nodes), strict=True):
             watch.attribute(node, "bound")
             self._node(graph, name, prefix + name, nesting, keys if narrows else None)
-        self.nodes.setdefault(prefix + "__start__", Surveyed(NodeCapture(Capture())))
+        self.nodes.setdefault(prefix + "__start__", Surveyed(NodeCapture(EMPTY)))
 
     def _node(
         self, graph: Any, name: str, path: str, nesting: _Nesting, keys: Mapping[str, Any] | None
@@ -169,10 +181,10 @@ class Survey:
             if runnable is not None:
                 reads = keys_read(self._reader, runnable, keys)
         if runnable is None:
-            body = self._body(path, [], Input())
+            body = self._body(path, [], Input(), nesting)
         else:
             schema, view = structure.input_of(graph, name)
-            body = self._body(path, [runnable], Input(state_class(schema), reads, view))
+            body = self._body(path, [runnable], Input(state_class(schema), reads, view), nesting)
         ignore = self.settings.ignore + body.declaration.ignore
         main = next(iter(structure.schemas_of(graph)), None) if found.routers else None
         routes = self._routes(graph, node, found, Input(state_class(main), route_reads), ignore)
@@ -187,7 +199,7 @@ class Survey:
         for name, objects in waiting:  # Grows with the tasks that these tasks call.
             path = f"{node_path}/{name}"
             if path not in self.nodes:
-                body = self._body(path, objects, Input())
+                body = self._body(path, objects, Input(), nesting)
                 self._add(path, NodeCapture(body.walked.capture), body, [], nesting)
                 waiting += body.walked.reach.tasks.items()
 
@@ -203,8 +215,8 @@ class Survey:
             capture,
             defaults=self._defaults(needs),
             declaration=body.declaration,
-            runs_tools=self._runs_tools(path, body.walked),
-            tools=self._tools(path, body.walked, subgraphs),
+            runs_tools=self._runs_tools(body),
+            tools=_tools_of(body, subgraphs),
             paths=frozenset(path for walked in walks for path in walked.paths),
         )
         self.nodes[path] = Surveyed(capture, needs, body.readers, ignore)
@@ -212,41 +224,45 @@ class Survey:
             if len(nesting.graphs) >= MAX_NESTING or len(self.levels) >= MAX_LEVELS:
                 excess = f"has subgraphs over {MAX_NESTING} deep, or over {MAX_LEVELS:,} of them"
                 raise TooLarge(path.partition("/")[0], excess)
-            self._level(graph, f"{path}#{index}/" if index else f"{path}/", nesting)
+            inner = nesting
+            if graph.name in capture.tools:
+                name = f"{self._named(path, nesting) or path}/{graph.name}"
+                declared = (*nesting.declared, body.inside.get(graph.name, _NOTHING_DECLARED))
+                inner = nesting._replace(named_prefix=f"{name}/", declared=declared)
+            elif nesting.named_prefix:
+                inner = nesting._replace(named_prefix=f"{self._named(path, nesting)}/")
+            self._level(graph, f"{path}#{index}/" if index else f"{path}/", inner)
+
+    def _named(self, path: str, nesting: _Nesting) -> str:
+        """A node's path by the name of the subagent that it lies in, or "" outside of one."""
+        return nesting.named_prefix and nesting.named_prefix + path.rpartition("/")[2]
 
     def _defaults(self, needs: Needs | None) -> Capture:
         if needs is None or needs.schema is None:
-            return Capture()
+            return EMPTY
         walked = RunValues(None, None).walk(needs, (), self.settings.packages)
         self._reader.watch.absorb(walked.watch)
         return walked.capture
 
-    def _declared_inside(self, path: str) -> dict[str, Declaration]:
-        """What `nodes=` declares for the tools and nodes inside a node, by their paths from it."""
-        start = f"{self.prefix}{path}/"
-        inside = self.settings.nodes.items()
-        return {name.removeprefix(start): one for name, one in inside if name.startswith(start)}
-
-    def _tools(self, path: str, body: Walked, subgraphs: list[Any]) -> dict[str, ToolCapture]:
-        """The node's tools, and the named agents to which those can hand work."""
-        declared = self._declared_inside(path)
-        names = [graph.name for graph in subgraphs if graph.name != _UNNAMED]
-        agents = {name: ToolCapture(declared.get(name, Declaration())) for name in names}
-        return agents | body.reach.tools if body.reach.tools else {}
-
-    def _runs_tools(self, path: str, body: Walked) -> bool:
+    def _runs_tools(self, body: _Body) -> bool:
         """Whether a `ToolNode` or code with side effects runs inside it, with no checkpoint."""
-        reach = body.reach
+        reach = body.walked.reach
         declared = [one.declaration for one in reach.declared]
         if not reach.subgraphs and not reach.tasks:
-            declared += self._declared_inside(path).values()
+            declared += body.inside.values()
         return RUNS_TOOL_NODE in reach.words or any(one.side_effects for one in declared)
 
-    def _body(self, path: str, runnables: list[Any], state: Input) -> _Body:
+    def _body(self, path: str, runnables: list[Any], state: Input, nesting: _Nesting) -> _Body:
         own = [found for runnable in runnables for found in declarations_of(runnable)]
-        given = self.settings.nodes.get(self.prefix + path)
-        declaration = reduce(merged, [*own, given], Declaration())
-        tools = self._declared_inside(path)
+        given = [one for one in nesting.declared if one is not _NOTHING_DECLARED]
+        tools: dict[str, Declaration] = {}
+        for name in filter(None, (path, self._named(path, nesting))):
+            for key, found in self.settings.nodes.items():
+                if key == self.prefix + name:
+                    given.append(found)
+                elif key.startswith(f"{self.prefix}{name}/"):
+                    tools[key.removeprefix(f"{self.prefix}{name}/")] = found
+        declaration = reduce(merged, [*own, *given], Declaration())
         roots = [one for runnable in runnables for one in _callables_of(runnable)]
 
         def start() -> Walked:
@@ -263,10 +279,11 @@ class Survey:
                 describe_declared(walk, declared)
             return walk.finish()
 
-        use = "body", state.identity, *tools, *map(id, (*own, given, *tools.values()))
+        use = "body", state.identity, *tools, *map(id, (*own, *given, *tools.values()))
         walked = self._walk(use, [*roots, state.schema], (own, given), start)
         declared = labelled(declaration, own, walked.reach.declared)
-        return _Body(declaration, walked, [one for one in declared if one.is_read_each_run])
+        readers = [one for one in declared if one.is_read_each_run]
+        return _Body(declaration, walked, readers, tools)
 
     def _routes(
         self, graph: Any, node: Any, found: structure.Routes, given: Input, ignore: tuple[str, ...]
@@ -307,6 +324,17 @@ class Survey:
             owner = self._new_walk((), "code")
             self.settings.types[key] = hint, describe_state_type(hint, owner.owns_class)
         return self.settings.types[key][1]
+
+
+def _tools_of(body: _Body, subgraphs: list[Any]) -> dict[str, ToolCapture]:
+    """A node's tools, and the named agents to which those can hand work."""
+    tools = dict(body.walked.reach.tools)
+    for graph in subgraphs if tools else ():
+        if graph.name != _UNNAMED:
+            tools.setdefault(
+                graph.name, ToolCapture(body.inside.get(graph.name, _NOTHING_DECLARED))
+            )
+    return tools
 
 
 def _subgraphs_of(walks: list[Walked], nesting: _Nesting) -> list[Any]:

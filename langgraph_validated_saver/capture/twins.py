@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
@@ -13,27 +13,35 @@ from .outline import Outline
 from .values.walk import Finding, Walked
 from .values.watch import Watch
 
+# Nothing watches a twin's own objects. So its walk is looked up anew at each run.
+_UNWATCHED = Watch()
+_UNWATCHED.same("never the same", object)
 
-class _Kept:
-    """A walk, with the findings that are about its node's own objects set apart."""
 
-    def __init__(self, outline: Outline, held: Any, walked: Walked) -> None:
-        self._outline, self._held, self.walked = outline, held, walked
-        self._numbers = {id(value): number for number, value in enumerate(outline.opened)}
-        self._own_denied = [finding for finding in walked.denied if finding[0] in self._numbers]
-        self._other_denied = walked.denied.difference(self._own_denied)
+class _Kept(NamedTuple):
+    """A walk, with the objects that it was made from."""
+
+    outline: Outline
+    # Keeps alive the objects whose ids are in the key.
+    held: Any
+    walked: Walked
 
     def for_twin(self, twin: Outline) -> Walked:
-        def carried(finding: Finding) -> Finding:
-            number = self._numbers.get(finding[0])
-            return finding if number is None else (id(twin.opened[number]), *finding[1:])
+        """The walk as if it had been made from the twin's objects."""
+        twins = dict(zip(map(id, self.outline.opened), twin.opened, strict=True))
 
+        def carried(finding: Finding) -> Finding:
+            return (id(twins[finding[0]]), *finding[1:]) if finding[0] in twins else finding
+
+        walked = self.walked
+        subgraphs = [twins.get(id(graph), graph) for graph in walked.reach.subgraphs]
         return replace(
-            self.walked,
-            watch=Watch(self.walked.watch, twin.watch),
-            findings=self.walked.findings.union(map(carried, self.walked.findings)),
-            affirmed=set(map(carried, self.walked.affirmed)),
-            denied=self._other_denied.union(map(carried, self._own_denied)),
+            walked,
+            reach=replace(walked.reach, subgraphs=subgraphs),
+            watch=_UNWATCHED,
+            findings=set(map(carried, walked.findings)),
+            affirmed=set(map(carried, walked.affirmed)),
+            denied=set(map(carried, walked.denied)),
         )
 
 
@@ -45,7 +53,7 @@ class Twins:
         self._kept: LRUCache[Hashable, _Kept] = LRUCache(128)
 
     def find(self, use: Hashable, outline: Outline) -> Walked | None:
-        """An earlier twin's walk, as if it had been made from these objects just now."""
+        """An earlier twin's walk, if there is one and the globals that it read are unchanged."""
         kept = self._kept.get((use, outline.key))
         return kept.for_twin(outline) if kept and kept.walked.watch.holds() else None
 
@@ -59,9 +67,8 @@ class Twins:
         if first is not graph and all(reference() is not None for reference in references):
             self._kept[key] = _Kept(outline, held, walked)
             return
-        pinned = [value for value in outline.pinned if type(value) is not object]
-        if all(map(_takes_weak_reference, pinned)):
-            self._seen[hash(key)] = graph, [*map(weakref.ref, pinned)]
+        pinned = [value for value in outline.pinned if _takes_weak_reference(value)]
+        self._seen[hash(key)] = graph, [*map(weakref.ref, pinned)]
 
 
 def _takes_weak_reference(value: object) -> bool:

@@ -96,10 +96,7 @@ def test_a_tool_that_a_release_made_async_is_awaited(project):
     "order",
     [
         ("researcher", "billing"),
-        pytest.param(
-            ("billing", "researcher"),
-            marks=pytest.mark.xfail(strict=True, reason="The report does not name the subagent."),
-        ),
+        ("billing", "researcher"),
     ],
 )
 def test_show_names_each_subagent_and_marks_only_the_one_that_changed(project, order):

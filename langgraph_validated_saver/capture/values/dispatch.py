@@ -27,6 +27,7 @@ from .libraries import describe_library_object
 from .names import describe_library_name
 from .schemas import fields_of
 from .spots import Spot
+from .subagents import describe_offered_subagent, is_subagent
 from .tools import describe_signature
 from .walk import Declared, Walk
 
@@ -113,6 +114,8 @@ def _describe_container(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
     if not is_a(value, tuple) and walk.knows(id(value)):
         describe_written(walk, spot)
+    elif spot.only_offers_tools and ".subagents[" in spot.name and is_subagent(value):
+        describe_offered_subagent(walk, value, spot)
     elif _has_no_room(spot):
         describe_in_bulk(walk, value, spot)
     else:

@@ -12,6 +12,7 @@ from ..peek import MISSING, module_of, name_of, unwrapped
 from ..schema import Fact, Form, When
 from .names import describe_library_name
 from .spots import Spot
+from .subagents import describe_subagents, is_table_of_subagents
 from .walk import Walk
 
 _MAX_STACK = 50
@@ -38,6 +39,8 @@ def describe_library_function(walk: Walk, function: FunctionType, spot: Spot) ->
         at = inside.attribute(name, Role.READ, When.VERSIONED)
         if _is_local_to(function, value):
             describe_middleware(walk, value, at)
+        elif is_table_of_subagents(value):
+            describe_subagents(walk, value, at)
         elif value is not None and value is not MISSING:
             walk.setting(name, value, at)
 

@@ -9,10 +9,10 @@ from typing import Any
 from ..code.references import Role
 from ..ignore import OPERATIONAL
 from ..peek import MISSING, bases_of, class_attribute, has_base, is_a, members_of, name_of
+from ..schema import Sight
 from . import data
 from .attributes import WRITTEN_VALUE, stores_of
 from .classes import attribute_names, describe_own_attribute
-from .containers import entries_of
 from .frames import parameter_names
 from .spots import Spot
 from .walk import Walk
@@ -43,11 +43,11 @@ def describe_fields(walk: Walk, value: Any, spot: Spot, idle: tuple[str, ...]) -
             _describe_given(walk, name, walk.watch.item(held, name), inherited[name].default, spot)
     private = class_attribute(library, "__private_attributes__")
     for extra in stores_of(walk, value)[1:]:
-        for name, item in entries_of(walk, extra):
+        for name in walk.watch.keys(extra):
             if walk.owns_class(cls) and name not in private:
                 describe_own_attribute(walk, value, spot, name)
             elif not name.startswith("_"):
-                walk.setting(name, item, spot.attribute(name))
+                walk.setting(name, walk.watch.item(extra, name), spot.attribute(name))
 
 
 def describe_constructor_arguments(walk: Walk, value: Any, spot: Spot) -> None:
@@ -62,8 +62,15 @@ def describe_constructor_arguments(walk: Walk, value: Any, spot: Spot) -> None:
             if name.lstrip("_") not in defaults:
                 describe_own_attribute(walk, value, spot, name)
     for name, default in sorted(defaults.items()):
-        if not _is_idle(name, value) and (not is_store or _NAMES_A_COLLECTION.search(name)):
-            _describe_given(walk, name, _kept_argument(walk, value, name), default, spot)
+        if _is_idle(name, value) or (is_store and not _NAMES_A_COLLECTION.search(name)):
+            continue
+        item = _kept_argument(walk, value, name)
+        if item is MISSING and not is_store:
+            _describe_given(walk, name, _renamed_argument(walk, value, name), default, spot)
+            if name in spot.item.members:
+                spot.item.members[name].item.sight = Sight.LIBRARY_DATA
+        else:
+            _describe_given(walk, name, item, default, spot)
 
 
 def _constructor_defaults(walk: Walk, cls: type) -> dict[str, Any]:
@@ -88,6 +95,20 @@ def _kept_argument(walk: Walk, value: Any, name: str) -> Any:
             return item
     slot = class_attribute(type(value), name)
     return walk.watch.slot(value, slot) if type(slot) is MemberDescriptorType else MISSING
+
+
+def _renamed_argument(walk: Walk, value: Any, name: str) -> Any:
+    """An argument that is kept as `_custom_prompt` or the like, or in an inner middleware."""
+    held = walk.watch.attributes(value)
+    for key in walk.watch.keys(held):
+        item = held[key]
+        if key.endswith(f"_{name}"):
+            return walk.watch.item(held, key)
+        if has_base(type(item), "langchain", "AgentMiddleware"):
+            inner = _kept_argument(walk, item, name)
+            if inner is not MISSING:
+                return inner
+    return MISSING
 
 
 def _describe_given(walk: Walk, name: str, item: Any, default: Any, spot: Spot) -> None:

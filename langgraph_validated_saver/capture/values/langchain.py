@@ -47,6 +47,12 @@ def describe_langchain(walk: Walk, value: Any, spot: Spot) -> None:
     if is_a(value, BaseTool):
         describe_tool(walk, value, spot)
         return
+    if has_base(cls, "langchain", "AgentMiddleware"):  # Each of its hooks and tools leads to it.
+        shared = walk.share(spot.but(name=name_of(cls)), id(value), value)
+        if shared is None:
+            return
+        walk.adopt(value)
+        spot = shared.but(only_offers_tools=True)
     if has_base(cls, "langgraph", "RemoteGraph"):
         _describe_remote_graph(walk, held, spot)
     elif structure.is_tool_node(value):
@@ -111,9 +117,6 @@ def _describe_settings(walk: Walk, value: Any, spot: Spot) -> None:
         spot = spot.but(kind="model", name=spot.name or "model")
         walk.add(spot, name_of(library))
     else:
-        if has_base(cls, "langchain", "AgentMiddleware"):
-            walk.adopt(value)
-            spot = spot.but(name=name_of(cls), only_offers_tools=True)
         is_retriever = has_base(cls, "langchain", "BaseRetriever")
         walk.label(spot, name_of(library), *([Fact.RETRIEVER] if is_retriever else []))
         if "tools" in walk.watch.attributes(value):

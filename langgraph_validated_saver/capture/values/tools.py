@@ -81,6 +81,11 @@ def describe_tool(walk: Walk, tool: Any, spot: Spot) -> None:
     may_run = not spot.only_offers_tools and bool(spot.role & (Role.READ | Role.CALL))
     if walk.ignores_code(spot):
         return
+    if not may_run:  # An agent offers one tool in many places.
+        shared = walk.share(spot, (id(tool), "offered"), tool)
+        if shared is None:
+            return
+        spot = shared
     walk.put(spot, Form.VALUE, name, Fact.TOOL)
     if is_offered or spot.role & Role.READ:
         _describe_offer(walk, tool, spot, When.ALWAYS if is_offered else When.OFFERED)

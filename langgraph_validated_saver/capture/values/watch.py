@@ -1,4 +1,4 @@
-"""Remember every read that a fingerprint rests on, so that a later run only has to repeat them."""
+"""Remember every read that a capture rests on, so that a later run only has to repeat them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from ..peek import MISSING, dict_descriptor, is_a
 Probe = Callable[[], Any]
 
 
-def _or_missing(read: Callable[..., Any], *arguments: Any) -> Any:
+def or_missing(read: Callable[..., Any], *arguments: Any) -> Any:
+    """What `read` gives, or MISSING for an empty slot or cell."""
     try:
         return read(*arguments)
     except (AttributeError, ValueError):
@@ -69,14 +70,14 @@ class Watch:
 
     def slot(self, holder: object, descriptor: Any) -> Any:
         """A slot of an object, or MISSING."""
-        probe = partial(_or_missing, descriptor.__get__, holder)
+        probe = partial(or_missing, descriptor.__get__, holder)
         return self.same((id(holder), "slot", id(descriptor)), probe)
 
     def cell(self, cell: CellType) -> Any:
         """A variable of a closure, or MISSING."""
         read = partial(getattr, cell, "cell_contents")
-        is_empty = _or_missing(read) is MISSING
-        return self.same(id(cell), partial(_or_missing, read) if is_empty else read)
+        is_empty = or_missing(read) is MISSING
+        return self.same(id(cell), partial(or_missing, read) if is_empty else read)
 
     def attributes(self, holder: object) -> dict[str, Any]:
         """An object's `__dict__`, which pydantic replaces on a validated assignment."""

@@ -286,7 +286,7 @@ class Recorder:
         is_lookup = position.is_lookup or not outgoing.may_act_inside
         inside = position._replace(call=index, kind=request.kind, is_lookup=is_lookup)
         if request.kind == CallKind.TOOL:
-            self._tools.add(request.name)
+            self._tools.update([request.name, *_subagent_of(request)])
             inside = inside._replace(tools=(*position.tools, request.name), arguments=form.data)
         opened.position = inside
         opened.reply = self._reply_to(request)
@@ -463,3 +463,11 @@ def _is_only_text(message: AIMessage) -> bool:
     if message.tool_calls or message.invalid_tool_calls or any(message.additional_kwargs.values()):
         return False
     return all(name in _IMPERSONAL for name, value in message.response_metadata.items() if value)
+
+
+def _subagent_of(request: Request) -> list[str]:
+    """The subagent, if any, to which this call of a deep agent's `task` tool hands work."""
+    match request.name, request.arguments:
+        case "task", {"arguments": {"subagent_type": str(name)}}:
+            return [name]
+    return []
