@@ -5,17 +5,19 @@ from __future__ import annotations
 import argparse
 import os
 import time
+import traceback
 from contextlib import nullcontext
 
 from tests.support.postgres import PostgresServer, postgres_binaries
 
 from .bench import Bench
+from .many import many_threads
+from .memory import huge_value
 from .proofs import proofs
 from .reads import reads
-from .releases import releases
-from .report import machine, publish
+from .report import Figures, machine, publish
 from .runs import async_runs, sync_runs
-from .scale import long_threads, many_threads, progress_saves
+from .scale import long_threads, progress_saves
 from .serving import round_trips, serving
 from .tracing import hook_costs, tracing
 
@@ -27,8 +29,8 @@ PARTS = {
     "reads": reads,
     "long": long_threads,
     "many": many_threads,
-    "releases": releases,
     "proofs": proofs,
+    "memory": huge_value,
     "tracing": tracing,
     "hooks": hook_costs,
     "progress": progress_saves,
@@ -52,6 +54,16 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def run_part(name: str, bench: Bench, setting: Figures | None) -> None:
+    """Print a part's figures. Given the machine's description, also write both to the page."""
+    start = time.monotonic()
+    figures = PARTS[name](bench)
+    print(f"\n## {name} ({time.monotonic() - start:.0f} s)\n\n{figures.markdown}", flush=True)
+    if setting:
+        publish(name, figures)
+        publish("machine", setting)
+
+
 def main() -> None:
     arguments = parse_arguments()
     os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
@@ -62,14 +74,15 @@ def main() -> None:
         bench = Bench(server, arguments.quick, 1 if arguments.quick else arguments.rounds)
         setting = machine(server and server.url())
         print(setting.markdown, flush=True)
+        failed = []
         for name in arguments.parts or PARTS:
-            start = time.monotonic()
-            figures = PARTS[name](bench)
-            print(f"\n## {name} ({time.monotonic() - start:.0f} s)\n", flush=True)
-            print(figures.markdown, flush=True)
-            if arguments.write:
-                publish(name, figures)
-                publish("machine", setting)
+            try:
+                run_part(name, bench, setting if arguments.write else None)
+            except Exception:  # The other parts still give their figures.
+                traceback.print_exc()
+                failed.append(name)
+    if failed:
+        raise SystemExit(f"These parts failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

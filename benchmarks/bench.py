@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import gc
+import itertools
+import multiprocessing
 import statistics
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,7 +110,32 @@ def median_seconds(action: Callable[[], Any], repeats: int) -> float:
     return statistics.median(samples)
 
 
+def peak_bytes(action: Callable[[], Any]) -> int:
+    """The most memory that Python held at once during `action`."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def listing_peak(saver: Any, config: Any, rows: int | None = None) -> int:
+    def walk() -> None:
+        require(sum(1 for _ in itertools.islice(saver.list(config), rows)), "a listing was empty")
+
+    return peak_bytes(walk)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it in a process that has the imports and nothing else: no connection and no cache."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(function, *arguments).result()
+
+
 def require(condition: object, problem: str) -> None:
     """A figure for a wrong answer is worthless, so stop."""
     if not condition:
-        raise SystemExit(f"The benchmark got a wrong result: {problem}.")
+        raise RuntimeError(f"The benchmark got a wrong result: {problem}.")

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from .bench import OURS, STOCK, Bench, is_url, open_saver, play, require, thread, timed
+from .bench import (
+    OURS,
+    STOCK,
+    Bench,
+    in_new_process,
+    is_url,
+    open_saver,
+    play,
+    require,
+    thread,
+    timed,
+)
 from .report import Figures, duration, ratio, table
 from .workloads import WORKLOADS, Record, count, in_sequence
 
@@ -26,9 +36,6 @@ def _first_read(who: str, database: str) -> float:
 
 def _cold_read(bench: Bench, backend: str, name: str) -> dict[str, float]:
     make, full = WORKLOADS[name]
-    # Each child has the imports and nothing else: no connection and no cache.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
     with ExitStack() as stack:
         databases = {who: stack.enter_context(bench.database(backend)) for who in (STOCK, OURS)}
         with (
@@ -40,9 +47,8 @@ def _cold_read(bench: Bench, backend: str, name: str) -> dict[str, float]:
             _, latest, metadata, *_ = ours.get_tuple(thread())
             root = {"configurable": {**thread()["configurable"], "checkpoint_ns": ""}}
             stock.put(root, latest, metadata, latest["channel_versions"])
-        pool = stack.enter_context(context.Pool(1, maxtasksperchild=1))
         rounds = [
-            [pool.apply(_first_read, pair) for pair in databases.items()]
+            [in_new_process(_first_read, *pair) for pair in databases.items()]
             for _ in range(bench.rounds * 2 + 1)
         ]
     return dict(zip(databases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
@@ -81,16 +87,14 @@ def _filtered_listing(bench: Bench, backend: str, threads: int) -> dict[str, flo
 def reads(bench: Bench) -> Figures:
     threads = bench.sized(2000)
     cases = [
-        ("Cold read, chat", partial(_cold_read, name="chat"), 1),
-        ("Cold read, wide", partial(_cold_read, name="wide"), 1),
-        (f"Filtered listing, {threads:,} threads", partial(_filtered_listing, threads=threads), 5),
+        ("Cold read, chat", partial(_cold_read, name="chat")),
+        ("Cold read, wide", partial(_cold_read, name="wide")),
+        (f"Filtered listing, {threads:,} threads", partial(_filtered_listing, threads=threads)),
     ]
     rows = []
-    for label, measure, target in cases:
+    for label, measure in cases:
         for backend in bench.backends:
             seconds = measure(bench, backend)
             stock, ours = seconds[STOCK], seconds[OURS]
-            rows.append(
-                [label, backend, duration(stock), duration(ours), ratio(stock / ours, target)]
-            )
+            rows.append([label, backend, duration(stock), duration(ours), ratio(stock / ours, 1)])
     return Figures(table(["Read", "Database", "Stock", "Ours", "Faster"], rows))

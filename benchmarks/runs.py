@@ -32,11 +32,23 @@ from .workloads import WORKLOADS, Workload
 
 # Stock divided by ours, for time and for bytes.
 TARGETS = {
-    SQLITE: {"chain": (1.0, 2), "fanout": (1.2, 1.5), "wide": (2.5, 15), "chat": (2.0, 100)},
-    POSTGRES: {"chain": (1.2, 1), "fanout": (1.2, 1), "wide": (8, 10), "chat": (2.0, 40)},
+    SQLITE: {
+        "chain": (1, 2),
+        "fanout": (1.2, 1.5),
+        "wide": (2.5, 15),
+        "chat": (2.5, 100),
+        "delta chat": (1, None),
+    },
+    POSTGRES: {
+        "chain": (1.2, 1),
+        "fanout": (1.2, 1),
+        "wide": (8, 10),
+        "chat": (3, 40),
+        "delta chat": (1, None),
+    },
 }
 # A short workload is noisy and cheap, so it gets more rounds. A long one gets fewer.
-ROUNDS_FACTOR = {"chain": 2, "fanout": 3, "wide": 2, "chat": 2 / 3}
+ROUNDS_FACTOR = {"chain": 2, "fanout": 3, "wide": 2, "chat": 2 / 3, "tool chat": 2 / 3}
 
 Key = tuple[str, str]  # A back end and a saver.
 

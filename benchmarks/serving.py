@@ -188,10 +188,14 @@ def _count_round_trips(bench: Bench, who: str) -> dict[str, int]:
         open_saver(who, with_port(database, proxy.port)) as saver,
     ):
         graph = in_sequence(Record, count).compile(checkpointer=saver)
+        large = {"n": 0, "document": prose(10_000, "document")}
         requests = {
             "A one-step run on a new thread": lambda config: graph.invoke({"n": 0}, config),
             "A one-step run on an old thread": lambda config: graph.invoke({"n": 0}, config),
             "`get_state`": graph.get_state,
+            "`get_state_history`": lambda config: list(graph.get_state_history(config)),
+            "A one-step run with 10 KB of input": lambda config: graph.invoke(large, config),
+            "`get_state` after it": graph.get_state,
         }
         counts = defaultdict(list)
         for name in range(15):
