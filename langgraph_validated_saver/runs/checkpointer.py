@@ -408,7 +408,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     def _get(self, at: Address) -> CheckpointTuple | None:
         store = self._store
-        address = stock.Address(at.thread_id, at.ns, at.checkpoint_id or "")
+        address = stock.StockAddress(at.thread_id, at.ns, at.checkpoint_id or "")
 
         def fetch(tx: Transaction) -> reading.Stored | None:
             return reading.fetch(tx, store, *address)

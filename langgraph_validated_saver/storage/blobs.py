@@ -53,6 +53,7 @@ class Rebuilt(NamedTuple):
 # For a short chain, or for much of a long one, a range is cheaper than following each link.
 _NEAR_START = 16
 _MANY = 500
+_HINTED_LINKS = 64
 _LINKS = "SELECT seq, chain, base, body"
 _REF_TYPES = [str, int, int, int, int, int]
 # What Python spends on a cached value beside its bytes, roughly.
@@ -110,6 +111,31 @@ def _path_query(tk: bytes, chain: int, seqs: list[int]) -> Query:
         f"SELECT (SELECT base {own} = link) FROM path WHERE link IS NOT NULL) "
         f"{_LINKS} {own} IN (SELECT link FROM path)",
         (*key, *seqs, *key, *key),
+    )
+
+
+def link_hint(slots: Iterable[Slot], earlier: str | None = None) -> str | None:
+    """Name the links that end these values, as "chain:seq" with spaces between, after `earlier`.
+
+    A thread's row has this for its latest checkpoint, so that the values can be fetched in the
+    same round trip. Nothing depends on it: a reader fetches what it has missed.
+    """
+    pairs = (earlier or "").split() + [f"{s.chain}:{s.seq}" for s in slots if isinstance(s, Ref)]
+    return " ".join(list(dict.fromkeys(pairs))[:_HINTED_LINKS]) or None
+
+
+def hinted_query(tk: bytes) -> Query:
+    """For PostgreSQL: the links that a thread's `link_hint` names, and all that they build on."""
+    return (
+        "WITH RECURSIVE path (of_chain, link) AS ("
+        "SELECT pair[1]::bigint, pair[2]::bigint FROM vs_thread_rows, "
+        "regexp_matches(head_links, '([0-9]{1,18}):([0-9]{1,18})', 'g') AS pair WHERE tk = ? "
+        "UNION SELECT of_chain, "
+        "(SELECT base FROM vs_blobs WHERE tk = ? AND chain = of_chain AND seq = link) "
+        "FROM path WHERE link IS NOT NULL) "
+        f"SELECT found.* FROM path, LATERAL ({_LINKS} FROM vs_blobs "
+        "WHERE tk = ? AND chain = of_chain AND seq = link LIMIT 1) AS found",
+        (tk, tk, tk),
     )
 
 

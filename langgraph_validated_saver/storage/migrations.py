@@ -141,6 +141,7 @@ _VERSION_2: list[MigrationStep] = [
     AddColumn("vs_thread_rows", "built_at TEXT"),
     AddColumn("vs_thread_rows", "version TEXT"),
     AddColumn("vs_thread_rows", "metadata {bytes}"),
+    AddColumn("vs_thread_rows", "head_links TEXT"),
     AddTable(
         "vs_accepted_changes",
         "id TEXT NOT NULL, created_at {int} NOT NULL, revoked_at {int}, body {bytes} NOT NULL",

@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from .backend import Query, Row, Transaction
-from .blobs import Blobs, Ref, Slot
+from .blobs import Blobs, Ref, Slot, hinted_query
 from .frames import Damaged
 from .keys import from_column, metadata_tags, text_key, thread_key
 from .rows import CheckpointRow, WriteRow, pending
@@ -97,7 +97,11 @@ def fetch(
     With `cached`, large values come from the saver's cache and go into it.
     """
     tk = thread_key(thread_id)
-    rows, writes, *heads = tx.together(fetch_queries(tk, ns, checkpoint_id))
+    blobs = Blobs(store, tk, cached)
+    is_hinted = tx.postgres and not (cached or ns or checkpoint_id)
+    hinted = [tx.soon(*hinted_query(tk))] if is_hinted else []
+    rows, writes, *heads = tx.together(_fetch_queries(tk, ns, checkpoint_id))
+    blobs.take(links() for links in hinted)
     # Were the latest row lost, the one before it would pass for the thread's state.
     found_id = rows[0][1] if rows else None
     if heads and any(head != found_id for (head,) in heads[0]):
@@ -108,13 +112,13 @@ def fetch(
         thread_id,
         CheckpointRow.read(store.codec, rows[0]),
         [WriteRow.read(store.codec, write) for write in writes],
-        Blobs(store, tk, cached),
+        blobs,
     )
     stored.blobs.fetch(tx, stored.slots())
     return stored
 
 
-def fetch_queries(tk: bytes, ns: str, checkpoint_id: str | None) -> list[Query]:
+def _fetch_queries(tk: bytes, ns: str, checkpoint_id: str | None) -> list[Query]:
     """The first queries of `fetch`: for the checkpoint, its writes and perhaps the head."""
     namespace = tk, text_key(ns)
     which: Query = "?", (checkpoint_id,)

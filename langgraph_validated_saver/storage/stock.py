@@ -36,7 +36,7 @@ _SENDS_IN_CHECKPOINT_FROM = 4
 _ARE_CURRENT = "the stock tables are current"
 
 
-class Address(NamedTuple):
+class StockAddress(NamedTuple):
     """One checkpoint in the stock tables."""
 
     thread_id: str
@@ -166,10 +166,10 @@ class StockTables:
         )
         return [thread_id for (thread_id,) in tx.rows(sql, (after, limit))]
 
-    def addresses(self, tx: Transaction, thread_id: str) -> list[Address]:
+    def addresses(self, tx: Transaction, thread_id: str) -> list[StockAddress]:
         """All the thread's checkpoints, oldest first."""
         sql = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?"
-        found = [Address(thread_id, *row) for row in tx.rows(sql, (thread_id,))]
+        found = [StockAddress(thread_id, *row) for row in tx.rows(sql, (thread_id,))]
         return sorted(found, key=lambda address: (address.checkpoint_id, address.ns))
 
     def threads_of_runs(self, tx: Transaction, run_ids: Sequence[str]) -> list[str]:
@@ -195,7 +195,7 @@ class StockTables:
             if rows:
                 tx.run(f"DELETE FROM {table} WHERE thread_id = ?", (thread_id,))
 
-    def get(self, tx: Transaction, codec: Codec, address: Address) -> CheckpointTuple | None:
+    def get(self, tx: Transaction, codec: Codec, address: StockAddress) -> CheckpointTuple | None:
         """One checkpoint, or with an empty id the latest of its namespace."""
         if not address.checkpoint_id:
             sql = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ?"
@@ -204,7 +204,7 @@ class StockTables:
         return next(self.read(tx, codec, [address]), None)
 
     def read(
-        self, tx: Transaction, codec: Codec, addresses: Collection[Address]
+        self, tx: Transaction, codec: Codec, addresses: Collection[StockAddress]
     ) -> Iterator[CheckpointTuple]:
         """What the stock saver's `get_tuple` gives for each of these that still exists."""
         queries = [self._queries(address) for address in addresses]
@@ -229,7 +229,7 @@ class StockTables:
                 pending_writes=_pending_writes(codec, writes),
             )
 
-    def _queries(self, address: Address) -> list[Query]:
+    def _queries(self, address: StockAddress) -> list[Query]:
         """The checkpoint, its writes and, on PostgreSQL, the values that are stored apart."""
         where = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
         path = "task_path" if self.has_task_paths else "''"
@@ -248,7 +248,9 @@ class StockTables:
         )
         return [(sql, address) for sql in (f"{checkpoint} FROM checkpoints {where}", writes, blobs)]
 
-    def _add_sends(self, tx: Transaction, codec: Codec, parent: Address, checkpoint: Any) -> None:
+    def _add_sends(
+        self, tx: Transaction, codec: Codec, parent: StockAddress, checkpoint: Any
+    ) -> None:
         writes = _pending_writes(codec, tx.rows(*self._queries(parent)[1]))
         sends = [value for _, channel, value in writes if channel == names.SENDS]
         if sends:

@@ -18,7 +18,7 @@ Status = Literal["running", "paused", "failed", "abandoned", "done"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 _COLUMNS = (
     "tk, thread_id, epoch, counter, head, status, waiting, updated_at, summary, token, owner, "
-    "expires_at, graph, built_at, version, metadata"
+    "expires_at, graph, built_at, version, metadata, head_links"
 )
 _CHANGING = (*_COLUMNS.split(", ")[2:], "waiting_key")
 _UPDATE = f"UPDATE vs_thread_rows SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE tk = ?"
@@ -59,6 +59,8 @@ class ThreadRow:
     version: str | None = None
     # A frame, whose place is b"metadata".
     metadata: bytes | None = None
+    # Only a hint, and only on PostgreSQL. See `blobs.link_hint`.
+    head_links: str | None = None
 
     @classmethod
     def read(cls, columns: Row) -> ThreadRow:
@@ -76,7 +78,8 @@ class ThreadRow:
         return (
             *(self.epoch, self.counter, self.head, self.status, waiting, self.updated_at),
             *(self.summary, self.token, self.owner, self.expires_at),
-            *(self.graph, self.built_at, self.version, self.metadata, text_key(waiting)),
+            *(self.graph, self.built_at, self.version, self.metadata, self.head_links),
+            text_key(waiting),
         )
 
     def next_seq(self) -> int:

@@ -57,7 +57,7 @@ class Workers:
             executor.shutdown(wait=False)
 
 
-class _Job(NamedTuple):
+class _Queued(NamedTuple):
     """Work in the line of `SerialWorkers`."""
 
     future: Future[Any]
@@ -87,7 +87,7 @@ class SerialWorkers(Workers):
         self._pid = os.getpid()
         # It guards the attributes below.
         self._changed = threading.Condition()
-        self._line: deque[_Job] = deque()
+        self._line: deque[_Queued] = deque()
         self._last_moved = 0.0
         self._serving = 0
         self._has_standby = False
@@ -98,7 +98,7 @@ class SerialWorkers(Workers):
             self._begin_empty()
         future: Future[T] = Future()
         with self._changed:
-            self._line.append(_Job(future, partial(work, *arguments)))
+            self._line.append(_Queued(future, partial(work, *arguments)))
             if not self._serving:
                 self._changed.notify()
         self._call_standby()
@@ -124,7 +124,7 @@ class SerialWorkers(Workers):
     def _is_stalled(self) -> bool:
         return time.monotonic() - self._last_moved >= STALL_SECONDS
 
-    def _next_job(self) -> _Job | None:
+    def _next_job(self) -> _Queued | None:
         """Take the first job. If there is none, this thread stops serving."""
         with self._changed:
             if not self._line:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from ..errors import ThreadBusyError, UsageError
 from . import outputs, threads
 from .backend import Mode, Transaction
 from .blob_writing import BlobWriter, RecentValue
-from .blobs import Inline, Ref, Slot
+from .blobs import Inline, Ref, Slot, link_hint
 from .frames import Damaged
 from .keys import ALL_TAGS, checkpoint_name, tags_of_stored, text_key, thread_key, to_column
 from .packing import NewCheckpoint, NewWrites, pack
@@ -100,6 +100,7 @@ class Batch:
             self.set_record(new.ns, new.id, record)
         if not new.ns:
             self._move_head(new)
+            self._hint_at(new.id, slots.values(), earlier=None)
 
     def put_writes(self, new: NewWrites) -> None:
         """Add the writes of one task."""
@@ -127,6 +128,7 @@ class Batch:
             note=new.note,
         )
         self._writes.append(row)
+        self._hint_at(row.checkpoint_id, (slot for _, slot in slots), self.thread.head_links)
         if new.json is not None:
             node = to_column(new.node)
             columns = self.thread.tk, row.seq, 1, node, new.note.step, row.created_at, new.json
@@ -194,6 +196,10 @@ class Batch:
         if drops_waiting_tasks or new.parent != thread.head:
             self._has_forked = True
         thread.head = new.id
+
+    def _hint_at(self, checkpoint_id: str, slots: Iterable[Slot], earlier: str | None) -> None:
+        if self.tx.postgres and checkpoint_id == self.thread.head:
+            self.thread.head_links = link_hint(slots, earlier)
 
     def _tip(self, ns: str, checkpoint_id: str | None) -> Tip | None:
         """The checkpoint with this id, from memory if possible. None if it is lost or damaged."""

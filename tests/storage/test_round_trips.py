@@ -4,9 +4,12 @@ import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import START, StateGraph
 
+from benchmarks.bench import play
+from benchmarks.workloads import chat
 from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.storage.blobs import Blobs
 from langgraph_validated_saver.storage.stock import StockTables
+from tests.faults import raw
 from tests.faults.graphs import Box, thread
 from tests.support.postgres import with_port
 
@@ -43,6 +46,8 @@ def test_no_request_takes_more_than_on_the_stock_saver(postgres_url, proxy):
         assert fewest_trips(lambda: graph.get_state(thread()).values) == 1
         assert fewest_trips(lambda: list(graph.get_state_history(thread()))) == 1
         assert fewest_trips(lambda: list(saver.list(None, filter={"source": "input"}))) == 1
+        play(chat(20), saver)
+        assert fewest_trips(lambda: saver.get_tuple(thread("bench"))) == 1
 
 
 @pytest.mark.parametrize("read", ["get_tuple", "list"])
@@ -50,6 +55,8 @@ def test_a_value_that_is_pruned_during_a_read_is_not_damage(postgres_url, monkey
     with ValidatedSaver(postgres_url) as saver:
         graph = echo(saver)
         graph.invoke({"value": "old " * 1000}, thread())
+        with raw.connect(postgres_url) as connection:  # As for a thread that 0.1 last wrote.
+            connection.execute("UPDATE vs_thread_rows SET head_links = NULL")
 
         def replace_it():
             graph.invoke({"value": "young " * 1000}, thread())
@@ -61,6 +68,15 @@ def test_a_value_that_is_pruned_during_a_read_is_not_damage(postgres_url, monkey
         else:
             values = saver.get_tuple(thread()).checkpoint["channel_values"]
             assert values["answer"] == "young " * 1000
+
+
+@pytest.mark.parametrize("hint", ["", "1:1", "not a hint", "7:900 1:" + "9" * 40])
+def test_a_wrong_hint_changes_no_value(postgres_url, hint):
+    with ValidatedSaver(postgres_url) as saver, raw.connect(postgres_url) as connection:
+        graph = echo(saver)
+        state = graph.invoke({"value": "large " * 1000}, thread())
+        connection.execute("UPDATE vs_thread_rows SET head_links = %s", (hint,))
+        assert graph.get_state(thread()).values == state
 
 
 def test_a_thread_that_is_taken_over_during_a_read_is_found(postgres_url, monkeypatch):

@@ -142,7 +142,7 @@ def read(
 
 
 def read_checkpoint(
-    store: Store, address: stock.Address, work: Callable[[Transaction], T], at_once: bool
+    store: Store, address: stock.StockAddress, work: Callable[[Transaction], T], at_once: bool
 ) -> T | CheckpointTuple | None:
     """`read` for one checkpoint. One that only the stock tables have is fetched from them alone."""
     try:
@@ -244,7 +244,7 @@ class _StockReader:
     def get(self, config: RunnableConfig) -> CheckpointTuple | None:
         at = config["configurable"]
         found = self._read(
-            [stock.Address(at["thread_id"], at["checkpoint_ns"], at["checkpoint_id"])]
+            [stock.StockAddress(at["thread_id"], at["checkpoint_ns"], at["checkpoint_id"])]
         )
         return found[0] if found else None
 
@@ -254,5 +254,5 @@ class _StockReader:
             "Copy the thread with saver.import_from."
         )
 
-    def _read(self, addresses: list[stock.Address]) -> list[CheckpointTuple]:
+    def _read(self, addresses: list[stock.StockAddress]) -> list[CheckpointTuple]:
         return self.store.read(lambda tx: list(self.tables.read(tx, self.store.codec, addresses)))

@@ -16,7 +16,7 @@ from ..backend import Mode, T, Transaction
 from ..schema import TABLES
 from ..versioning import VersionedBackend
 from ..workers import Workers
-from .receipts import Slot, Slots
+from .receipts import ReceiptRow, ReceiptRows
 from .setup import checked_schema, find_home, migrate_postgres, quoted
 from .sources import open_source
 from .transaction import PostgresTransaction, SearchPath, ServerClock, WrongAssumption
@@ -41,7 +41,7 @@ class _Call(Generic[T]):
     work: Callable[[Transaction], T]
     lock_seconds: float
     # Where a write leaves its receipt.
-    slot: Slot | None = None
+    receipt_row: ReceiptRow | None = None
     # The results of attempts whose commit was sent and never answered, by their receipts.
     in_doubt: dict[int, T] = field(default_factory=dict)
     was_on_standby: bool = False
@@ -65,7 +65,7 @@ class PostgresBackend(VersionedBackend):
         # These are known once the server has been reached.
         self._path = SearchPath()
         self._path_as_found: str | None = None
-        self._slots: Slots | None = None
+        self._receipt_rows: ReceiptRows | None = None
         self._has_written = False
         self._clock = ServerClock()
 
@@ -84,21 +84,21 @@ class PostgresBackend(VersionedBackend):
         self._forget_version()
 
     def _transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
-        slots = self._slots or self._reach()
+        receipt_rows = self._receipt_rows or self._reach()
         if mode == "read":  # Only a migration can hold it up.
             return self._retry(_Call(mode, work, RETRY_SECONDS))
-        slot = slots.take()
+        receipt_row = receipt_rows.take()
         try:
-            result = self._retry(_Call(mode, work, _FIRST_LOCK_SECONDS, slot))
+            result = self._retry(_Call(mode, work, _FIRST_LOCK_SECONDS, receipt_row))
         except StorageError:
             raise
         except Exception:  # `work` refused, and was rolled back.
-            slots.put_back(slot)
+            receipt_rows.put_back(receipt_row)
             raise
-        slots.put_back(slot)
+        receipt_rows.put_back(receipt_row)
         return result
 
-    def _reach(self) -> Slots:
+    def _reach(self) -> ReceiptRows:
         """Make the first transaction, which settles where the tables are."""
 
         def look(tx: Transaction) -> tuple[tuple[str | None, str], int]:
@@ -117,8 +117,8 @@ class PostgresBackend(VersionedBackend):
             expected = search_path.encode() if self.source.path_may_vary else None
             self._path = SearchPath(f"{quoted(home)}, {search_path}".encode(), expected)
             self._path_as_found = search_path
-        self._slots = Slots(now)
-        return self._slots
+        self._receipt_rows = ReceiptRows(now)
+        return self._receipt_rows
 
     def _migrate(self) -> None:
         def work(tx: Transaction) -> None:
@@ -141,7 +141,7 @@ class PostgresBackend(VersionedBackend):
                 if deadline is None:
                     deadline = time.monotonic() + RETRY_SECONDS
                 if isinstance(error, errors.LockNotAvailable):
-                    if call.slot is None:  # It has waited its whole time.
+                    if call.receipt_row is None:  # It has waited its whole time.
                         raise self._explain(error, call) from None
                     call.lock_seconds = _LATER_LOCK_SECONDS
                     pause = _MAX_PAUSE_SECONDS
@@ -153,19 +153,19 @@ class PostgresBackend(VersionedBackend):
             pause = min(pause * 1.5 + 0.001, _MAX_PAUSE_SECONDS)
 
     def _attempt(self, call: _Call[T]) -> T:
-        if call.slot is not None and call.in_doubt:
+        if call.receipt_row is not None and call.in_doubt:
             with self._transaction(call) as tx:
-                committed = call.slot.settle(tx, call.in_doubt)
+                committed = call.receipt_row.settle(tx, call.in_doubt)
                 if committed is not None:
                     return call.in_doubt[committed]
                 tx.commit()
             call.in_doubt.clear()
 
         with self._transaction(call) as tx:
-            if call.slot is None:
+            if call.receipt_row is None:
                 result = call.work(tx)
             else:
-                receipt = call.slot.write_receipt(tx)
+                receipt = call.receipt_row.write_receipt(tx)
                 result = call.in_doubt[receipt] = call.work(tx)
             try:
                 tx.commit()
@@ -207,7 +207,7 @@ class PostgresBackend(VersionedBackend):
         if isinstance(error, _CONFLICTS):
             return True
         # A server that has never answered is more likely a wrong address than a restart.
-        return _is_lost_connection(error) and self._slots is not None
+        return _is_lost_connection(error) and self._receipt_rows is not None
 
     def _explain(self, error: psycopg.Error, call: _Call[Any]) -> StorageError:
         if call.in_doubt:

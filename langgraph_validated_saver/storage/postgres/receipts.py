@@ -32,7 +32,7 @@ _ONLY_HIGHER = "serial = CASE WHEN excluded.serial > vs_commits.serial THEN excl
 
 
 @dataclass
-class Slot:
+class ReceiptRow:
     """One row of `vs_commits`."""
 
     key: int
@@ -63,27 +63,27 @@ class Slot:
         return None
 
 
-class Slots:
+class ReceiptRows:
     """The rows that this process has made and is not using now."""
 
     def __init__(self, server_microseconds: int) -> None:
         self._server_seconds_ahead = server_microseconds / 1e6 - time.time()
-        self._free: list[Slot] = []
+        self._free: list[ReceiptRow] = []
         self._pid = os.getpid()
 
-    def take(self) -> Slot:
+    def take(self) -> ReceiptRow:
         """A row for one transaction and its further attempts."""
         if self._pid != os.getpid():  # The parent of a fork goes on using its rows.
             self._free, self._pid = [], os.getpid()
         now = int(time.time() + self._server_seconds_ahead)
         while True:
             try:
-                slot = self._free.pop()
+                row = self._free.pop()
             except IndexError:
-                return Slot(now << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS))
-            if now - (slot.key >> _RANDOM_BITS) < _REUSE_SECONDS:
-                return slot
+                return ReceiptRow(now << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS))
+            if now - (row.key >> _RANDOM_BITS) < _REUSE_SECONDS:
+                return row
 
-    def put_back(self, slot: Slot) -> None:
+    def put_back(self, row: ReceiptRow) -> None:
         """Free a row, once its transaction is known to have ended."""
-        self._free.append(slot)
+        self._free.append(row)

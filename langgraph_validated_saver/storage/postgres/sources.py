@@ -47,7 +47,7 @@ _POOL_PATIENCE_SECONDS = 1.0
 _LOOP_PATIENCE_SECONDS = 1.0
 
 
-class Source:
+class ConnectionSource:
     """Connections of the saver's own to an address. Subclasses connect in other ways."""
 
     # Whether the user's code may set another search path on each connection that it lends.
@@ -79,7 +79,7 @@ class Source:
         self._own = Pool()
 
 
-class _SyncPool(Source):
+class _SyncPool(ConnectionSource):
     """A user's `ConnectionPool`."""
 
     path_may_vary = True
@@ -137,7 +137,7 @@ class _SyncPool(Source):
         return not self._pool.get_stats()["pool_available"]
 
 
-class _AsyncPool(Source):
+class _AsyncPool(ConnectionSource):
     """Connections that a user's `AsyncConnectionPool` makes for us, as it makes its own."""
 
     path_may_vary = True
@@ -175,7 +175,7 @@ class _AsyncPool(Source):
         return connection
 
 
-class _LoneConnection(Source):
+class _LoneConnection(ConnectionSource):
     """Connections with the address and the session settings of one that the user has made."""
 
     def __init__(
@@ -286,13 +286,13 @@ def _session_settings(pgconn: PGconn, query: str) -> dict[str, str]:
     return settings
 
 
-def open_source(database: Any, schema: str | None) -> tuple[Source, str | None]:
+def open_source(database: Any, schema: str | None) -> tuple[ConnectionSource, str | None]:
     """The source for what the user passed, and the schema that they named here or in the URL."""
     if isinstance(database, str):
         address = postgres_address(database)
         if schema and address.schema and schema != address.schema:
             raise UsageError("schema= and the URL's schema parameter differ. Leave one out.")
-        return Source(address.settings), address.schema if schema is None else schema
+        return ConnectionSource(address.settings), address.schema if schema is None else schema
     if isinstance(database, ConnectionPool):
         return _SyncPool(database), schema
     if isinstance(database, AsyncConnectionPool):
@@ -358,7 +358,7 @@ def _run_on(
     return None if future.cancelled() else future
 
 
-_sources: weakref.WeakSet[Source] = weakref.WeakSet()
+_sources: weakref.WeakSet[ConnectionSource] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
