@@ -240,7 +240,8 @@ class Survey:
     def _defaults(self, needs: Needs | None) -> Capture:
         if needs is None or needs.schema is None:
             return EMPTY
-        walked = RunValues(None, None).walk(needs, (), self.settings.packages)
+        # As for a caller who passes a context and leaves each field to its default.
+        walked = RunValues({}, None).walk(needs, (), self.settings.packages)
         self._reader.watch.absorb(walked.watch)
         return walked.capture
 

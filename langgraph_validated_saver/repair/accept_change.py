@@ -26,9 +26,8 @@ from ..validation.graph_identity import GraphIdentity, Relation, relation
 from ..validation.labels import graph_label
 from ..validation.node_changes import as_change, comparison_for
 from ..validation.record import Record
-from ..validation.report import Change, distinct, printable
+from ..validation.report import UNSET, Change, distinct, printable
 from ..validation.snapshots import CONTEXT_PREFIX, Current, NodeForm, Snapshot, is_under, shown
-from ..validation.start_up import unset_among
 from .accept import decision_maker
 from .release_migrations import combined_renames
 from .renames import Renames
@@ -184,10 +183,8 @@ class Proposal:
                 values.add(value)
                 if change:
                     changes.append(change)
-        self._check_started(changes)
+        _check_started(changes)
         return Equivalence(self.nodes, forms, frozenset(values), added), changes
-
-    # What is refused
 
     def _check_names(self) -> None:
         graphs = [self.current.snapshot, *self.known.graphs]
@@ -199,14 +196,6 @@ class Proposal:
             raise UsageError(
                 f"The graph has no node {name!r:.200}, and the database knows of none that it had. "
                 f"Nothing was changed. Its nodes are: {printable(', '.join(nodes[:_NODES_NAMED]))}."
-            )
-
-    def _check_started(self, changes: list[Change]) -> None:
-        if unset := unset_among(changes, self.current.prints.folders):
-            raise UsageError(
-                f"{printable(unset[0].name)} is not set until the app has started, so the form "
-                f"of {printable(unset[0].node)} is not known. Nothing was changed. Pass the graph "
-                "of an app that has started, or give the command a function that starts it."
             )
 
     # The nodes
@@ -285,6 +274,16 @@ class Proposal:
     @cached_property
     def _files_now(self) -> dict[str, FileText]:
         return {name: read_now(self.current, name) for name in {f.name for f in self.known.files}}
+
+
+def _check_started(changes: list[Change]) -> None:
+    for change in changes:
+        if change.kind == UNSET:
+            raise UsageError(
+                f"{printable(change.name)} is not set until the app has started, so the form of "
+                f"{printable(change.node)} is not known. Nothing was changed. Pass the graph of an "
+                "app that has started, or give the command a function that starts it."
+            )
 
 
 def _identity(form: NodeForm | None) -> tuple[str, str] | None:

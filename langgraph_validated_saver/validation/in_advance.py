@@ -10,8 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from .report import Changes, Report
-from .start_up import unset_among
+from .report import UNSET, Changes, Report
 from .verdict import Check
 
 
@@ -46,7 +45,7 @@ def ahead_of_resume(check: Check, report: Report, context: Any, has_configurable
     if unknown:
         reasons.append(f"its results depend on {', '.join(unknown)}, which was not given")
 
-    unset = unset_among(report.changes, check.current.prints.folders)
+    unset = [change for change in report.changes if change.kind == UNSET]
     for name in dict.fromkeys(change.name for change in unset):
         reasons.append(f"{name} is not set until the app has started")
     # What only such a variable led to seems to be gone.

@@ -12,7 +12,7 @@ from .differences import Comparison, without_renames
 from .evidence import Loaded, Unreadable
 from .files import FileText
 from .record import Basis
-from .report import Change
+from .report import UNSET, Change
 from .snapshots import NO_AMBIENT, Current, NodeForm, Snapshot, reducer_path, shown
 
 
@@ -163,7 +163,8 @@ def as_change(path: str, difference: Difference) -> Change:
     node = shown(path)
     if difference.tool:
         node += f"/{difference.tool}"
-    return Change(node, difference.kind, difference.name, difference.before, difference.after)
+    kind = UNSET if difference.unset else difference.kind
+    return Change(node, kind, difference.name, difference.before, difference.after)
 
 
 def unreadable(path: str, found: Loaded) -> Change:

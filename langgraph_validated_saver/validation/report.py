@@ -14,6 +14,8 @@ from .notebook import ShownAsText
 # can mend. Like the others in `_SENTENCES`, they are described by a sentence, in `after`.
 STRUCTURAL = ("waiting", "join", "key", "required", "type", "class")
 _SENTENCES = (*STRUCTURAL, "removed", "added", "invalidated", "unreadable", "migration", "question")
+# The kind of a variable that has no value now, and that the app may yet set as it starts.
+UNSET = "unset"
 # The kinds whose values often differ from one call or process to the next.
 _CIRCUMSTANTIAL = ("closure", "context", "configurable", "env")
 _DIFF_LINES = 24

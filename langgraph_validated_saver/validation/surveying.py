@@ -25,7 +25,7 @@ from .checker import Checker
 from .graph_identity import Owner, Relation, owner_of
 from .in_advance import ahead_of_resume, as_a_run_gets_it
 from .labels import graph_label
-from .report import Change, Changes, Report
+from .report import Change, Changes, Report, quoted
 from .snapshots import CONTEXT_PREFIX, Current
 from .survey import Survey, Tally
 from .verdict import Check, check_of
@@ -299,7 +299,9 @@ def _load(setting: _Setting, thread: _Thread) -> Check:
 def failed_migration(check: Check, error: RepairError) -> Report:
     """The verdict on a thread whose pending migrations cannot be applied."""
     names = ", ".join(migration.name for migration in check.pending_migrations)
-    change = Change("", "migration", names, None, f"cannot be applied: {error}")
+    # Without the thread's id, so that threads which fail alike are one cause.
+    why = str(error).removeprefix(f"Thread {quoted(check.head.thread_id)} cannot be migrated: ")
+    change = Change("", "migration", names, None, f"cannot be applied: {why}")
     return Report(check.head.thread_id, Changes([change]), version=check.checker.version)
 
 

@@ -18,7 +18,7 @@ SHOP = """
 
     @dataclasses.dataclass
     class Context:
-        tenant: str = "acme"
+        tenant: str = ""
         tone: str = "dry"
 
     class Offer(BaseModel):
@@ -99,13 +99,13 @@ def play(deploy, seed):
         old.start(thread_id, given=given, context=context, interrupt_before=stop)
         if chance.random() < 0.3:
             old.answer(thread_id, context=context, interrupt_before=stop)
-        tenants[thread_id] = tenant if chance.random() < 0.8 else chance.choice(TENANTS)
+        tenants[thread_id] = tenant if chance.random() < 0.7 else "moved"
 
     edits = [text for edit in chance.sample(EDITS, chance.randint(0, 3)) for text in edit]
     migrations = [one for one in MIGRATIONS if chance.random() < 0.25]
     scope = chance.choice(["ran", "ran", "since_answer", "graph"])
     new = deploy(SHOP, *edits, migrations=migrations, scope=scope)
-    knows_contexts = chance.random() < 0.7
+    knows_contexts = chance.random() < 0.6
     context = (lambda thread_id: new.module.Context(tenants[thread_id])) if knows_contexts else None
     for cause in new.saver.check_all(new.graph, context=context).causes:
         if cause.nodes and chance.random() < 0.5:

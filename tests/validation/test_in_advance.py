@@ -4,8 +4,9 @@ import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from langgraph_validated_saver import Migration, UsageError
-from tests.faults.raw import is_postgres
+from langgraph_validated_saver import Migration, StaleCheckpointError, UsageError
+from langgraph_validated_saver.storage import captures
+from tests.faults.raw import connect, is_postgres
 from tests.support.releases import config_of
 
 SERVICE = """
@@ -34,6 +35,15 @@ START_UPS = {
         "app.model",
     ),
     "item": ("shared = {}\n    def start():\n        shared['model'] = 'big'", "shared['model']"),
+    "optional item": (
+        "shared = {}\n    def start():\n        shared.update(model='big')",
+        "shared.get('model')",
+    ),
+    "list": ("models = []\n    def start():\n        models.append('big')", "models"),
+    "new attribute": (
+        "app = types.SimpleNamespace()\n    def start():\n        app.model = 'big'",
+        "app.model",
+    ),
 }
 
 
@@ -141,3 +151,48 @@ def test_threads_that_the_stock_tables_still_hold_are_checked(deploy, database):
     assert migrated.saver.check_all(migrated.graph).passed
     assert migrated.changed("waiting") == ()
     assert "__interrupt__" not in migrated.answer("waiting", context={"email": "waiting"})
+
+
+def test_a_changed_default_counts_although_no_context_is_given(deploy):
+    source = TENANTS.replace("runtime.context.email + ", "")
+    deploy(source).start("t", context={"email": "ann"})
+    unedited, warm = deploy(source), deploy(source, "Be brief", "Be warm")
+    assert unedited.saver.check_all(unedited.graph).passed
+
+    (cause,) = warm.saver.check_all(warm.graph).causes
+    assert "Be brief. -> Be warm." in str(cause.report)
+    with pytest.raises(StaleCheckpointError):
+        warm.answer("t", context={"email": "ann"})
+
+    warm.saver.accept_change(warm.graph, cause.nodes, reason="warmer")
+    assert warm.saver.check_all(warm.graph).passed
+    warm.answer("t", context={"email": "ann"})
+
+
+def test_a_callers_context_is_kept_as_a_digest_that_goes_with_its_run(deploy, database):
+    app = deploy(TENANTS)
+    app.start("other", context={"email": "cy@example.com"})
+    before = captures_in(database)
+    run = {"metadata": {"run_id": "1b4e28ba-2fa1-11d2-883f-0016d3cca427"}, **config_of("t")}
+    app.graph.invoke({}, run, context={"email": "ann@example.com"})
+    (of_ann,) = captures_in(database) - before
+
+    bob = {"email": "bob@example.com"}
+    report = app.saver.check(app.graph, config_of("t"), context=bob)
+    event = app.saver.accept(app.graph, config_of("t"), reason="handed over", context=bob)
+    stored = load(app.saver, of_ann)
+    assert report.changes.nodes == ("write",) and b"context.email" in stored
+    assert "@example.com" not in f"{report.to_dict()} {event.details} {stored}"
+
+    app.start("t", context=bob)
+    app.saver.delete_for_runs([run["metadata"]["run_id"]])
+    assert of_ann not in captures_in(database)
+
+
+def captures_in(database):
+    with connect(database) as connection:
+        return {bytes(row[0]) for row in connection.execute("SELECT digest FROM vs_prints")}
+
+
+def load(saver, digest):
+    return saver._store.read(lambda tx: captures.load(tx, saver._store.codec, digest))

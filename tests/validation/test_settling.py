@@ -67,6 +67,7 @@ EDITS = {
     "a subgraph's node": ('"polished"', '"shiny"'),
     "a subgraph that is built in its node": ('"Hello"', '"Hi"'),
     "a reducer": ("old + new", "[*old, *new][-9:]"),
+    "a default of the context": ('"dry"', '"warm"'),
     "a new field of the context": (
         *('tone: str = "dry"', 'tone: str = "dry"\n        end: str = "."'),
         *("context.tone", "context.tone + runtime.context.end"),

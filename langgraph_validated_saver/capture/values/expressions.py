@@ -201,17 +201,32 @@ def may_be_set_later(walk: Walk, step: Step, holder: Any) -> bool:
     """Whether some code of the user's assigns to this attribute, as a server's start-up does."""
     if step.kind != "attr":
         return False
-    if is_a(holder, ModuleType) and is_assigned_later(walk, step.key, attributes_of(holder)):
-        return True
+    if is_a(holder, ModuleType):
+        namespace = attributes_of(holder)
+        module = re.escape(str(namespace.get("__name__")).rpartition(".")[2])
+        from_outside = rf"\b{module}\.{re.escape(step.key)} *=[^=]"
+        is_its_own = is_assigned_later(walk, step.key, namespace)
+        return is_its_own or _is_in_users_code(walk, step.key, from_outside)
     methods = (one.scope for one in attribute_origins(walk, class_of(holder), step.key))
     if any(
         isinstance(one, FUNCTIONS) and getattr(one, "name", "") not in CONSTRUCTORS
         for one in methods
     ):
         return True
-    assigns = re.compile(rf"(?<!self)\.{re.escape(step.key)} *=[^=]")
-    sources = users_sources(walk.installed_packages())
-    return any(step.key in one.text and assigns.search(one.text) for one, _ in sources)
+    return _is_in_users_code(walk, step.key, rf"(?<!self)\.{re.escape(step.key)} *=[^=]")
+
+
+def may_be_filled_later(walk: Walk, name: object, value: Any) -> bool:
+    """Whether it is an empty container that a function of the user's fills, as a lifespan does."""
+    if type(name) is not str or type(value) not in (dict, list, set) or value:
+        return False
+    fills = r"\[.*\] *=[^=]|\.(add|append|extend|setdefault|update)\("
+    return _is_in_users_code(walk, name, rf"(?m)^[ \t]+([\w.]*\.)?{re.escape(name)}({fills})")
+
+
+def _is_in_users_code(walk: Walk, word: str, pattern: str) -> bool:
+    texts = (source.text for source, _ in users_sources(walk.installed_packages()))
+    return any(word in text and re.search(pattern, text) for text in texts)
 
 
 def is_assigned_later(walk: Walk, name: str, namespace: Mapping[str, Any]) -> bool:

@@ -24,7 +24,12 @@ from .attributes import WRITTEN_VALUE, Instance, class_of, is_settings, take, wi
 from .chosen import describe_chosen
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
-from .expressions import describe_by_expression, may_be_set_later, start_up_calls
+from .expressions import (
+    describe_by_expression,
+    may_be_filled_later,
+    may_be_set_later,
+    start_up_calls,
+)
 from .frames import Frame, callee_frame, record_writes, unlogged
 from .names import describe_library_name
 from .spots import Privacy, Spot
@@ -79,6 +84,9 @@ class Route:
 
     def _follow(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> None:
         walk = self.walk
+        is_unfilled = may_be_filled_later(walk, word, value)
+        if is_unfilled:
+            spot.item.facts |= {Fact.UNSET}
         while not self._stops_at(word, without_spy(value), origins, spot):
             holder, step = without_spy(value), self.rest[0]
             found = take(walk, holder, step)
@@ -98,7 +106,9 @@ class Route:
                     return
                 if found.written:
                     spot.made_by += start_up_calls(walk, step.key, namespace)
-            if (value is None or value is MISSING) and may_be_set_later(walk, step, holder):
+            is_unfilled = is_unfilled or may_be_filled_later(walk, word, value)
+            is_empty = value is None or value is MISSING
+            if is_unfilled or (is_empty and may_be_set_later(walk, step, holder)):
                 spot.item.facts |= {Fact.UNSET}
 
     def _stops_at(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> bool:
