@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 from .._langgraph.discovery import emit_custom
 from .._langgraph.loop import Task, configurable_of, sent_argument
@@ -132,7 +132,7 @@ def _count(name: str, count: Any) -> float | None:
     """Check `done` or `total`, and return it as a plain number, also if it is NumPy's."""
     if count is None:
         return None
-    if not (isinstance(count, Real) and abs(count) < 2**63):
+    if not (isinstance(count, Real) and abs(cast(float, count)) < 2**63):
         raise UsageError(f"{name}= must be a finite number below 2**63 or None, not {count!r:.80}.")
     return int(count) if isinstance(count, Integral) else float(count)
 

@@ -307,9 +307,9 @@ def _without_cancelled(entries: list[TimelineEntry]) -> Iterator[TimelineEntry]:
     """Leave out the tasks that were stopped because another of their step had failed."""
     failures = (entry for entry in entries if entry.kind == "failed")
     failed_steps = {entry.step for entry in failures if not _was_cancelled(entry)}
-    return (
-        entry for entry in entries if not (_was_cancelled(entry) and entry.step in failed_steps)
-    )
+    for entry in entries:
+        if not (_was_cancelled(entry) and entry.step in failed_steps):
+            yield entry
 
 
 def _without_passed_up(entries: Iterable[TimelineEntry]) -> list[TimelineEntry]:
