@@ -38,7 +38,7 @@ from .repair.rerun import Request, Rerun, forecast
 from .repair.stale_run import SAME_INPUT
 from .repair.target import Target
 from .runs import direct
-from .runs.address import Address, address_of
+from .runs.address import Address
 from .runs.checkpointer import Checkpointer
 from .runs.outputs import REQUIRED, Output, OutputReader
 from .runs.questions import Question
@@ -600,11 +600,17 @@ class ValidatedSaver(Checkpointer):
         wanted = None if nodes is None else names_in("nodes", nodes)
         return OutputReader(self._store, thread_name(thread_id)).all(wanted)
 
-    def _put_outputs(self, checkpoint: RunnableConfig, outputs: Mapping[str, Any]) -> None:
-        """Give nodes an output at this checkpoint without running them, for `testing.pause_at`."""
-        at = address_of(checkpoint)
-        change = direct.put_outputs(self._store, at.checkpoint_id or "", outputs)
-        direct.commit(self._store, at.thread_id, change)
+    def put_outputs(self, thread_id: Any, outputs: Mapping[str, Any]) -> None:
+        """Give nodes an output without running them, as a test that starts in mid-graph needs.
+
+        The state is not changed.
+
+        Args:
+            thread_id: A thread that has a checkpoint, and in which no node has run yet.
+            outputs: What each node is to have returned, by its path.
+        """
+        change = direct.put_outputs(self._store, outputs)
+        direct.commit(self._store, thread_name(thread_id), change)
 
     # Threads
 
@@ -852,6 +858,7 @@ class ValidatedSaver(Checkpointer):
     aanswers = _twin(answers)
     aoutput = _twin(output)
     aoutputs = _twin(outputs)
+    aput_outputs = _twin(put_outputs)
     athread = _twin(thread)
     acount_threads = _twin(count_threads)
     atimeline = _twin(timeline)

@@ -51,8 +51,8 @@ def private_uses(file):
             yield node.attr
 
 
-def test_the_command_and_the_page_use_only_the_savers_public_side():
-    fronts = ("cli", "web", "views")
+def test_the_command_the_page_and_the_plugin_use_only_the_savers_public_side():
+    fronts = ("cli", "web", "views", "testing")
     files = [file for front in fronts for file in (PACKAGE / front).rglob("*.py")]
     # A named tuple's method, and a switch of LangGraph's SqliteSaver.
     assert {name for file in files for name in private_uses(file)} <= {"_replace", "_has_task_path"}

@@ -14,8 +14,8 @@ from .. import telemetry
 from .._langgraph import names
 from .._langgraph.checkpoint_ids import id_after, is_ahead_of_the_clock
 from .._langgraph.discovery import Edit
-from ..errors import ThreadBusyError
-from ..storage import captures, encryption, progress, reading
+from ..errors import ThreadBusyError, ThreadNotFoundError, UsageError
+from ..storage import captures, encryption, outputs, progress, reading
 from ..storage.json_view import output_json
 from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
 from ..storage.rows import Kind, Origin
@@ -31,6 +31,7 @@ from ..validation.succession import continued_record
 from ..validation.verdict import Check, load_check
 from .address import address_of
 from .importing import takeover
+from .lease import is_held
 from .ledger import with_classes
 from .redaction import redacted_writes
 from .session import raise_if_held
@@ -150,18 +151,29 @@ def put_writes(
     return change
 
 
-def put_outputs(store: Store, checkpoint_id: str, outputs: Mapping[str, Any]) -> Change:
+def put_outputs(store: Store, given: Mapping[str, Any]) -> Change:
     """Return the change that gives nodes an output, as if they had run. The state is untouched."""
+    if not isinstance(given, Mapping) or not all(isinstance(node, str) for node in given):
+        raise UsageError("outputs must be a dict from each node's path to what it returned.")
     rows = []
-    for node, value in outputs.items():
+    for node, value in given.items():
         writes = [(names.RETURN, value)]
         # Like an output that has outlived its checkpoint, it is no task's pending write.
-        row = NewWrites("", checkpoint_id, node, "", pack_writes(store.codec, writes), Kind.KEPT)
-        rows.append(replace(row, node=node, json=output_json(store, node, writes)))
+        row = NewWrites("", "", node, "", pack_writes(store.codec, writes), Kind.KEPT, node)
+        rows.append(replace(row, json=output_json(store, node, writes)))
 
     def change(batch: Batch) -> None:
+        thread = batch.thread
+        if thread.head is None:
+            raise ThreadNotFoundError(thread.thread_id)
+        has_run = any(outputs.on_branch(batch.tx, store, thread.thread_id))
+        if has_run or is_held(thread, batch.tx.now()):
+            raise UsageError(
+                f"Thread {quoted(thread.thread_id)} has outputs already, or is running. To correct "
+                "an output, use graph.update_state(config, values, as_node=node)."
+            )
         for row in rows:
-            batch.put_writes(row)
+            batch.put_writes(replace(row, checkpoint_id=thread.head))
 
     return change
 

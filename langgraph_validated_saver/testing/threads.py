@@ -56,9 +56,9 @@ def pause_at(
     _check_start(graph, config, node, state, outputs)
     saver = saver_of(graph) if outputs else None  # Without outputs, any checkpointer will do.
     entry: Command[str] = Command(update=state, goto=node if send is _NO_SEND else Send(node, send))
-    checkpoint = without_entry_edges(graph, node).update_state(config, entry, as_node=START)
+    without_entry_edges(graph, node).update_state(config, entry, as_node=START)
     if saver:
-        saver._put_outputs(checkpoint, outputs)
+        saver.put_outputs(config["configurable"]["thread_id"], outputs)
 
 
 def start_at(

@@ -13,7 +13,12 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import CachePolicy, Command, Send
 
-from langgraph_validated_saver import OutputNotFoundError, UsageError, ValidatedSaver
+from langgraph_validated_saver import (
+    OutputNotFoundError,
+    ThreadNotFoundError,
+    UsageError,
+    ValidatedSaver,
+)
 from tests.runs.graphs import State, T, ask, chain, echo, fail, says, sql, thread
 from tests.support.processes import run_python
 
@@ -219,6 +224,23 @@ class TestBranches:
         saver.copy_thread("t", "copy")
 
         assert saver.outputs("copy") == saver.outputs("t") != []
+
+
+def test_outputs_can_be_given_only_before_any_node_has_run(saver, via):
+    graph = chain(saver, a=says("a"), b=says("b"))
+    with pytest.raises(ThreadNotFoundError):
+        saver.put_outputs("t", {"a": 1})
+    assert saver.threads() == []
+    graph.invoke({}, T, interrupt_before=["a"])
+    with pytest.raises(UsageError, match="must be a dict"):
+        saver.put_outputs("t", ["a"])
+
+    via(saver).put_outputs("t", {"b": 1})
+    assert saver.output("t", "b") == 1
+    assert graph.invoke(None, T) == {"log": ["a", "b"]}
+    with pytest.raises(UsageError, match="has outputs already"):
+        saver.put_outputs("t", {"b": 2})
+    assert saver.output("t", "b") == {"log": ["b"]}
 
 
 class TestCorrections:
