@@ -4,35 +4,26 @@ Run it only until the version is released. From then on its folder stands for th
 a test that fails on it has found a break in the format or in the fingerprints.
 """
 
+import shutil
 import subprocess
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from langgraph_validated_saver.storage.schema import VERSION
-from tests.faults.graphs import thread
-from tests.released import graphs
 from tests.support.postgres import PostgresServer, postgres_binaries
 
-ORDER = {"order": graphs.Order(domain="example.org", years=2)}
+HERE = Path(__file__).resolve().parent
 
 
-def fill(database):
-    with graphs.open_saver(database) as saver:
-        graphs.renewal(saver).invoke(ORDER, thread("paused"))
-        graphs.renewal(saver).invoke(ORDER, thread("pruned"))
-        saver.prune(["pruned"])
-        graphs.renewal(saver, days=60).invoke(ORDER, thread("accepted"))
-        saver.accept(graphs.renewal(saver), thread("accepted"), reason="Harmless", by="release")
-        graphs.search(saver).invoke({}, thread("progress"))
-        graphs.functional(saver).invoke(21, thread("functional"))
-        for kind in graphs.CHANNELS:
-            # The plain chat is long enough to have a link that skips others.
-            turns = 28 if kind == "chat" else 3
-            for turn in range(turns):
-                last = ["reply"] if turn == turns - 1 else None
-                graph = graphs.chat(saver, kind)
-                graph.invoke(graphs.question(turn), thread(kind), interrupt_before=last)
-    with graphs.open_saver(database, encrypted=True) as saver:
-        graphs.renewal(saver).invoke(ORDER, thread("encrypted"))
+def fill(plain, encrypted):
+    """Run the graphs in a folder that is then gone, as that of an earlier release would be."""
+    with TemporaryDirectory() as folder:
+        shutil.copytree(
+            HERE.parent, Path(folder, "tests"), ignore=shutil.ignore_patterns("v[0-9]*")
+        )
+        command = [sys.executable, "-m", "tests.released.filling", plain, encrypted]
+        subprocess.run(command, cwd=folder, check=True)
 
 
 def dump(binaries, url):
@@ -48,13 +39,15 @@ def main():
     binaries = postgres_binaries()
     if binaries is None:
         raise SystemExit("PostgreSQL's server is not installed: put its initdb on PATH.")
-    folder = Path(__file__).parent / f"v{VERSION}"
-    folder.mkdir(exist_ok=True)
-    (folder / "sqlite.db").unlink(missing_ok=True)
-    fill(folder / "sqlite.db")
-    with PostgresServer(binaries) as server, server.database() as url:
-        fill(url)
-        (folder / "postgres.sql").write_text(dump(binaries, url), "utf-8")
+    folder = HERE / f"v{VERSION}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    # An encrypted database takes no plain writes, so it has files of its own.
+    fill(folder / "sqlite.db", folder / "encrypted-sqlite.db")
+    with PostgresServer(binaries) as server, server.database() as plain, server.database() as keyed:
+        fill(plain, keyed)
+        (folder / "postgres.sql").write_text(dump(binaries, plain), "utf-8")
+        (folder / "encrypted-postgres.sql").write_text(dump(binaries, keyed), "utf-8")
     print(f"Wrote {folder}")
 
 

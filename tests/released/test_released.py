@@ -1,15 +1,12 @@
 """Threads that an earlier release paused still open, and resume as fresh."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 from langgraph.types import Command
 
 from langgraph_validated_saver import StaleCheckpointError, ValidatedSaver
 from tests.faults import raw
 from tests.faults.graphs import thread
-from tests.released import graphs
+from tests.released import graphs, samples
 
 # A thread whose fingerprints can no longer be compared resumes with a warning.
 pytestmark = pytest.mark.filterwarnings("error::langgraph_validated_saver.StaleCheckpointWarning")
@@ -17,15 +14,14 @@ pytestmark = pytest.mark.filterwarnings("error::langgraph_validated_saver.StaleC
 YES = Command(resume="yes")
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
-def released(request, database):
-    folder = request.param
-    if raw.is_postgres(database):
-        with raw.connect(database) as connection:
-            connection.execute((folder / "postgres.sql").read_bytes())
-    else:
-        shutil.copyfile(folder / "sqlite.db", database)
-    return database
+@pytest.fixture(params=samples.VERSIONS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def released(version, database):
+    return samples.restore(version, database)
 
 
 @pytest.fixture
@@ -35,7 +31,8 @@ def saver(released):
 
 
 @pytest.mark.parametrize("name", ["paused", "pruned", "accepted", "encrypted"])
-def test_a_renewal_is_refused_under_an_edit_and_resumes_without(released, name):
+def test_a_renewal_is_refused_under_an_edit_and_resumes_without(version, database, name):
+    released = samples.restore(version, database, encrypted=name == "encrypted")
     with graphs.open_saver(released, encrypted=name == "encrypted") as saver:
         with pytest.raises(StaleCheckpointError, match="days: 30 -> 14"):
             graphs.renewal(saver, days=14).invoke(YES, thread(name))
@@ -65,10 +62,11 @@ def test_progress_and_task_results_are_kept(saver):
     assert graphs.functional(saver).invoke(YES, thread("functional")) == [42, "yes"]
 
 
-def test_listings_and_records_read_back(saver, released):
-    assert len(saver.threads(status="paused")) == 9
+def test_listings_and_records_read_back(saver, released, version):
+    assert len(saver.threads(status="paused")) == {"v1": 9, "v2": 14}[version]
     waiting = {row.thread_id for row in saver.threads(waiting_at="approval/review")}
-    assert waiting == {"paused", "pruned", "accepted", "encrypted"}
+    assert waiting - {"encrypted"} == {"paused", "pruned", "accepted"}
+    assert ("encrypted" in waiting) == (version == "v1")
     assert [(event.kind, event.reason) for event in saver.events("accepted")] == [
         ("accept", "Harmless")
     ]
@@ -76,8 +74,13 @@ def test_listings_and_records_read_back(saver, released):
     with raw.connect(released) as connection:
         query = "SELECT node FROM vs_outputs WHERE thread_id = 'paused'"
         assert connection.execute(query).fetchall() == [("plan",)]
-    with graphs.open_saver(released, encrypted=True) as with_key:
-        assert not with_key.verify()
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+def test_no_row_is_damaged(version, database, encrypted):
+    released = samples.restore(version, database, encrypted)
+    with graphs.open_saver(released, encrypted=encrypted or version == "v1") as saver:
+        assert not saver.verify()
 
 
 def layout(database):
