@@ -44,10 +44,12 @@ class Bench:
         return [SQLITE, POSTGRES] if self.server else [SQLITE]
 
     def sized(self, full: int) -> int:
+        """The size to use for a workload of this full size."""
         return max(2, full // 20) if self.quick else full
 
     @contextmanager
     def database(self, backend: str) -> Iterator[str]:
+        """The address of a new, empty database, which is removed afterwards."""
         if backend == POSTGRES:
             with self.server.database() as url:
                 yield url
@@ -70,6 +72,7 @@ def open_saver(who: str, database: str) -> Iterator[Any]:
 
 
 def async_stock(database: str) -> Any:
+    """A context manager for the stock async saver of this database."""
     return (AsyncPostgresSaver if is_url(database) else AsyncSqliteSaver).from_conn_string(database)
 
 
@@ -83,6 +86,7 @@ def stored_bytes(database: str) -> int:
 
 
 def thread(name: object = "bench") -> dict[str, Any]:
+    """The config of a thread."""
     return {"configurable": {"thread_id": str(name)}}
 
 
@@ -95,6 +99,7 @@ def play(workload: Workload, saver: Any) -> Any:
 
 
 def timed(action: Callable[[], Any]) -> tuple[float, Any]:
+    """The wall-clock seconds of one call, and its result."""
     gc.collect()
     start = time.perf_counter()
     result = action()
@@ -102,6 +107,7 @@ def timed(action: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def median_seconds(action: Callable[[], Any], repeats: int) -> float:
+    """The median wall-clock time of repeated calls."""
     samples = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -121,6 +127,8 @@ def peak_bytes(action: Callable[[], Any]) -> int:
 
 
 def listing_peak(saver: Any, config: Any, rows: int | None = None) -> int:
+    """`peak_bytes` of a walk over a listing, or over its first `rows`."""
+
     def walk() -> None:
         require(sum(1 for _ in itertools.islice(saver.list(config), rows)), "a listing was empty")
 

@@ -13,6 +13,7 @@ LABELS, PANEL, TOP, ROW, BAR, VALUE_ROOM = 100, 350, 62, 36, 13, 56
 
 
 def ratio_chart(panels: Mapping[str, Panel]) -> str:
+    """An SVG with a panel for each title. All panels have the same series and rows."""
     series = next(iter(panels.values()))
     rows = list(next(iter(series.values())))
     width, height = LABELS + PANEL * len(panels), TOP + ROW * len(rows) + 24

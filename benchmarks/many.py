@@ -99,6 +99,7 @@ def _column(bench: Bench, backend: str, total: int) -> dict[str, str]:
 
 
 def many_threads(bench: Bench) -> Figures:
+    """The table, with a column for each database and number of threads."""
     columns = {
         f"{backend}, {total:,}": _column(bench, backend, total)
         for backend in bench.backends

@@ -42,6 +42,7 @@ def _growth(who: str, database: str, case: str, size: int) -> float:
 
 
 def huge_value(bench: Bench) -> Figures:
+    """The table. Each figure comes from a new process."""
     size, rows = bench.sized(100_000_000), []
     for backend in bench.backends:
         with bench.database(backend) as theirs, bench.database(backend) as own:

@@ -85,6 +85,7 @@ def _filtered_listing(bench: Bench, backend: str, threads: int) -> dict[str, flo
 
 
 def reads(bench: Bench) -> Figures:
+    """The table of cold reads and of the filtered listing."""
     threads = bench.sized(2000)
     cases = [
         ("Cold read, chat", partial(_cold_read, name="chat")),

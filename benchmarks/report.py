@@ -18,6 +18,8 @@ CHART = PAGE.with_suffix(".svg")
 
 
 class Figures(NamedTuple):
+    """What one part of the benchmark gives: Markdown, and perhaps the page's chart."""
+
     markdown: str
     chart: str | None = None
 
@@ -35,6 +37,7 @@ def size(count: int) -> str:
 
 
 def ratio(value: float, target: float | None = None) -> str:
+    """A ratio, in bold if it is below its target."""
     text = f"{_rounded(value)}x"
     if target is None:
         return text
@@ -42,18 +45,21 @@ def ratio(value: float, target: float | None = None) -> str:
 
 
 def under(seconds: float, limit: float) -> str:
+    """A time, in bold if it is over its limit."""
     target = f"{limit:g} s" if limit >= 1 else f"{limit * 1000:g} ms"
     text = duration(seconds)
     return f"{text} (target {target})" if seconds < limit else f"**{text}, misses {target}**"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A Markdown table with aligned columns."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def machine(postgres_url: str | None) -> Figures:
+    """The hardware and the releases that are being measured."""
     cpuinfo = Path("/proc/cpuinfo")
     named = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
     software = [f"Python {platform.python_version()}", f"SQLite {sqlite3.sqlite_version}"]
@@ -71,6 +77,7 @@ def machine(postgres_url: str | None) -> Figures:
 
 
 def publish(part: str, figures: Figures) -> None:
+    """Replace what stands between a part's markers in the page."""
     opening, closing = f"<!-- {part} -->\n", f"<!-- /{part} -->"
     before, _, rest = PAGE.read_text().partition(opening)
     _, found, after = rest.partition(closing)

@@ -120,6 +120,7 @@ def _empty_size(bench: Bench, backend: str, who: str) -> int:
 
 
 def sync_runs(bench: Bench) -> Figures:
+    """A table of time and space for each database, and the chart of both."""
     results = {name: _race(bench, name, _sync_run) for name in WORKLOADS}
     text, speedups, savings = [], defaultdict(dict), defaultdict(dict)
     for backend in bench.backends:
@@ -150,6 +151,7 @@ def sync_runs(bench: Bench) -> Figures:
 
 
 def async_runs(bench: Bench) -> Figures:
+    """The table of times through `ainvoke`."""
     rows = []
     for name in TARGETS[SQLITE]:
         _, times, _ = _race(bench, name, _async_run, share=1 / 3 if name == "chat" else 1)

@@ -45,6 +45,7 @@ def _long_history(bench: Bench, runs: int) -> list[str]:
 
 
 def long_threads(bench: Bench) -> Figures:
+    """The tables that show what grows with a thread's length, and what does not."""
     chats = [_long_chat(bench, bench.sized(turns)) for turns in (300, 3000)]
     histories = [_long_history(bench, bench.sized(runs)) for runs in (25, 250)]
     tables = [
@@ -78,6 +79,7 @@ def _progress_saves(bench: Bench, backend: str, saves: int) -> list[str]:
 
 
 def progress_saves(bench: Bench) -> Figures:
+    """The table of what saving progress again and again costs."""
     rows = [
         _progress_saves(bench, backend, saves)
         for backend in bench.backends

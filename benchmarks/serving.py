@@ -163,6 +163,7 @@ def _race(bench: Bench, backend: str, name: str) -> dict[str, float]:
 
 
 def serving(bench: Bench) -> Figures:
+    """The table of times on each saver and on none."""
     rows = []
     for name in SERVING:
         for backend in bench.backends:
@@ -207,6 +208,7 @@ def _count_round_trips(bench: Bench, who: str) -> dict[str, int]:
 
 
 def round_trips(bench: Bench) -> Figures:
+    """The table of round trips, as a proxy counts them."""
     if not bench.server:
         return Figures("Round trips are counted on PostgreSQL only.")
     stock, ours = _count_round_trips(bench, STOCK), _count_round_trips(bench, OURS)

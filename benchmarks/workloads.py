@@ -20,6 +20,8 @@ WINDOW = 40
 
 
 class Workload(NamedTuple):
+    """A graph that is yet to be compiled, and its inputs."""
+
     builder: StateGraph
     inputs: list[dict[str, Any]]
 
@@ -47,6 +49,8 @@ def extend(messages: list, updates: list[list]) -> list:
 
 
 class Record(TypedDict, total=False):
+    """The state of the workloads that are no chats."""
+
     n: int
     note: str
     document: str
@@ -54,14 +58,20 @@ class Record(TypedDict, total=False):
 
 
 class Chat(TypedDict):
+    """The usual state of a chat."""
+
     messages: Annotated[list, add_messages]
 
 
 class AppendedChat(TypedDict):
+    """A chat whose reducer does not look at the history."""
+
     messages: Annotated[list, operator.add]
 
 
 class DeltaChat(TypedDict):
+    """A chat that is stored as its writes."""
+
     messages: Annotated[list, DeltaChannel(extend)]
 
 
@@ -99,20 +109,24 @@ def approve(state):
 
 
 def in_sequence(state: type, *nodes: Callable) -> StateGraph:
+    """A graph that runs the nodes in order. Each is named for its function and place."""
     named = [(f"{node.__name__}_{place}", node) for place, node in enumerate(nodes)]
     return StateGraph(state).add_sequence(named).add_edge(START, named[0][0])
 
 
 def questions(turns: int) -> list[dict[str, Any]]:
+    """The inputs of a chat's turns."""
     seeds = [f"question {turn}" for turn in range(turns)]
     return [{"messages": [HumanMessage(prose(1000, seed), id=message_id(seed))]} for seed in seeds]
 
 
 def chain(runs: int) -> Workload:
+    """Runs of 12 small nodes."""
     return Workload(in_sequence(Record, *[count] * 12), [{"n": 12 * run} for run in range(runs)])
 
 
 def fanout(tasks: int) -> Workload:
+    """One step of `Send`s."""
     builder = StateGraph(Record).add_node(write_part)
     builder.add_conditional_edges(
         START, lambda state: [Send("write_part", {"index": index}) for index in range(tasks)]
@@ -121,23 +135,28 @@ def fanout(tasks: int) -> Workload:
 
 
 def wide(steps: int) -> Workload:
+    """Small steps beside a large value that never changes."""
     first = {"n": 0, "document": prose(1_000_000, "document")}
     return Workload(in_sequence(Record, *[count] * steps), [first])
 
 
 def chat(turns: int) -> Workload:
+    """A question and a reply in each turn."""
     return Workload(in_sequence(Chat, reply), questions(turns))
 
 
 def tool_chat(turns: int) -> Workload:
+    """A chat with a tool call and its result in each turn."""
     return Workload(in_sequence(Chat, call_tool, run_tool, reply), questions(turns))
 
 
 def window_chat(turns: int) -> Workload:
+    """A chat that keeps only its last `WINDOW` messages."""
     return Workload(in_sequence(Chat, reply, forget_oldest), questions(turns))
 
 
 def delta_chat(turns: int) -> Workload:
+    """A chat on a `DeltaChannel`."""
     return Workload(in_sequence(DeltaChat, reply), questions(turns))
 
 

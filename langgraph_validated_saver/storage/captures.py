@@ -26,12 +26,7 @@ _INSERT = "INSERT INTO vs_prints (digest, first_seen, body) VALUES (?, ?, ?) ON 
 _UNUSED = "NOT EXISTS (SELECT 1 FROM vs_print_uses u WHERE u.digest = vs_prints.digest)"
 
 
-def keep_from_collection(tx: Transaction) -> None:
-    if tx.postgres:
-        tx.run("SELECT pg_advisory_xact_lock_shared(?)", (_COLLECTION_LOCK,))
-
-
-class DamagedPrints(Damaged):
+class DamagedCapture(Damaged):
     """A capture is damaged. The thread's own rows are sound, so no earlier checkpoint helps."""
 
 
@@ -95,7 +90,7 @@ def load(tx: Transaction, codec: Codec, digest: bytes) -> bytes | None:
     try:
         return unframe(codec, rows[0][0], digest)
     except Damaged as damage:
-        raise DamagedPrints(f"its fingerprints cannot be read ({damage})") from None
+        raise DamagedCapture(f"its fingerprints cannot be read ({damage})") from None
 
 
 def first_seen(tx: Transaction, digests: Sequence[bytes]) -> dict[bytes, int]:

@@ -26,6 +26,7 @@ class Dump:
     prints: list[Row]
 
     def of(self, table: Table) -> list[Row]:
+        """The rows of one table."""
         return self.tables[table.name]
 
 
@@ -76,6 +77,7 @@ def restore(tx: Transaction, into: ThreadRow, rows: Dump) -> None:
         tx.insert(target(name), [(into.tk, *row) for row in stored], conflict)
     source = rows.thread
     into.counter, into.head, into.summary = source.counter, source.head, source.summary
+    into.head_links = source.head_links
     into.waiting, into.updated_at = source.waiting, source.updated_at
     into.graph, into.built_at = source.graph, source.built_at
     into.version, into.metadata = source.version, source.metadata
@@ -129,6 +131,7 @@ class Inventory:
         }
 
     def equals(self, other: Inventory) -> bool:
+        """Whether both hold the same rows, and were last written at the same time."""
         return (self._updated_at, self._rows) == (other._updated_at, other._rows)
 
     def supersedes(self, other: Inventory) -> bool:

@@ -28,6 +28,7 @@ class DeltaHistory(NamedTuple):
     blobs: Blobs
 
     def decode(self) -> dict[str, DeltaChannelHistory]:
+        """Decode it for LangGraph, with each channel's oldest write first."""
         value = self.blobs.value
         histories: dict[str, DeltaChannelHistory] = {
             channel: {"writes": [(task, channel, value(slot)) for task, slot in reversed(writes)]}

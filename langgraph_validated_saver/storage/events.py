@@ -1,4 +1,4 @@
-"""The log of accepts, invalidations and repairs. Pruning keeps it."""
+"""The log of accepts, invalidations, repairs, migrations and proofs. Pruning keeps it."""
 
 from __future__ import annotations
 
@@ -15,18 +15,27 @@ from .threads import ThreadRow
 
 
 def to_datetime(microseconds: int) -> datetime:
+    """A stored time, which counts from 1970, in UTC."""
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
 
 
 @dataclass(frozen=True)
 class Event:
-    """`kind` is "accept", "invalidate" or "rerun". `details` is plain JSON data."""
+    """Something that was done to a thread from outside its runs.
+
+    Attributes:
+        kind: "accept", "invalidate", "rerun", "migration" or "proof".
+        at: When, by the database's clock.
+        who: The caller's `by=`, or else the user and the host.
+        reason: Why, as in the caller's `reason=`.
+        checkpoint_id: The thread's latest checkpoint afterwards.
+        details: What it changed, as plain JSON data.
+    """
 
     kind: str
     at: datetime
     who: str
     reason: str
-    # The thread's head afterwards.
     checkpoint_id: str | None
     details: dict[str, Any]
 
@@ -40,6 +49,7 @@ def add(
     reason: str,
     details: dict[str, Any],
 ) -> Event:
+    """Log an event of a locked thread, at its present head."""
     fields = [kind, tx.now(), who, reason, thread.head, details]
     body = frame(codec, json.dumps(fields).encode(), b"")
     tx.insert(target("vs_events"), [(thread.tk, thread.next_seq(), body)])
@@ -47,6 +57,7 @@ def add(
 
 
 def load(tx: Transaction, codec: Codec, tk: bytes) -> list[Event]:
+    """A thread's events, oldest first."""
     rows = tx.rows("SELECT body FROM vs_events WHERE tk = ? ORDER BY seq", (tk,))
     return [_event(json.loads(unframe(codec, body, b""))) for (body,) in rows]
 

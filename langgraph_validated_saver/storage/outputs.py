@@ -49,6 +49,7 @@ class _Branch:
         self._children: dict[str, Child | None] = {}
 
     def holds(self, checkpoint_id: str) -> bool:
+        """Whether this checkpoint lies on the branch."""
         while self._oldest is None or self._oldest > checkpoint_id:
             row = next(self._rows, None)
             if row is None:

@@ -18,7 +18,7 @@ from .schema import target
 
 
 class Label(NamedTuple):
-    """Stored apart from the value, so that a listing of threads need not read that."""
+    """Whose progress it is and how far it has got. A listing reads this and not the value."""
 
     node: str
     done: float | None
@@ -33,12 +33,14 @@ class Label(NamedTuple):
 def save(
     tx: Transaction, codec: Codec, tk: bytes, task_ns: str, label: Label, value: Packed
 ) -> None:
+    """Store the progress of the task with this namespace, in place of its last."""
     framed = [frame(codec, ormsgpack.packb(tuple(part)), b"") for part in (label, value[:2])]
     replace = "ON CONFLICT (tk, task) DO UPDATE SET label = excluded.label, body = excluded.body"
     tx.insert(target("vs_progress"), [(tk, text_key(task_ns), *framed)], replace)
 
 
 def load(tx: Transaction, codec: Codec, tk: bytes, task_ns: str) -> tuple[Label, Packed] | None:
+    """What the task with this namespace last saved, if anything."""
     sql = "SELECT label, body FROM vs_progress WHERE tk = ? AND task = ?"
     if not (rows := tx.rows(sql, (tk, text_key(task_ns)))):
         return None
@@ -47,6 +49,7 @@ def load(tx: Transaction, codec: Codec, tk: bytes, task_ns: str) -> tuple[Label,
 
 
 def labels(tx: Transaction, codec: Codec, keys: Sequence[bytes]) -> dict[bytes, list[Label]]:
+    """The labels of these threads' progress, by thread key."""
     found: dict[bytes, list[Label]] = defaultdict(list)
     if keys:
         for tk, label in tx.rows(

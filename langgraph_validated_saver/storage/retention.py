@@ -136,6 +136,7 @@ class _History:
         self._writes = [WriteRow.read(codec, row) for row in writes]
 
     def metadata_of(self, row: CheckpointRow) -> dict[str, dict[str, str]]:
+        """A checkpoint's metadata, with the user's objects left unopened."""
         metadata: dict[str, dict[str, str]] = self._store.codec.loads(*row.skeleton)[1]
         return metadata
 
@@ -157,6 +158,7 @@ class _History:
         self._remember_pruned_runs(kept)
 
     def delete_runs(self, run_keys: Collection[int]) -> None:
+        """Delete the checkpoints of these runs, or the thread if it has no others."""
         pruned = self._tx.rows(
             "SELECT checkpoint_id, run FROM vs_pruned_runs WHERE tk = ?", (self._tk,)
         )

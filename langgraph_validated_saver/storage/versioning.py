@@ -43,6 +43,7 @@ class VersionedBackend(ABC):
         self._is_current = False
 
     def transact(self, mode: Mode, work: Callable[[Transaction], T]) -> T:
+        """See `Backend.transact`. The first write migrates the database."""
         if not self._is_current:
             version = self._stored_version()
             if mode == "read" and 0 < version < VERSION:
@@ -53,6 +54,7 @@ class VersionedBackend(ABC):
         return self._transact(mode, work)
 
     def upgrade(self) -> bool:
+        """See `Backend.upgrade`."""
         is_behind = self._stored_version() < VERSION
         if is_behind:
             self._migrate()

@@ -64,6 +64,7 @@ class _Queued(NamedTuple):
     work: Callable[[], Any]
 
     def run(self) -> None:
+        """Do the work unless it has been cancelled, and give the future its outcome."""
         if self.future.set_running_or_notify_cancel():
             try:
                 self.future.set_result(self.work())

@@ -314,7 +314,9 @@ class _RowCopier:
                 return False
             if not theirs.supersedes(ours):
                 raise Skip(AHEAD)
-        verify = partial(integrity.verify_thread, store=source, good_prints=self._verified_captures)
+        verify = partial(
+            integrity.verify_thread, store=source, good_captures=self._verified_captures
+        )
         damage = source.read(partial(verify, tk=rows.thread.tk, thread_id=thread_id))
         if damage:
             raise Damaged(damage[0].problem)

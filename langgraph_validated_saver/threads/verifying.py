@@ -27,7 +27,7 @@ def all_threads(store: Store) -> Iterator[tuple[bytes, str]]:
 def verify(store: Store, on_progress: OnProgress) -> list[Damage]:
     """Check every stored row against its checksum, in a transaction for each thread."""
     found = store.read(partial(integrity.verify_database, store=store))
-    verify_thread = partial(integrity.verify_thread, store=store, good_prints=set())
+    verify_thread = partial(integrity.verify_thread, store=store, good_captures=set())
     for tk, thread_id in all_threads(store):
         found += store.read(partial(verify_thread, tk=tk, thread_id=thread_id))
         if on_progress:

@@ -132,7 +132,7 @@ def load_capture(tx: Transaction, store: Store, checker: Checker, digest: bytes)
         return known
     try:
         data = captures.load(tx, store.codec, digest)
-    except captures.DamagedPrints:
+    except captures.DamagedCapture:
         return Unreadable.DAMAGED
     except StorageError:
         return Unreadable.ENCRYPTED

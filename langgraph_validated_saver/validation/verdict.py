@@ -379,7 +379,7 @@ def load_check(
     """Load the evidence on a checkpoint.
 
     Raises:
-        DamagedPrints: A stored capture is damaged. With `tolerate_damage`, which is for mending
+        DamagedCapture: A stored capture is damaged. With `tolerate_damage`, which is for mending
             the thread, that only makes its results stale.
     """
     evidence = load_evidence(tx, store, checker, current, stored, record, with_pending)
@@ -387,7 +387,7 @@ def load_check(
         # One under which a result was valid before it was accepted is no loss.
         needed = [digest for source in record.sources() for digest in source]
         if Unreadable.DAMAGED in map(evidence.captures.get, needed):
-            raise captures.DamagedPrints("its fingerprints are missing or cannot be read")
+            raise captures.DamagedCapture("its fingerprints are missing or cannot be read")
     return Check(checker, current, evidence)
 
 

@@ -168,3 +168,17 @@ def test_damaged_fingerprints_can_be_accepted_and_are_mended_by_their_next_use(d
         assert saver.verify() != []
         app.release(source).invoke({"n": 0}, thread("later"))
         assert saver.verify() == []
+
+
+@pytest.mark.parametrize("cell", ["vs_thread_rows SET metadata", "vs_accepted_changes SET body"])
+def test_verify_reads_labels_and_accepted_changes_too(saver, database, cell):
+    graph = asking(saver)
+    graph.invoke({"value": 1}, thread() | {"metadata": {"team": "billing"}})
+    edited = StateGraph(Box).add_node("ask", lambda state: {}).add_edge(START, "ask")
+    saver.accept_change(edited.compile(saver), "ask", reason="the same")
+    assert saver.verify() == []
+    with raw.connect(database) as connection:
+        mark = "%s" if raw.is_postgres(database) else "?"
+        connection.execute(f"UPDATE {cell} = {mark}", (b"not a frame",))
+    [damage] = saver.verify()
+    assert "checksum" in damage.problem

@@ -90,6 +90,7 @@ class StoredObject:
 
     @classmethod
     def parse(cls, code: int, parts: list[Any]) -> StoredObject:
+        """Take the decoded payload of an extension value apart."""
         hints = None
         if len(parts) >= 5 and parts[-2] == HINTS_MARK:
             hints = parts[-1]
@@ -97,9 +98,11 @@ class StoredObject:
 
     @property
     def qualname(self) -> str:
+        """The class's name within its module."""
         return str(self.hint("qualname", self.name))
 
     def hint(self, key: str, default: Any = None) -> Any:
+        """The value of one of the `Hints`."""
         hints: Mapping[str, Any] = self.hints or {}
         return hints.get(key, default)
 

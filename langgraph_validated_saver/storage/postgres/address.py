@@ -42,6 +42,7 @@ class PostgresAddress:
 
 
 def libpq_keywords() -> set[str]:
+    """The connection parameters that the installed libpq knows."""
     return {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
 
 

@@ -15,6 +15,7 @@ _CREATED_UNDER = "Created under search_path "
 
 
 def checked_schema(schema: object) -> str | None:
+    """The user's `schema=`. Raises `UsageError` for one that cannot name a schema."""
     if schema is None:
         return None
     if isinstance(schema, str) and schema.isprintable() and 0 < len(schema.encode()) < 64:

@@ -181,6 +181,7 @@ class SqliteBackend(VersionedBackend):
         self._close_connections()
 
     def resume(self, in_child: bool = False) -> None:
+        """End a `pause`. The child of a fork has none of its parent's threads."""
         if in_child:
             self._erasing = None
         self._readers_changed.release()

@@ -45,6 +45,7 @@ def refusal(location: str, code: str, detail: str = "") -> StorageError:
 
 
 def require_recent_sqlite() -> None:
+    """Raise `StorageError` if Python's SQLite is too old."""
     if sqlite3.sqlite_version_info < MIN_SQLITE_VERSION:
         needed = ".".join(map(str, MIN_SQLITE_VERSION))
         raise StorageError(
@@ -73,6 +74,7 @@ class SqliteFile:
 
     @property
     def read_only(self) -> bool:
+        """Whether its address or its permissions forbid writing."""
         return self._address.read_only or self._is_protected
 
     def prepare(self) -> None:
@@ -142,12 +144,14 @@ class SqliteFile:
                 time.sleep(0.005)
 
     def log_bytes(self) -> int:
+        """The size of the write-ahead log, or 0 if there is none."""
         try:
             return os.path.getsize(self._log_path)
         except OSError:
             return 0
 
     def has_long_log(self) -> bool:
+        """Whether it is time for `shorten_log`."""
         return self.log_bytes() > _LOG_BYTES
 
     def shorten_log(self, writer: sqlite3.Connection) -> None:
