@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint
+from langgraph.constants import START
 
 from .._langgraph.names import TranscriptRef, TranscriptWrite
 from .codec import Codec, Packed
+from .codec.packer import UnstorableValueError
 from .frames import check_size
 from .keys import checkpoint_name
 from .rows import Kind, Origin, TaskNote
@@ -17,10 +19,19 @@ from .transcripts import Append
 
 
 def pack(codec: Codec, channel: str, value: Any) -> Packed:
-    """Serialize a channel's value, and refuse it by the channel's name if it is too large."""
-    packed = codec.dumps(value)
-    check_size(packed.data, f"The value of {channel!r}")
+    """Serialize a channel's value, or refuse it by the channel's name."""
+    try:
+        packed = codec.dumps(value)
+    except UnstorableValueError as error:
+        raise UnstorableValueError(
+            f"{_described(channel)} cannot be stored: {error}. Convert it to plain data first."
+        ) from None
+    check_size(packed.data, _described(channel))
     return packed
+
+
+def _described(channel: str) -> str:
+    return "The input" if channel == START else f"The value of {channel!r}"
 
 
 @dataclass

@@ -160,3 +160,9 @@ def test_the_wrong_key_or_none_is_a_clear_error(database):
     for saver in (encrypted(database, b"x"), ValidatedSaver(database)):
         with saver, pytest.raises(StorageError, match="key"):
             values_of(saver)
+
+
+def test_a_value_that_cannot_be_stored_is_refused_by_its_key(saver):
+    with pytest.raises(TypeError, match=r"value of 'total' cannot be stored.*64-bit"):
+        put(saver, "t", {"total": 3**60})
+    assert saver.threads() == []
