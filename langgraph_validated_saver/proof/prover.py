@@ -26,9 +26,8 @@ from ..storage.writing import Batch, ThreadWriter
 from ..validation.checker import Checker
 from ..validation.in_advance import as_a_run_gets_it
 from ..validation.record import Record, RunFlag, record_in
-from ..validation.report import Change, Changes
+from ..validation.report import UNSET, Change, Changes
 from ..validation.snapshots import Current, shown
-from ..validation.start_up import unset_among
 from ..validation.surveying import is_context_function
 from ..validation.verdict import Check, StaleUse, check_of
 from .jobs import ContextToMake, Finding, ReplayJob
@@ -243,8 +242,9 @@ def _obstacle(found: _Reading, changes: Changes) -> str | None:
         return "no proof overrules a finding about the graph's structure or its scope"
     if found.run is None:
         return 'not all of its run is stored. It was pruned, imported or run with durability="exit"'
-    for change in unset_among(changes, check.current.prints.folders):
-        return f"{change.name} is not set until the app has started"
+    for change in changes:
+        if change.kind == UNSET:
+            return f"{change.name} is not set until the app has started"
     missing = check.context_left_out()
     if missing:
         return f"it ran with {', '.join(missing)}. Pass --context, --context-from or --configurable"
