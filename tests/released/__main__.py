@@ -39,16 +39,20 @@ def main():
     binaries = postgres_binaries()
     if binaries is None:
         raise SystemExit("PostgreSQL's server is not installed: put its initdb on PATH.")
-    folder = HERE / f"v{VERSION}"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    # An encrypted database takes no plain writes, so it has files of its own.
-    fill(folder / "sqlite.db", folder / "encrypted-sqlite.db")
-    with PostgresServer(binaries) as server, server.database() as plain, server.database() as keyed:
-        fill(plain, keyed)
-        (folder / "postgres.sql").write_text(dump(binaries, plain), "utf-8")
-        (folder / "encrypted-postgres.sql").write_text(dump(binaries, keyed), "utf-8")
-    print(f"Wrote {folder}")
+    # Written elsewhere first, so that a failure leaves the old samples whole.
+    with TemporaryDirectory() as temporary, PostgresServer(binaries) as server:
+        folder = Path(temporary)
+        # An encrypted database takes no plain writes, so it has files of its own.
+        fill(folder / "sqlite.db", folder / "encrypted-sqlite.db")
+        with server.database() as plain, server.database() as keyed:
+            fill(plain, keyed)
+            (folder / "postgres.sql").write_text(dump(binaries, plain), "utf-8")
+            (folder / "encrypted-postgres.sql").write_text(dump(binaries, keyed), "utf-8")
+        target = HERE / f"v{VERSION}"
+        target.mkdir(exist_ok=True)
+        for file in folder.iterdir():
+            shutil.copyfile(file, target / file.name)
+    print(f"Wrote {target}")
 
 
 if __name__ == "__main__":
