@@ -97,6 +97,8 @@ def _move_out_of_stock_tables(store: Store, run_ids: Sequence[str]) -> None:
 def _shorten(
     store: Store, thread_id: str, work: Callable[[Transaction, Store, ThreadRow], None]
 ) -> None:
+    """Do `work` on the locked thread, and then drop the captures that it no longer uses."""
+
     def locked(tx: Transaction) -> None:
         thread = threads.find(tx, thread_key(thread_id), lock=True)
         if thread:
@@ -157,15 +159,17 @@ class _Sweep:
     damage: CorruptCheckpointError | None = None
 
     def remove(self, rows: Sequence[ThreadRow]) -> None:
-        if self.keep_last is None and self.dry_run:
-            self.removed += self.store.read(lambda tx: _size(tx, self._not_in_use(tx, rows)))
-        elif self.keep_last is None:
-            self._attempt(rows[0], partial(self._delete, rows=rows))
-        else:
+        """Delete, shorten or only measure one page of idle threads."""
+        if self.keep_last is not None:
             for row in rows:  # Pruning reads a whole thread, so each gets its own transaction.
                 self._attempt(row, partial(self._prune, seen=row, count=self.keep_last))
+        elif self.dry_run:
+            self.removed += self.store.read(lambda tx: _size(tx, self._not_in_use(tx, rows)))
+        else:
+            self._attempt(rows[0], partial(self._delete, rows=rows))
 
     def _attempt(self, first: ThreadRow, work: Callable[[Transaction], Expiry]) -> None:
+        """Do one transaction's work, and count what it removed."""
         try:
             with reporting_damage(self.store, first.thread_id):
                 self.removed += self.store.write(work)

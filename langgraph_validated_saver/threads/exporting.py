@@ -9,6 +9,7 @@ from typing import Any, cast
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint
 
 from .._langgraph.names import version_number
+from ..runs.importing import takeover
 from ..runs.importing.building import AHEAD, Skip, find_at_rest
 from ..runs.importing.footprint import Footprint, Place
 from ..runs.importing.sources import CopiedCheckpoint, ForeignThread, OwnThread
@@ -46,7 +47,8 @@ class Exporter:
     def _copy(self, thread_id: str) -> bool:
         settle(self._store, thread_id)
         self._store.read(lambda tx: find_at_rest(tx, thread_id))
-        source = OwnThread(self._store, thread_id, self._is_verbatim)
+        holder = takeover.as_taken_over(self._store, thread_id)
+        source = OwnThread(holder, thread_id, self._is_verbatim)
         theirs = ForeignThread(self._target, thread_id, self._is_verbatim).footprint
         if theirs.is_ahead_of(source.footprint):
             raise Skip(AHEAD)
@@ -64,6 +66,7 @@ class Exporter:
     def _write(
         self, thread_id: str, source: OwnThread, theirs: Footprint, places: list[Place]
     ) -> None:
+        """Write the checkpoints at these places, and their writes."""
         # The channel versions of the checkpoint that was put last in each namespace.
         last_put: dict[str, tuple[str, ChannelVersions]] = {}
         for place in places:
@@ -79,6 +82,7 @@ class Exporter:
     def _put(
         self, thread_id: str, copied: CopiedCheckpoint, parents_versions: ChannelVersions
     ) -> ChannelVersions:
+        """Put one checkpoint, and return the channel versions that it has there."""
         checkpoint = self._with_their_versions(copied)
         versions = checkpoint["channel_versions"]
         new = {key: own for key, own in versions.items() if parents_versions.get(key) != own}
@@ -98,6 +102,7 @@ class Exporter:
                 self._target.call("put_writes", config, control, task.task_id, task.task_path)
 
     def _require_classes(self, stored: Stored) -> None:
+        """Refuse a checkpoint with an object that this process cannot rebuild."""
         for slot in stored.slots():
             packed = stored.blobs.packed(slot)
             for name, why in self._store.codec.misfits(packed.tag, packed.data):

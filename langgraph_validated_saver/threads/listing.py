@@ -87,11 +87,12 @@ class ThreadInfo:
 
 def microseconds(name: str, duration: timedelta | float) -> int:
     """Check the argument `name`, which is a timedelta or seconds."""
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
-    if not (is_number and seconds >= 0):
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    is_number = isinstance(duration, int | float) and not isinstance(duration, bool)
+    if not (is_number and duration >= 0):
         raise UsageError(f"{name} must be a timedelta or a number of seconds, and not negative.")
-    return int(min(seconds, _MAX_SECONDS) * 1e6)
+    return int(min(duration, _MAX_SECONDS) * 1e6)
 
 
 def statuses(status: str | Iterable[str] | None) -> tuple[Status, ...]:

@@ -186,13 +186,18 @@ class _History:
         return in_run
 
     def _add(self, stored: Stored) -> None:
+        """Take in one checkpoint and its writes."""
         row = stored.row
         root_id = stored.skeleton[1].get("parents", {}).get("", "") if row.ns else row.id
         self._found += [_Found(row.seq, root_id, one) for one in self._of_checkpoint(stored)]
         for write in stored.writes:
             self._found += [_Found(write.seq, root_id, e) for e in self._of_write(stored, write)]
-        if row.ns:
-            return
+        if not row.ns:
+            self._add_root(stored)
+
+    def _add_root(self, stored: Stored) -> None:
+        """Note where a checkpoint of the root graph lies, and what the head says of the run."""
+        row = stored.row
         record = record_in(row.record)
         begins_run = bool(record.marks & RunFlag.BEGINS_RUN) if record else row.origin == "input"
         self._roots[row.id] = _RootCheckpoint(row.parent, stored.step, begins_run)
@@ -204,6 +209,7 @@ class _History:
             self.last_call = CallOptions(before, after, *limits, record.is_async)
 
     def _of_checkpoint(self, stored: Stored) -> Iterator[TimelineEntry]:
+        """Yield the edit, fork or input that made the checkpoint, if one did."""
         row = stored.row
         at = datetime.fromisoformat(stored.skeleton[0]["ts"])
         entry = partial(TimelineEntry, at.replace(tzinfo=at.tzinfo or UTC), checkpoint_id=row.id)
@@ -216,6 +222,7 @@ class _History:
             yield entry(row.origin, stored.step)
 
     def _of_write(self, stored: Stored, write: WriteRow) -> Iterator[TimelineEntry]:
+        """Yield what one row says: that a task ran, asked or failed, or that an answer came."""
         value = stored.blobs.value
         entry = partial(
             TimelineEntry,

@@ -166,11 +166,13 @@ class Move:
             raise
 
     def _own_ids(self, store: Store) -> list[str]:
+        """The ids to copy. Threads that stock tables in the same database hold are ours too."""
         if self._thread_ids is None:
-            return sorted(name for _, name in all_threads(store))
+            stored = {name for _, name in all_threads(store)}
+            return sorted(stored.union(takeover.not_taken_over(store)))
         names = [thread_name(one) for one in self._thread_ids]
         for name in names:
-            if not store.read(partial(threads.find, tk=thread_key(name))):
+            if not takeover.read(store, name, partial(threads.find, tk=thread_key(name))):
                 raise ThreadNotFoundError(name)
         return names
 
@@ -301,9 +303,10 @@ class _RowCopier:
             return self._copy(thread_id)
 
     def _copy(self, thread_id: str) -> bool:
-        source, target = self._source, self._target
-        settle(source, thread_id)
+        target = self._target
+        settle(self._source, thread_id)
         settle(target, thread_id)
+        source = takeover.as_taken_over(self._source, thread_id)
         rows, there = dump_at_rest(source, thread_id), dump_at_rest(target, thread_id)
         if rows is None:
             return False

@@ -82,6 +82,20 @@ def test_the_savers_own_reads_see_it_and_change_nothing(database, stock, saver):
         saver.thread("other")
 
 
+@pytest.mark.parametrize("kind", [InMemorySaver, ValidatedSaver])
+@pytest.mark.parametrize("ids", [None, ["t", "ahead"]])
+def test_an_export_leaves_behind_nothing_that_the_stock_tables_hold(stock, saver, kind, ids):
+    paused(stock)
+    old, target = paused(stock, config=thread("ahead")), kind()
+    saver.import_from(stock, ["ahead"], graph=old)
+    old.invoke(Command(resume="yes"), thread("ahead"))
+
+    assert saver.export_to(target, ids).copied == 2
+    assert saver.export_to(target, ids).unchanged == 2
+    for config in (T, thread("ahead")):
+        assert history(review(target), config) == history(old, config)
+
+
 def test_an_edit_takes_it_over(stock, saver):
     paused(stock)
     graph = review(saver)

@@ -116,6 +116,7 @@ class Draft:
     def _changes(
         self, source: ForeignThread, ours: Footprint, places: list[Place]
     ) -> Iterator[Change]:
+        """Yield the changes that add these checkpoints and their writes, in a run's own order."""
         steps: dict[str | None, int] = {None: -1}
         # A step's writes wait for its subgraphs, since outputs are listed in the order written.
         waiting: dict[str, list[Change]] = {}
@@ -136,6 +137,7 @@ class Draft:
             yield from changes
 
     def _put(self, copied: CopiedCheckpoint, parents_step: int | None) -> Change:
+        """Return the change that stores a checkpoint. A gap in the steps makes it a leap."""
         codec, checkpoint = self.store.codec, copied.saved.checkpoint
         # Filters compare metadata, so what was read verbatim is opened here.
         packed = codec.dumps(dict(copied.saved.metadata or {}), big_ints=True)
@@ -159,6 +161,7 @@ class Draft:
         return lambda batch: batch.put(new)
 
     def _put_writes(self, copied: CopiedCheckpoint, task: TaskWrites) -> Change:
+        """Return the change that stores a task's writes, as an output if the task finished."""
         values = pack_writes(self.store.codec, redacted_writes(task.writes))
         new = NewWrites(copied.ns, copied.id, task.task_id, task.task_path, values)
         new.note = TaskNote(copied.step + 1)
@@ -176,6 +179,7 @@ class Draft:
         return lambda batch: batch.put_writes(new)
 
     def _add_to_view(self, new: NewWrites, copied: CopiedCheckpoint) -> None:
+        """Give an output its JSON, and that of its `Send`'s argument, if its node is queryable."""
         if not json_view.is_queryable(self.store, new.node):
             return
         codec = self.store.codec
