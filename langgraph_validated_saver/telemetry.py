@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 EventName = Literal["refusal", "proof", "repair", "acceptance", "lease_lost"]
-Field = str | int | float | bool | Sequence[str] | None
+FieldValue = str | int | float | bool | Sequence[str] | None
 
 _NAME = "langgraph_validated_saver"
 _PREFIX = "validated_saver"
@@ -46,14 +46,14 @@ def _opentelemetry() -> _OpenTelemetry | None:
     return _OpenTelemetry(trace.get_tracer(_NAME), counter, trace.StatusCode.ERROR)
 
 
-def emit(event: EventName, outcome: str, **fields: Field) -> None:
+def emit(event: EventName, outcome: str, **fields: FieldValue) -> None:
     """Report something that has happened. `outcome` is one of a few fixed words."""
     with operation(event, **fields) as reported:
         reported["outcome"] = outcome
 
 
 @contextmanager
-def operation(event: EventName, **fields: Field) -> Iterator[dict[str, Field]]:
+def operation(event: EventName, **fields: FieldValue) -> Iterator[dict[str, FieldValue]]:
     """Report the work of a block when it ends, with a span around it.
 
     The block may add to the fields that it is given. Their "outcome" is "done" unless it sets

@@ -1,4 +1,4 @@
-"""Each refusal, repair, acceptance and lost lease gives a log record, a count and a span."""
+"""Each refusal, proof, repair, acceptance and lost lease gives a log record, a count and a span."""
 
 import logging
 import subprocess
@@ -21,6 +21,7 @@ from langgraph_validated_saver import (
     telemetry,
 )
 from tests.runs.graphs import T, chain, sql
+from tests.support.project import project  # noqa: F401
 
 # It stands in the state, the prompt, the question, the answer and the reason.
 PRIVATE = "confidential"
@@ -178,6 +179,18 @@ def test_a_repair_that_a_resume_sets_off(sqlite_path, reported):
             release(saver, 2).invoke(Command(resume=PRIVATE), T)
 
     assert reported() == [("repair", "done"), ("refusal", "stale_answer")]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Proofs need Linux.")
+def test_a_proof(project, reported):  # noqa: F811
+    project.edit("Be brief", PRIVATE)
+    project.pause("t")
+    project.edit(PRIVATE, f"{PRIVATE} too")
+
+    project.run("prove", "shop:graph", status=1)
+
+    assert reported() == [("proof", "differs")]
 
 
 def test_each_kind_of_acceptance(saver, sqlite_path, reported):

@@ -11,7 +11,7 @@ from .. import Question, UsageError
 from ..validation.report import quoted
 from ..views.formatting import ago, brief, indented, local_time, readable
 from ..views.questions import answer_in_words, headline, in_words
-from ..views.resuming import ANSWERED_BY, Resume
+from ..views.resuming import ANSWERED_BY, ResumeCall
 from ..views.story import standing
 from . import options
 from .loading import users_code
@@ -123,7 +123,7 @@ def answer(
     app = space.app(context, context_from, configurable, by=by, awaited=awaited)
     _refuse_no_at_a_breakpoint(app.question(thread, question_id), given)
     with users_code(f"Checking thread {quoted(thread)}"):
-        resume = Resume.answering(app, thread, question_id, given)
+        resume = ResumeCall.answering(app, thread, question_id, given)
 
     def on_node(node: str) -> None:
         note(f"ran {node}")

@@ -26,7 +26,7 @@ def current_user() -> str:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Diagnosis:
     """Whether a thread is stale under the graph, and if so what a repair would do.
 
     Attributes:
@@ -82,15 +82,15 @@ class App:
         config = self.config(thread_id)
         return self.saver.check(self.graph, config, context=self.context_of(thread_id))
 
-    def verdict(self, thread_id: str) -> Verdict:
+    def diagnosis(self, thread_id: str) -> Diagnosis:
         """Check the thread, and plan its repair if it is stale."""
         report = self.check(thread_id)
         if not report.stale:
-            return Verdict(report)
+            return Diagnosis(report)
         try:
-            return Verdict(report, self.plan(thread_id))
+            return Diagnosis(report, self.plan(thread_id))
         except RepairError as error:
-            return Verdict(report, obstacle=str(error))
+            return Diagnosis(report, obstacle=str(error))
 
     def plan(self, thread_id: str, **options: Any) -> Plan:
         """What `repair` would do. `options` are those of `saver.plan`."""
@@ -109,19 +109,23 @@ class App:
         Raises:
             UsageError: The message says which of the two it is.
         """
-        report = self.check(thread_id)
-        name = f"Thread {quoted(thread_id)}"
+        doubt = self.doubt_about(self.check(thread_id))
+        if doubt:
+            raise UsageError(f"Thread {quoted(thread_id)} was left alone. {doubt}")
+
+    def doubt_about(self, report: Report) -> str | None:
+        """Why this app may not be the one that ran the report's thread, and what to do."""
         if report.other_graph:
-            raise UsageError(
-                f"{name} may belong to another graph ({report.other_graph}), so it was left "
-                "alone. Name that graph instead."
+            return (
+                f"It may belong to another graph ({report.other_graph}). Name that graph instead."
             )
         names = ", ".join([*report.missing_context, *self.given_for_all(report.other_context)])
         if names:
-            raise UsageError(
-                f"{name} was run with other values of {names}, so it was left alone. Give its own "
-                "with --context, --context-from or --configurable."
+            return (
+                f"It was run with its own {names}. Give that with --context, --context-from or "
+                "--configurable."
             )
+        return None
 
     def given_for_all(self, names: Iterable[str]) -> list[str]:
         """Those of the values that were given for all threads alike, and so may be another's."""

@@ -14,7 +14,7 @@ _TITLE_KEYS = ("question", "prompt", "message", "title", "description")
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class HeldCall:
     """A call that `HumanInTheLoopMiddleware` holds for review.
 
     Attributes:
@@ -39,7 +39,7 @@ class ToolReview:
         is_batch: Whether the answer is `{"decisions": [...]}`, and not one bare decision.
     """
 
-    calls: list[ToolCall]
+    calls: list[HeldCall]
     is_batch: bool
 
 
@@ -57,18 +57,18 @@ def tool_review(value: Any, response_schema: dict[str, Any] | None = None) -> To
     return None
 
 
-def _batched_call(request: Any, config: Any) -> ToolCall | None:
+def _batched_call(request: Any, config: Any) -> HeldCall | None:
     match request, config:
         case {"name": str(name), "args": dict(args), **rest}, {"allowed_decisions": [*allowed]}:
             return _call(name, args, rest, allowed)
     return None
 
 
-def _call(name: str, args: dict[str, Any], rest: dict[Any, Any], allowed: list[Any]) -> ToolCall:
+def _call(name: str, args: dict[str, Any], rest: dict[Any, Any], allowed: list[Any]) -> HeldCall:
     # The middleware's own description repeats the name and the arguments.
     description = as_text(rest.get("description", ""))
     description = description.removesuffix(f"\n\nTool: {name}\nArgs: {args}")
-    return ToolCall(name, args, description, tuple(one for one in DECISIONS if one in allowed))
+    return HeldCall(name, args, description, tuple(one for one in DECISIONS if one in allowed))
 
 
 def _decisions_in(schema: dict[str, Any]) -> list[str]:

@@ -20,7 +20,7 @@ OnNode = Callable[[str], object]
 
 
 @dataclass(frozen=True)
-class Resume:
+class ResumeCall:
     """A call that is ready to run a thread until it ends or waits again.
 
     Attributes:
@@ -34,7 +34,7 @@ class Resume:
     is_async: bool
 
     @classmethod
-    def answering(cls, app: App, thread_id: str, question_id: str, value: Any) -> Resume:
+    def answering(cls, app: App, thread_id: str, question_id: str, value: Any) -> ResumeCall:
         """The call that answers one question, by its id."""
         # LangGraph would take a dictionary with any other key for the answer itself.
         if not re.fullmatch(r"[0-9a-f]{32}", question_id):
@@ -47,14 +47,14 @@ class Resume:
         return cls._with(app, thread_id, {question_id: value}, {ANSWERED_BY: app.user})
 
     @classmethod
-    def retrying(cls, app: App, thread_id: str) -> Resume:
+    def retrying(cls, app: App, thread_id: str) -> ResumeCall:
         """The call that goes on after a failure or a crash. It approves nothing."""
         return cls._with(app, thread_id, answers={}, metadata={})
 
     @classmethod
     def _with(
         cls, app: App, thread_id: str, answers: dict[str, Any], metadata: dict[str, Any]
-    ) -> Resume:
+    ) -> ResumeCall:
         app.require_own(thread_id)
         last = app.saver.timeline(thread_id).last_call
         config = app.config(thread_id)

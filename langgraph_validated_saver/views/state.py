@@ -12,7 +12,9 @@ from .._langgraph import names
 from .._langgraph.steering import stored_state
 from .formatting import as_text, plain
 
-_ROLES = ("human", "ai", "system", "tool")
+# The speaker of each type of LangChain's messages. One of the type "chat" names its own.
+_ROLES = {"human": "human", "ai": "ai", "system": "system", "tool": "tool", "function": "tool"}
+_ROLES |= {"HumanMessageChunk": "human", "AIMessageChunk": "ai", "ToolMessageChunk": "tool"}
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,30 @@ class Message:
 
 def messages_in(data: Any) -> list[Message] | None:
     """The messages that some plain data is a list of, or None if it is anything else."""
-    if not isinstance(data, list) or not data or not all(map(_is_message, data)):
+    if not isinstance(data, list):
         return None
-    return [
-        Message(one["type"], one.get("name"), _text_of(one["content"]), one.get("tool_calls") or [])
-        for one in data
-    ]
+    messages = []
+    for item in data:
+        message = _as_message(item)
+        if message is None:
+            return None
+        messages.append(message)
+    return messages or None
 
 
-def _is_message(data: Any) -> bool:
-    return isinstance(data, dict) and data.get("type") in _ROLES and "content" in data
+def _as_message(data: Any) -> Message | None:
+    match data:
+        case {"type": "chat", "role": str(role), "content": content}:
+            return Message(role, data.get("name"), _text_of(content), [])
+        case {"type": str(kind), "content": content} if kind in _ROLES:
+            calls = data.get("tool_calls") or []
+            if isinstance(calls, list) and all(map(_is_call, calls)):
+                return Message(_ROLES[kind], data.get("name"), _text_of(content), calls)
+    return None
+
+
+def _is_call(data: Any) -> bool:
+    return isinstance(data, dict) and {"name", "args"} <= data.keys()
 
 
 def _text_of(content: Any) -> str:

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from .. import Answer, Question, Report, ThreadInfo, Timeline, TimelineEntry
-from .app import App, Verdict
+from .app import App, Diagnosis
 from .formatting import amount, brief, local_time
 from .questions import answer_in_words, in_words
 from .resuming import ANSWERED_BY
@@ -43,14 +43,14 @@ class Story:
         questions: Its open questions and breakpoints.
         answers: The answers that it has taken.
         graph: The graph that it was compared with, or None.
-        verdict: The outcome of that comparison, or None.
+        diagnosis: The outcome of that comparison, or None.
     """
 
     timeline: Timeline
     questions: list[Question]
     answers: list[Answer]
     graph: Any
-    verdict: Verdict | None
+    diagnosis: Diagnosis | None
 
     @property
     def thread(self) -> ThreadInfo:
@@ -60,9 +60,9 @@ class Story:
     @property
     def report(self) -> Report | None:
         """What a resume would be told, or None if there was no graph to compare with."""
-        if self.verdict is None:
+        if self.diagnosis is None:
             return None
-        return self.verdict.report
+        return self.diagnosis.report
 
     @cached_property
     def stale(self) -> frozenset[str]:
@@ -141,9 +141,9 @@ class Story:
         return {one.node for one in self.timeline.entries if one.in_run and one.kind == "ran"}
 
     def _may_be_redone(self, node: str) -> bool:
-        if self.verdict is None or not self.verdict.report.stale:
+        if self.diagnosis is None or not self.diagnosis.report.stale:
             return False
-        plan = self.verdict.plan
+        plan = self.diagnosis.plan
         if plan is None:  # Its history is missing, so it can only be redone from the start.
             return True
         return any(is_within(path, node) for path in plan.will_run + plan.may_run + plan.blocked)
@@ -207,9 +207,9 @@ def read_story(app: App, thread_id: str) -> Story:
     """Read a thread, and compare it with the app's graph if there is one."""
     saver = app.saver
     timeline = saver.timeline(thread_id)
-    verdict = None if app.graph is None else app.verdict(thread_id)
+    diagnosis = None if app.graph is None else app.diagnosis(thread_id)
     questions = saver.questions(thread_id, limit=None)
-    return Story(timeline, questions, saver.answers(thread_id), app.graph, verdict)
+    return Story(timeline, questions, saver.answers(thread_id), app.graph, diagnosis)
 
 
 def standing(thread: ThreadInfo) -> str:

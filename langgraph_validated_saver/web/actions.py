@@ -21,7 +21,7 @@ from .. import (
 )
 from ..views.app import App
 from ..views.formatting import describe_error
-from ..views.resuming import Resume
+from ..views.resuming import ResumeCall
 from .diffs import cause_id
 from .editing import PausedState
 from .forms import Filled, FormError, form_for
@@ -50,7 +50,7 @@ class Actions:
 
         try:
             value = form_for(question).read(filled)
-            resume = await to_thread(Resume.answering, self._app, thread_id, question.id, value)
+            resume = await to_thread(ResumeCall.answering, self._app, thread_id, question.id, value)
             await resume.arun(job.node_finished)
         except StaleAnswerError:
             return await to_thread(self._pages.closed_question, query, was_answered=True)
@@ -84,7 +84,7 @@ class Actions:
         thread = await self._saver.athread(thread_id)
         if thread.cursor != required(query, "at"):
             raise UsageError("The thread has moved on since it was shown. Look at it again.")
-        resume = await to_thread(Resume.retrying, self._app, thread_id)
+        resume = await to_thread(ResumeCall.retrying, self._app, thread_id)
         await resume.arun(job.node_finished)
         return await self._outcome("The thread went on", thread_id)
 
@@ -114,11 +114,13 @@ class Actions:
         """Find the stale threads, and plan a repair for the first of each cause."""
         survey = await self._survey(job)
         causes = survey.causes[:PAGE_SIZE]
-        verdicts = []
+        diagnoses = []
         for cause in causes:
-            first = await to_thread(self._app.verdict, cause.thread_ids[0])
-            verdicts.append(replace(first, report=cause.report))
-        return Page("stale", {"survey": survey, "causes": list(zip(causes, verdicts, strict=True))})
+            first = await to_thread(self._app.diagnosis, cause.thread_ids[0])
+            diagnoses.append(replace(first, report=cause.report))
+        return Page(
+            "stale", {"survey": survey, "causes": list(zip(causes, diagnoses, strict=True))}
+        )
 
     async def repair(self, job: Job, query: Query, filled: Filled) -> Page:
         """Redo what changed, in one thread or in all those of a cause."""

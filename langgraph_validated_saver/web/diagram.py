@@ -19,7 +19,7 @@ from ..validation.report import printable
 from ..views.formatting import brief
 from ..views.story import Story, is_within
 from .diffs import by_node
-from .layout import Crossing, Edge, Layout, lay_out
+from .layout import Crossing, Edge, GraphLayout, lay_out
 
 # In pixels. Each loop returns in a lane of its own, on the right.
 _NODE_HEIGHT = 40
@@ -101,7 +101,7 @@ def _edges_taken(story: Story) -> set[Edge]:
     return {edge for pair in pairwise([{START}, *steps, waiting]) for edge in product(*pair)}
 
 
-def _downward_path(layout: Layout, edge: Edge) -> str:
+def _downward_path(layout: GraphLayout, edge: Edge) -> str:
     gap = _ROW_HEIGHT - _NODE_HEIGHT
     y = layout.row[edge[0]] * _ROW_HEIGHT + _NODE_HEIGHT
     path = f"M{layout.x[edge[0]]:.0f} {y}"
@@ -114,7 +114,7 @@ def _downward_path(layout: Layout, edge: Edge) -> str:
     return path
 
 
-def _loop_path(layout: Layout, edge: Edge, lane: int) -> str:
+def _loop_path(layout: GraphLayout, edge: Edge, lane: int) -> str:
     """It leaves and returns between the rows, so that it passes behind no node."""
     source, target = edge
     leaves = layout.x[source] + _width(source) / 3
@@ -125,7 +125,7 @@ def _loop_path(layout: Layout, edge: Edge, lane: int) -> str:
     return f"M{leaves:.0f} {bottom}v7H{side:.0f}V{above}H{returns:.0f}v14"
 
 
-def _box(story: Story, layout: Layout, node: str) -> Element:
+def _box(story: Story, layout: GraphLayout, node: str) -> Element:
     state = story.state_of(node)
     anchor = _anchor(story, node)
     box = Element("a", href=anchor) if anchor else Element("g")

@@ -19,7 +19,7 @@ from .._langgraph.schemas import expected_type
 from ..views.app import App
 from ..views.formatting import plain
 from ..views.state import keyed
-from .forms import Field, Filled, FormError
+from .forms import Filled, FormError, FormField
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class PausedState:
     def values(self) -> dict[str, Any]:
         return keyed(plain(self.snapshot.values))
 
-    def fields(self) -> dict[str, Field]:
+    def fields(self) -> dict[str, FormField]:
         """A field for each key whose value comes back unchanged from its JSON form."""
         fields = {}
         for index, (key, data) in enumerate(self.values.items()):
@@ -68,7 +68,7 @@ class PausedState:
                 continue
             with suppress(ValueError):  # Also raised by comparing arrays.
                 if self._typed(key, data) == self.snapshot.values[key]:
-                    fields[key] = Field.holding(f"key{index}", key, data)
+                    fields[key] = FormField.holding(f"key{index}", key, data)
         return fields
 
     def correct(self, key: str, filled: Filled) -> None:

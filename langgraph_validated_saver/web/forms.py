@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from .. import Question, UsageError
 from ..views.formatting import JSON_HINT, as_text, from_json, printable_lines
-from ..views.questions import ToolCall, ToolReview, tool_review
+from ..views.questions import HeldCall, ToolReview, tool_review
 
 Filled = Mapping[str, str]
 Kind = Literal["text", "integer", "number", "choice", "json"]
@@ -25,7 +25,7 @@ class FormError(UsageError):
 
 
 @dataclass(frozen=True)
-class Field:
+class FormField:
     """One input of a form.
 
     Attributes:
@@ -51,7 +51,7 @@ class Field:
     maximum: float | None = None
 
     @classmethod
-    def holding(cls, name: str, label: str, value: Any) -> Field:
+    def holding(cls, name: str, label: str, value: Any) -> FormField:
         """A field with some plain data in it, which reads back the same if it is left alone."""
         if isinstance(value, bool):
             return cls(name, label, "choice", str(int(not value)), (True, False), is_required=True)
@@ -153,8 +153,8 @@ class FreeForm:
     """For a question that says nothing of its answer: yes, no, text or JSON."""
 
     template: ClassVar[str] = "free"
-    text = Field("text", "Answer in words", "text", is_required=True)
-    json = Field("json", "Answer as JSON", "json", is_required=True)
+    text = FormField("text", "Answer in words", "text", is_required=True)
+    json = FormField("json", "Answer as JSON", "json", is_required=True)
 
     def read(self, filled: Filled) -> Any:
         match filled.get("as"):
@@ -179,55 +179,70 @@ class SchemaForm:
         schema = self._resolved(schema)
         self.hint = str(schema.get("description", ""))
         properties = schema.get("properties")
-        self._is_object = bool(properties)
-        self.fields = {"": self._field("answer", "Answer", schema, is_required=True)}
-        if properties:
-            required = schema.get("required", ())
-            self.fields = {
-                key: self._field(f"field{index}", key, self._resolved(part), key in required)
-                for index, (key, part) in enumerate(properties.items())
-            }
-
-    def read(self, filled: Filled) -> Any:
+        self._required = schema.get("required", ())
+        self._is_object = isinstance(properties, dict) and bool(properties)
         if not self._is_object:
-            return self.fields[""].read(filled)
-        return {
-            key: field.read(filled)
-            for key, field in self.fields.items()
-            if field.is_required or not field.is_empty(filled)
+            self.fields = {"": _field_for("answer", "Answer", schema, is_required=True)}
+            return
+        self.fields = {
+            key: self._property(f"field{index}", key, part)
+            for index, (key, part) in enumerate(schema["properties"].items())
         }
 
+    def read(self, filled: Filled) -> Any:
+        """The answer. An empty field is left out, or is null where its key is required."""
+        if not self._is_object:
+            return self.fields[""].read(filled)
+        answer = {}
+        for key, field in self.fields.items():
+            if field.is_required or not field.is_empty(filled):
+                answer[key] = field.read(filled)
+            elif key in self._required:
+                answer[key] = None
+        return answer
+
+    def _property(self, name: str, key: str, part: Any) -> FormField:
+        schema = self._resolved(part)
+        # The title of a definition names a class, which several properties can share.
+        label = part.get("title", key) if isinstance(part, dict) else key
+        is_required = key in self._required and not schema.get("nullable")
+        return _field_for(name, str(label), schema, is_required)
+
     def _resolved(self, schema: Any) -> dict[str, Any]:
-        """The schema with its `$ref` followed, and "this or null" taken as "this"."""
+        """The schema with its `$ref` followed, and "this or null" as "this", but "nullable"."""
         for _ in range(_MAX_REFERENCES):  # References can form a ring.
             match schema:
                 case {"$ref": str(reference), **rest}:
                     definition = self._root.get("$defs", {}).get(reference.rpartition("/")[2], {})
                     schema = {**definition, **rest}
                 case {"anyOf": [dict(some), {"type": "null"}], **rest}:
-                    schema = {**some, **rest}
+                    schema = {**some, **rest, "nullable": True}
+                case {"type": [str(kind), "null"], **rest}:
+                    schema = {"type": kind, **rest, "nullable": True}
                 case dict():
                     return schema
         return {}
 
-    def _field(self, name: str, key: str, schema: dict[str, Any], is_required: bool) -> Field:
-        field = Field(
-            name,
-            label=str(schema.get("title", key)),
-            kind=_KINDS.get(str(schema.get("type")), "json"),
-            is_required=is_required,
-            hint=str(schema.get("description", "")),
-            minimum=schema.get("minimum"),
-            maximum=schema.get("maximum"),
-        )
-        default = schema.get("default")
-        choices = _choices_of(schema)
-        if choices:
-            chosen = str(choices.index(default)) if default in choices else ""
-            return replace(field, kind="choice", choices=choices, text=chosen)
-        if default is None:
-            return field
-        return replace(field, text=str(default) if field.kind == "text" else _json_text(default))
+
+def _field_for(name: str, label: str, schema: dict[str, Any], is_required: bool) -> FormField:
+    """The input for one value of a JSON schema. What has no input of its own is typed as JSON."""
+    field = FormField(
+        name,
+        label,
+        kind=_KINDS.get(str(schema.get("type")), "json"),
+        is_required=is_required,
+        hint=str(schema.get("description", "")),
+        minimum=_as_number(str(schema.get("minimum"))),
+        maximum=_as_number(str(schema.get("maximum"))),
+    )
+    default = schema.get("default")
+    choices = _choices_of(schema)
+    if choices:
+        chosen = str(choices.index(default)) if default in choices else ""
+        return replace(field, kind="choice", choices=choices, text=chosen)
+    if default is None:
+        return field
+    return replace(field, text=str(default) if field.kind == "text" else _json_text(default))
 
 
 def _choices_of(schema: dict[str, Any]) -> tuple[Any, ...]:
@@ -244,15 +259,15 @@ def _choices_of(schema: dict[str, Any]) -> tuple[Any, ...]:
 class CallForm:
     """The decision on one tool call."""
 
-    def __init__(self, name: str, call: ToolCall) -> None:
+    def __init__(self, name: str, call: HeldCall) -> None:
         self.name = name
         self.call = call
         self.arguments = {
-            key: Field.holding(f"{name}-argument{index}", key, value)
+            key: FormField.holding(f"{name}-argument{index}", key, value)
             for index, (key, value) in enumerate(call.args.items())
         }
-        self.reason = Field(f"{name}-reason", "Reason", "text", hint="The model will read it.")
-        self.response = Field(
+        self.reason = FormField(f"{name}-reason", "Reason", "text", hint="The model will read it.")
+        self.response = FormField(
             f"{name}-response",
             "Response",
             "text",
@@ -261,6 +276,7 @@ class CallForm:
         )
 
     def read(self, filled: Filled) -> dict[str, Any]:
+        """The decision, as the review middleware takes it."""
         decision = filled.get(self.name)
         if decision not in self.call.decisions:
             raise FormError(f"Choose what to do with the call of {self.call.name}.")

@@ -26,7 +26,7 @@ Place = str | Crossing
 
 
 @dataclass(frozen=True)
-class Layout:
+class GraphLayout:
     """A graph in rows.
 
     Attributes:
@@ -44,7 +44,7 @@ class Layout:
     loops: list[Edge]
 
 
-def lay_out(widths: Mapping[str, float], edges: Collection[Edge]) -> Layout:
+def lay_out(widths: Mapping[str, float], edges: Collection[Edge]) -> GraphLayout:
     """`widths` has each node's width, and begins with the entry."""
     nodes = list(widths)
     loops = _loops(nodes, sorted(edges))
@@ -57,7 +57,7 @@ def lay_out(widths: Mapping[str, float], edges: Collection[Edge]) -> Layout:
         routes[source, target] = [source, *crossings, target]
     x, width = _centred(_ordered(row, routes.values()), widths)
     by_length = sorted(loops, key=lambda edge: (row[edge[0]] - row[edge[1]], edge))
-    return Layout(row, x, width, routes, by_length)
+    return GraphLayout(row, x, width, routes, by_length)
 
 
 def _loops(nodes: Sequence[str], edges: Sequence[Edge]) -> set[Edge]:

@@ -12,7 +12,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from .. import Change, Question, UsageError, ValidatedSaverError
-from ..views.app import App
+from ..views.app import App, Diagnosis
 from ..views.formatting import from_json
 from ..views.state import read_state
 from ..views.story import read_story
@@ -98,20 +98,35 @@ class Pages:
         with self._shown_lock:
             self._shown[question.id] = question
         app = self._app.for_thread(thread_id)
-        paused = None
-        if question.is_breakpoint and app.graph is not None:
+        diagnosis = paused = None
+        if app.graph is not None:
+            diagnosis = app.diagnosis(thread_id)
+        obstacle = self._why_not_answered_here(diagnosis)
+        if question.is_breakpoint and not obstacle:
             paused = PausedState.at(app, question)
         values = {
             "question": question,
+            "thread": self._saver.thread(thread_id),
             "form": form_for(question),
             "filled": filled or {},
             "problem": problem,
-            "verdict": None if app.graph is None else app.verdict(thread_id),
+            "obstacle": obstacle,
+            "diagnosis": diagnosis,
             "state": read_state(self._saver, app.graph, thread_id),
             "paused": paused,
             "is_corrected": "corrected" in query,
         }
         return Page("question", values, HTTPStatus.BAD_REQUEST if problem else HTTPStatus.OK)
+
+    def _why_not_answered_here(self, diagnosis: Diagnosis | None) -> str | None:
+        if self._app.graph is None:
+            return "To answer, start this page with its graph."
+        if diagnosis is None:
+            return "This thread is not of this page's graph, so it cannot be answered here."
+        doubt = self._app.doubt_about(diagnosis.report)
+        if doubt:
+            return f"This thread cannot be answered here. {doubt}"
+        return None
 
     def closed_question(self, query: Query, was_answered: bool) -> Page:
         """For a question that is no longer open: what has changed, and what is asked now."""

@@ -3,18 +3,20 @@
 import operator
 import re
 import threading
+from decimal import Decimal
 from inspect import signature
 from typing import Annotated, Any, Literal, TypedDict
 
 import pydantic
 import pytest
+from langchain_core.messages import AIMessageChunk, ChatMessage
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from langgraph_validated_saver import ValidatedSaver, declare, progress
 from langgraph_validated_saver.web import pages, server
-from langgraph_validated_saver.web.forms import Field
+from langgraph_validated_saver.web.forms import FormField, SchemaForm
 from tests.web.conftest import Forms
 
 CONFIG = {"configurable": {"thread_id": "t"}}
@@ -129,6 +131,37 @@ def test_another_graphs_thread_is_shown_and_not_changed(saver, visit):
     address = visitor.site.url("/answer", thread="t", id=question.id)
     assert "another graph" in visitor.client.post(address, data={"as": "yes"}).text
     assert saver.questions() == [question]
+
+
+def test_a_thread_of_another_context_says_so_in_place_of_its_form(saver, visit):
+    def assess(state, config):
+        return {"amount": config["configurable"]["rate"]}
+
+    graph = line(saver, assess, review)
+    graph.invoke({}, {"configurable": {"thread_id": "t", "rate": 3}})
+
+    for keys in ({}, {"rate": 4}):
+        page = visit(graph, configurable=keys).open_question()
+        assert "its own configurable.rate" in page and "<form" not in page
+    assert "/answer" in visit(graph, configurable={"rate": 3}).open_question()
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ([ChatMessage("Too long.", role="critic"), AIMessageChunk("Noted.")], "critic"),
+        ([{"type": "ai", "content": "Hi", "tool_calls": [{"odd": 1}]}], "odd"),
+        ({(1, 2): b"\xff", "items": float("nan")}, "nan"),
+        ({"question": "Pay?", "message": "To whom", "amount": Decimal("1.10")}, "To whom"),
+    ],
+)
+def test_any_value_can_be_asked_and_shown(saver, visit, value, words):
+    graph = line(saver, review)
+    graph.invoke({"note": value}, CONFIG)
+    visitor = visit(graph)
+
+    for page in (visitor.open_question(), visitor.get("/thread", thread="t")):
+        assert words in page
 
 
 def test_the_inbox_pages_and_filters(database, visit, monkeypatch):
@@ -253,6 +286,19 @@ def test_a_response_schema_becomes_a_form(saver, visit):
         "code": "B2",
         "note": None,
     }
+
+
+def test_each_property_has_its_own_label_and_an_empty_nullable_one_is_null():
+    class Decision(BaseModel):
+        offer: Quote
+        counter_offer: Quote | None
+        days: int | None
+
+    form = SchemaForm(Decision.model_json_schema())
+
+    assert [field.label for field in form.fields.values()] == ["offer", "counter_offer", "Days"]
+    answer = form.read({"field0": '{"price": 3}', "field1": "", "field2": " "})
+    assert answer == {"offer": {"price": 3}, "counter_offer": None, "days": None}
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -391,7 +437,7 @@ def test_the_inbox_marks_the_stale_questions(saver, visit):
     [(" 12 ", 12), ("+5", 5), (".5", 0.5), ("007", 7), ("\uff11\uff12", 12), ("1e3", 1000.0)],
 )
 def test_a_number_is_read_as_people_type_it(text, number):
-    read = Field("n", "Amount", "number").read({"n": text})
+    read = FormField("n", "Amount", "number").read({"n": text})
 
     assert (read, type(read)) == (number, type(number))
 
@@ -399,7 +445,7 @@ def test_a_number_is_read_as_people_type_it(text, number):
 @pytest.mark.parametrize("text", ["1,200", "1 200", "$5", "5%", "nan", "1e999", "9" * 5000, "true"])
 def test_a_number_that_could_be_misread_is_refused(text):
     with pytest.raises(ValueError, match="Amount must be a number"):
-        Field("n", "Amount", "number").read({"n": text})
+        FormField("n", "Amount", "number").read({"n": text})
 
 
 def test_an_async_graph_is_answered_and_repaired(saver, visit):
