@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from langgraph.channels import BinaryOperatorAggregate, LastValue
@@ -13,7 +14,7 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.types import Command, Overwrite, StateSnapshot
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from .. import Question, UsageError
+from .. import Question, TimelineEntry, UsageError
 from .._langgraph.routing import has_routers
 from .._langgraph.schemas import expected_type
 from ..views.app import App
@@ -53,11 +54,25 @@ class PausedState:
 
     @property
     def checkpoint_id(self) -> str:
+        """A correction names it, so that it cannot change a state that was not shown."""
         return str(self.snapshot.config["configurable"]["checkpoint_id"])
 
-    @property
+    @cached_property
     def values(self) -> dict[str, Any]:
+        """The state as plain data."""
         return keyed(plain(self.snapshot.values))
+
+    def sections(self) -> dict[str, list[str]]:
+        """The state's keys by heading. What the last step wrote is what is up for review."""
+        results = [entry for entry in self._steps_so_far if entry.kind == "ran"]
+        last = [entry for entry in results if entry.step == results[-1].step]
+        written = {key for entry in last for key in entry.detail}
+        latest = [key for key in self.values if key in written]
+        if not latest:
+            return {"State": list(self.values)}
+        nodes = ", ".join(dict.fromkeys(entry.node for entry in last))
+        rest = [key for key in self.values if key not in written]
+        return {f"Just written by {nodes}": latest, "The rest of the state": rest}
 
     def fields(self) -> dict[str, FormField]:
         """A field for each key whose value comes back unchanged from its JSON form."""
@@ -103,16 +118,21 @@ class PausedState:
 
     def _last_nodes(self) -> list[str]:
         """The nodes of the step before the breakpoint. A correction is made in the name of one."""
+        entries = self._steps_so_far
+        last = [entry for entry in entries if entry.checkpoint_id == entries[-1].checkpoint_id]
+        nodes = [entry.node.rpartition("/")[2] for entry in last]
+        return [node for node in nodes if node in self.graph.nodes] or [START]
+
+    @cached_property
+    def _steps_so_far(self) -> list[TimelineEntry]:
+        """The results and edits of this run, in the graph that the breakpoint is in."""
         level = self.question.node.rpartition("/")[0]
-        entries = [
+        return [
             entry
             for entry in self.app.saver.timeline(self.question.thread_id).entries
             if entry.in_run and entry.kind in ("ran", "edit")
             if entry.node.rpartition("/")[0] == level
         ]
-        last = [entry for entry in entries if entry.checkpoint_id == entries[-1].checkpoint_id]
-        nodes = [entry.node.rpartition("/")[2] for entry in last]
-        return [node for node in nodes if node in self.graph.nodes] or [START]
 
     def _nodes_to_keep(self, last_nodes: list[str]) -> list[str]:
         """The waiting nodes that `update_state` would drop, since it follows one node's edges."""

@@ -1,5 +1,10 @@
 """`questions`, `answer`, `answers` and `state`."""
 
+import asyncio
+import os
+
+import pytest
+
 from tests.docs.pages import ROOT, blocks_of
 
 
@@ -136,3 +141,52 @@ def test_with_no_graph_nothing_that_the_stored_bytes_name_is_imported(project):
         assert '"price": 5' in project.run(*line.split(), "--json").stdout
     assert "price" in project.run("show", "t", "--html").stdout
     assert "imported" not in project.files()
+
+
+BATCH = """
+import asyncio
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send
+from langgraph_validated_saver import ValidatedSaver
+
+async def work(page):
+    await asyncio.sleep(0 if page == "page-7" else 60)
+    raise ValueError("cannot parse")
+
+builder = StateGraph(dict).add_node(work)
+builder.add_conditional_edges(START, lambda _: [Send("work", f"page-{n}") for n in range(30)])
+graph = builder.compile(ValidatedSaver("runs.db"))
+"""
+
+
+def test_a_failed_batch_shows_its_cause_and_not_the_tasks_that_were_cancelled(project):
+    project.write("shop.py", BATCH)
+    with pytest.raises(ValueError):
+        asyncio.run(project.load().graph.ainvoke({}, project.config("t")))
+
+    for command in (["show", "t"], ["show", "t", "--html"], ["threads"]):
+        text = project.run(*command).stdout
+        assert "cannot parse" in text and "page-7" in text and "Cancelled" not in text
+
+
+def test_the_html_file_holds_the_whole_question_and_is_private(project):
+    project.edit(
+        "f\"Send {len(state['draft'])} letters?\"", '{"letter": "Dear " * 999, "sum": 4711}'
+    )
+    project.pause("t")
+
+    project.run("show", "t", "--html", "t.html")
+
+    file = project.folder / "t.html"
+    assert "Dear " * 999 in file.read_text() and "4711" in file.read_text()
+    assert os.name == "nt" or file.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_answers_file_may_be_saved_as_windows_does(project, encoding):
+    project.pause("t")
+    (project.folder / "answer.json").write_bytes('"Zoë"\r\n'.encode(encoding))
+
+    project.run("answer", "shop", "t", f" {ask(project).upper()}\r", "@answer.json")
+
+    assert project.json("state", "t")["ok"] == "Zoë"

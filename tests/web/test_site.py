@@ -317,6 +317,7 @@ def test_a_correction_replaces_one_key_and_the_thread_still_waits(saver, visit, 
         name = re.search(rf'key={key}&.*?name="(key\d)"', page, re.DOTALL)[1]
         return visitor.submit(page, f"key={key}&", {name: text}, status)
 
+    assert re.search(r"(?s)Just written by \S*draft.*<dt>amount", first)
     assert "quote.price" in correct(first, "quote", '{"price": "free"}', 400)
     page = correct(first, "amount", "7")
     page = correct(page, "quote", '{"price": 4}')
