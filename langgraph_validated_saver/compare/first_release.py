@@ -211,8 +211,14 @@ class _Reader:
         same = next((part for part in earlier if self._is_same(part, item)), None)
         if same is not None or any(part.kind == _SKIPPED for part in earlier):
             return same
+        items = self._items[item.name]
+        # A middleware and the function that it was made from share a name.
+        earlier = [
+            one
+            for one in earlier
+            if one.kind != _LABEL or not any(self._is_same(one, now) for now in items)
+        ]
         if earlier:
-            items = self._items[item.name]
             gone = (one for one in earlier if not any(self._is_same(one, now) for now in items))
             self._report(next(gone, earlier[0]), item, visit.tool)
             return None
@@ -267,6 +273,8 @@ class _Reader:
             return False  # Only a LangChain object that was held by another can go unnoticed.
         if holder is not None and holder.text.startswith("class ") and not is_code(part):
             return False  # A constant that only its own methods read is now named after those.
+        if holder is not None and is_code(holder) and part.kind == "closure":
+            return False  # An argument that 0.1.0 took for a key. Its caller's text shows it.
         if any(found.name == part.name for found in self._found):
             return False
         items = self._items.get(part.name) or self._unnamed_code
