@@ -177,7 +177,7 @@ class Item:
 
 
 class FirstReleasePart(NamedTuple):
-    """One entry of a fingerprint that 0.1.0 stored. `compare/first_release.py` reads them."""
+    """One entry of a fingerprint that 0.1.0 stored. `compare/first_release/` reads them."""
 
     kind: str
     name: str

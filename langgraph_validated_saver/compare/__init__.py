@@ -1,8 +1,14 @@
 """Pure functions of captures: what differs between two, and what the code in one holds.
 
-Nothing here is stored, so any release may change it. `pairing.py` walks two captures side by side.
-`reading.py` says what counts in each, after the rules in `rules/` have rewritten its code.
-`first_release.py` does the same for a fingerprint that 0.1.0 stored.
+Nothing here is stored, so any release may change it.
+
+    pairing.py        walks two captures side by side, and finds the differences
+    reading.py        says what counts in one capture
+    codebase.py       applies the rules to its functions
+    rules/            the rules, in one list
+    code/             the trees that they rewrite, and what they can ask about those
+    first_release/    does the pairing for a fingerprint that 0.1.0 stored
+    fingerprint.py    gives one capture a digest, for users to see
 """
 
 from __future__ import annotations
@@ -11,6 +17,7 @@ import re
 from functools import lru_cache
 
 from ..capture.schema import Capture
+from .codebase import Terms
 from .context import fields_to_compare, is_of_context
 from .difference import Difference
 from .fingerprint import Fingerprint, GraphFingerprint, NodeFingerprint, Part, fingerprint_of
@@ -49,20 +56,19 @@ def compare(
     """
     if before.digest == after.digest:
         return ()
-    if after.first_release is not None and before.first_release is None:
+    if before.first_release is not None:
+        return compare_with_first_release(before, after, Terms(ignore, tools))
+    if after.first_release is not None:
         found = compare(after, before, ignore, tools)
         return tuple(one._replace(before=one.after, after=one.before) for one in found)
-    if before.first_release is not None:
-        return compare_with_first_release(before, after, ignore, tools)
-    if is_of_context(before) or is_of_context(after):
-        before, after = fields_to_compare(before, after, ignore)
-    unloaded = unloaded_in(before, after)
-    old, new = (Reading(side, ignore, tools, unloaded) for side in (before, after))
-    return Pairing(old, new).differences(before.root, after.root)
+    terms = Terms(ignore, tools, unloaded_in(before) | unloaded_in(after))
+    if any(map(is_of_context, (before, after))):
+        before, after = fields_to_compare(before, after, Terms(ignore))
+    return Pairing(Reading(before, terms), Reading(after, terms)).differences()
 
 
 def mentions(capture: Capture, word: str) -> bool:
     """Whether the captured code or values hold this word, be it in a log line."""
     whole_word = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
-    texts = (one.text for one in capture.first_release or capture.items())
-    return any(word in text and whole_word.search(text) for text in texts)
+    texts = [one.text for one in capture.first_release or capture.items()]
+    return any(whole_word.search(text) for text in texts if word in text)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..capture.code.references import DUMPS
-from ..capture.schema import Capture, Fact, Item, When
+from ..capture.schema import Capture, Fact, Item, Member, When
+from .codebase import Terms
 from .reading import Reading
 
 _KINDS = ("context", "configurable")
@@ -16,25 +16,26 @@ def is_of_context(capture: Capture) -> bool:
     return any(label.partition(".")[0] in _KINDS for label in capture.root.members)
 
 
-def fields_to_compare(
-    before: Capture, after: Capture, ignore: tuple[str, ...]
-) -> tuple[Capture, Capture]:
+def fields_to_compare(before: Capture, after: Capture, terms: Terms) -> tuple[Capture, Capture]:
     """Both captures without the fields that the resume leaves out, or that the code only logs."""
-    old, new = before.root.members, after.root.members
-    if before is not after:
-        # A call with no context lists the defaults only to compare them with an earlier run's.
-        old = {label: one for label, one in old.items() if one.when is not When.SHARED}
-        new = {label: one for label, one in new.items() if label in old or not one.when}
-    readers = [Reading(code, ignore) for code in after.read_by if not code.is_empty]
+    # A call with no context lists the defaults only to compare them with an earlier run's.
+    old = {label: one for label, one in before.root.members.items() if one.when is not When.SHARED}
     labels = []
-    for label, member in new.items():
-        was_chosen = label in old and Fact.DEFAULT not in old[label].item.facts
-        if was_chosen and not is_chosen(member.item):
-            continue
-        if is_read(label, readers):
+    for label, member in fields_in_use(after, terms).items():
+        if label not in old:
+            is_compared = member.when is not When.SHARED
+        else:
+            is_compared = is_chosen(member.item) or Fact.DEFAULT in old[label].item.facts
+        if is_compared:
             labels.append(label)
-    roots = [Item(members={one: side[one] for one in labels if one in side}) for side in (old, new)]
-    return replace(before, root=roots[0]), replace(after, root=roots[1])
+    earlier = {label: old[label] for label in labels if label in old}
+    later = {label: after.root.members[label] for label in labels}
+    return with_fields(before, earlier), with_fields(after, later)
+
+
+def with_fields(capture: Capture, fields: dict[str, Member]) -> Capture:
+    """A capture of the context that has only these fields."""
+    return replace(capture, root=Item(members=fields))
 
 
 def is_chosen(field: Item) -> bool:
@@ -42,8 +43,13 @@ def is_chosen(field: Item) -> bool:
     return Fact.DEFAULT not in field.facts or Fact.PASSED in field.facts
 
 
-def is_read(label: str, readers: list[Reading]) -> bool:
-    """False only if code names the field, and does no more than log it or connect with it."""
-    name = label.partition(".")[2]
-    naming = [reading for reading in readers if reading.spells(name)]
-    return not naming or any(reading.is_mentioned(name, DUMPS) for reading in naming)
+def fields_in_use(capture: Capture, terms: Terms) -> dict[str, Member]:
+    """The fields, but for those that code names only to log them or to hand them to a library."""
+    readers = [Reading(code, terms).words for code in capture.read_by]
+    found = {}
+    for label, member in capture.root.members.items():
+        name = label.partition(".")[2]
+        naming = [words for words in readers if name in words.as_written]
+        if not naming or any(words.lead_to(name, When.NAMED_OR_DUMPED) for words in naming):
+            found[label] = member
+    return found

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import ast
 import unicodedata
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from ..capture.code.syntax import parameters_of
 from ..capture.privacy import for_display
 from ..capture.schema import Fact, Form, Item
+
+_PLAIN = frozenset(map(chr, range(32, 127)))
+# Cyrillic and Greek letters and dashes that fonts draw as they draw ASCII, the tab, and the
+# selectors that only choose how an emoji is drawn.
+_LOOK_ALIKES = str.maketrans(
+    "\u0430\u0441\u0435\u0456\u043e\u0440\u0445\u0443\u03bf\u0410\u0412\u0421\u0415\u041d\u041a"
+    "\u041c\u041e\u0420\u0422\u0425\u2010\u2212\t",
+    "aceiopxyoABCEHKMOPTX-- ",
+    "\ufe0e\ufe0f",
+)
 
 
 class Difference(NamedTuple):
@@ -25,16 +36,19 @@ class Difference(NamedTuple):
 
 
 def difference_of(before: Item | None, after: Item | None, tool: str = "") -> Difference:
-    """How one item has become another."""
+    """How one item has become another. One of them may be None."""
     named = after or before
     assert named is not None
-    old, new = (None if side is None else text_of(side) for side in (before, after))
-    if before and after and old == new:
+    old, new = shown(before), shown(after)
+    if before and after and old == new:  # They differ in what is usually left out.
         old, new = before.text, after.text
-    is_unset = after is not None and Fact.UNSET in after.facts
-    is_library_code = named.form is Form.LABEL and Fact.LIBRARY in named.facts
-    kind = "code" if is_library_code and named.kind == "value" else named.kind
-    return Difference(kind, named.name, *distinguishable(old, new), tool, is_unset)
+    is_unset = named is after and Fact.UNSET in named.facts
+    return Difference(named.kind, named.name, *distinguishable(old, new), tool, is_unset)
+
+
+def shown(item: Item | None) -> str | None:
+    """The text of an item, if there is one."""
+    return None if item is None else text_of(item)
 
 
 def text_of(item: Item) -> str:
@@ -59,39 +73,26 @@ def text_of(item: Item) -> str:
 
 def distinguishable(before: str | None, after: str | None) -> tuple[str | None, str | None]:
     """Two texts as they may be printed, with what the eye would miss written as an escape."""
-    if before is None or after is None:
-        return _escaped(before, frozenset()), _escaped(after, frozenset())
-    changed = set(before.split("\n")) ^ set(after.split("\n"))
-    by_look: dict[str, list[str]] = {}
+    changed = set(str(before).split("\n")) ^ set(str(after).split("\n"))
+    by_look = defaultdict(list)
     for line in changed:
-        by_look.setdefault(_look_of(line), []).append(line)
-    odd: set[str] = set()
-    for first, *others in by_look.values():
-        odd.update(*(set(first) ^ set(other) for other in others))
-    marked = frozenset(one for one in odd if not one.isascii() or one == "\t")
+        by_look[_look_of(line)].append(set(line))
+    # The characters that alone tell two lines apart.
+    telling: set[str] = set()
+    for lines in by_look.values():
+        telling |= set.union(*lines) - set.intersection(*lines)
+    marked = telling - _PLAIN
     return _escaped(before, marked), _escaped(after, marked)
 
 
 def _look_of(line: str) -> str:
     """Lines with one look differ in blanks, in how letters are composed, or in their script."""
-    if line.isascii():
-        return line.replace("\t", " ").rstrip()
-    letters = unicodedata.normalize("NFKC", line).translate(_LOOK_ALIKES)
-    return letters.replace("\t", " ").rstrip()
+    return unicodedata.normalize("NFKC", line).translate(_LOOK_ALIKES).rstrip()
 
 
-# Cyrillic and Greek letters, and dashes, that fonts draw as they draw ASCII.
-_LOOK_ALIKES = str.maketrans(
-    "\u0430\u0441\u0435\u0456\u043e\u0440\u0445\u0443\u03bf\u0410\u0412\u0421\u0415\u041d\u041a"
-    "\u041c\u041e\u0420\u0422\u0425\u2010\u2212",
-    "aceiopxyoABCEHKMOPTX--",
-)
-
-
-def _escaped(text: str | None, marked: frozenset[str]) -> str | None:
+def _escaped(text: str | None, marked: set[str]) -> str | None:
     if text is None:
         return None
-    hidden = {one for one in set(text) if not one.isprintable() and one not in "\n\t"}
-    hidden |= {one for one in set(text) if "\ufe00" <= one <= "\ufe0e"} | marked
-    escapes = {ord(one): one.encode("unicode_escape").decode() for one in hidden}
+    invisible = {one for one in set(text) - {"\n", "\t"} if not one.isprintable()}
+    escapes = {ord(one): one.encode("unicode_escape").decode() for one in invisible | marked}
     return for_display(text).translate(escapes)

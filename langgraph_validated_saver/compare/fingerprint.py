@@ -11,10 +11,14 @@ from typing import NamedTuple
 from ..capture.privacy import for_display, sha256
 from ..capture.results import GraphCapture, Level
 from ..capture.schema import Capture, Fact, Form, Item
-from .context import fields_to_compare, is_of_context
+from .code.shape import Shape
+from .codebase import Terms
+from .context import fields_in_use, is_of_context, with_fields
 from .difference import text_of
-from .pairing import digest_of
+from .first_release.parts import is_content
+from .pairing import is_called_by_langgraph
 from .reading import Reading, late_imports_in
+from .values import digest_of
 
 
 class Part(NamedTuple):
@@ -85,39 +89,46 @@ class GraphFingerprint:
 def fingerprint_of(capture: Capture) -> Fingerprint:
     """The normalised form of a capture."""
     if capture.first_release is not None:
-        shown = [
-            one for one in capture.first_release if one.kind not in ("skipped", "use", "repeat")
-        ]
-        parts = [Part(*one[:4]) for one in shown]
+        parts = [Part(*one[:4]) for one in capture.first_release if is_content(one)]
         return Fingerprint(capture.digest, tuple(parts), capture.unchecked)
     if is_of_context(capture):
-        capture = fields_to_compare(capture, capture, ())[1]
+        capture = with_fields(capture, fields_in_use(capture, Terms()))
     # By their source, so that the digest does not change once a late import has run.
-    reading = Reading(capture, unloaded=late_imports_in(capture))
-    parts = [_part(item, reading) for item in reading.counted() if _is_shown(item, reading)]
+    reading = Reading(capture, Terms(unloaded=late_imports_in(capture)))
+    items = [item for item in reading.counted(capture.root) if _is_shown(item, reading)]
+    parts = [_part(item, reading) for item in items]
     return Fingerprint(_digest(reading), tuple(dict.fromkeys(parts)), capture.unchecked)
 
 
 def _is_shown(item: Item, reading: Reading) -> bool:
-    if item.form is Form.LABEL:
-        return Fact.TOOL in item.facts or (item.kind == "model" and item.text[:1] not in "{[")
-    return (item.is_code or item.form is Form.VALUE) and reading.resolved(item) is item
+    """Code, values, tools and models are. A wrapper that only logs is not."""
+    match item.form:
+        case Form.FUNCTION | Form.STATEMENT | Form.BYTECODE | Form.VALUE:
+            return reading.resolved(item) is item
+        case Form.LABEL if item.kind == "model":
+            return item.text.isidentifier()
+    return Fact.TOOL in item.facts
 
 
 def _part(item: Item, reading: Reading) -> Part:
-    shape = reading.shape(item) if item.is_code else None
-    digest = shape.digest if shape else item.portable_digest or item.digest or sha256(item.text)
+    """A value's digest is the one that it had in 0.1.0."""
+    shape = reading.shape(item)
+    if shape is None:
+        digest = item.portable_digest or item.digest or sha256(item.text)
+    else:
+        digest = shape.digest
     return Part(item.kind, item.name, digest, for_display(text_of(item)))
 
 
 def _digest(reading: Reading) -> str:
     """Number the items in the order in which they are used, and write each with its links."""
     root = reading.capture.root
+    # Each item, with whether LangGraph calls it and whether it is only handed to a library.
     found = [(root, False, False)]
     numbers = {found[0]: 0}
 
-    def number_of(item: Item, is_entry: bool, is_handed_over: bool) -> int:
-        key = reading.resolved(item), is_entry and item.kind != "reducer", is_handed_over
+    def number_of(item: Item, is_entry: bool = False, is_handed_over: bool = False) -> int:
+        key = reading.resolved(item), is_entry, is_handed_over
         if key not in numbers:
             numbers[key] = len(found)
             found.append(key)
@@ -125,17 +136,9 @@ def _digest(reading: Reading) -> str:
 
     rows: list[object] = []
     for item, is_entry, is_handed_over in found:
-        if reading.program.is_ignored(item):
-            rows.append(None)
-            continue
-        shape = reading.shape(item, is_entry, literals=True) if item.is_code else None
-        links = shape.links if shape else reading.links(item)
-        members = sorted(reading.members(item, is_handed_over).items())
-        rows.append(
-            [
-                shape.digest if shape else digest_of(item),
-                [number_of(link.item, False, link.is_handed_over) for link in links],
-                [[label, number_of(one.item, item is root, False)] for label, one in members],
-            ]
-        )
+        shape = reading.shape(item, is_entry, literals=True)
+        digest, links, _ = shape or Shape(digest_of(item), reading.all_links(item), {})
+        rows += [digest, [number_of(one.item, False, one.is_handed_over) for one in links]]
+        for label, (inner, _) in sorted(reading.members(item, is_handed_over).items()):
+            rows.append([label, number_of(inner, item is root and is_called_by_langgraph(inner))])
     return sha256(json.dumps(rows))

@@ -2,7 +2,8 @@
 
 Members are paired by their labels. What code refers to is paired by the order of its uses, where
 the code has one shape on both sides. So a renamed helper is no change, while two constants that
-swap their values are one.
+swap their values are one. Where the shapes differ, the code is reported, and what it refers to is
+paired by name, so that the report is complete.
 """
 
 from __future__ import annotations
@@ -11,26 +12,35 @@ from collections import deque
 from functools import cached_property
 from typing import NamedTuple
 
-from ..capture.code.bytecode import Bytecode
-from ..capture.privacy import keyed, sha256
 from ..capture.schema import TARGET, Fact, Form, Item, Member, When
 from .code.trees import Link
+from .codebase import is_library_code
 from .difference import Difference, difference_of
 from .reading import Reading
+from .values import are_alike
+
+# Stands for an item on the side that does not have it.
+_MISSING = Item()
 
 
 class Pair(NamedTuple):
-    """Two items that play one part. One is None where the other was added or removed."""
+    """Two items that play one part. One is `_MISSING` where the other was added or removed."""
 
-    old: Item | None
-    new: Item | None
+    old: Item
+    new: Item
     # The tool whose run has led here, or "".
     tool: str = ""
     # Whether LangGraph calls them.
     is_entry: bool = False
+    # Whether they are only handed to a library.
     is_handed_over: bool = False
-    # The functions that refer to them, if those are not written alike.
+    # The two functions that refer to them, if those are not written alike.
     users: tuple[Item, Item] | None = None
+
+    @property
+    def present(self) -> Item:
+        """The new item, or the old one if it was removed."""
+        return self.old if self.new is _MISSING else self.new
 
 
 class Pairing:
@@ -38,224 +48,206 @@ class Pairing:
 
     def __init__(self, old: Reading, new: Reading) -> None:
         self._old, self._new = old, new
-        self._waiting: deque[Pair] = deque()
-        self._seen: set[tuple[object, ...]] = set()
+        self._waiting = deque([Pair(old.capture.root, new.capture.root)])
         self._found: dict[Difference, None] = {}
 
-    def differences(self, old: Item | None, new: Item | None) -> tuple[Difference, ...]:
-        """All that differs at and under two items, nearest first."""
-        self._waiting.append(Pair(old, new))
-        self._run()
-        return tuple(self._found)
-
-    def _run(self) -> None:
+    def differences(self) -> tuple[Difference, ...]:
+        """All that differs, nearest first."""
+        seen = set()
         while self._waiting:
             pair = self._waiting.popleft()
-            old = pair.old and self._old.resolved(pair.old)
-            new = pair.new and self._new.resolved(pair.new)
-            pair = pair._replace(old=old, new=new)
-            if pair[:5] in self._seen or self._is_hidden(old, new):
-                continue
-            self._seen.add(pair[:5])
-            if old is None or new is None:
-                self._one_sided(pair)
-            elif old.is_code and new.is_code:
-                self._code(old, new, pair)
-            else:
-                self._data(old, new, pair)
+            pair = pair._replace(old=self._old.resolved(pair.old), new=self._new.resolved(pair.new))
+            key = pair._replace(users=None)
+            if key not in seen and not self._is_hidden(pair):
+                seen.add(key)
+                self._compare(pair)
+        return tuple(self._found)
 
-    def _is_hidden(self, old: Item | None, new: Item | None) -> bool:
+    def _is_hidden(self, pair: Pair) -> bool:
         """Whether the user ignores either, or one release could not see what the other has."""
-        for item, own, other in ((old, self._old, self._new), (new, self._new, self._old)):
-            if item is None:
-                continue
-            if own.program.is_ignored(item) or (
-                item.sight and item.sight not in other.capture.sees
-            ):
+        for item, other_side in ((pair.old, self._new), (pair.new, self._old)):
+            if other_side.terms.ignores(item):
+                return True
+            if item.sight not in ("", *other_side.capture.sees):
                 return True
         return False
 
-    def _report(self, old: Item | None, new: Item | None, tool: str) -> None:
-        self._found[difference_of(old, new, tool)] = None
-
-    def _one_sided(self, pair: Pair) -> None:
-        item = pair.old or pair.new
-        if item is None:
-            return
-        if item.form is Form.GROUP:
-            self._members(pair)
-            return
-        is_only_run = Fact.TOOL in item.facts and all(
-            member.when is not When.ALWAYS for member in item.members.values()
-        )
-        self._report(pair.old, pair.new, pair.tool or (item.text if is_only_run else ""))
-
-    def _data(self, old: Item, new: Item, pair: Pair) -> None:
-        if is_same(old, new):
-            self._members(pair)
-            return
-        if old.form is Form.GROUP or new.form is Form.GROUP:
-            self._unlike(old, new, pair)
-            return
-        is_label = old.form is Form.LABEL and Fact.LIBRARY in old.facts
-        if pair.users and (is_label or old.name != new.name):
-            self._report(*pair.users, pair.tool)
-        if not (pair.users and is_label and old.name != new.name):
-            self._report(old, new, pair.tool)
-        if old.form is new.form and Fact.TOOL not in old.facts:
-            self._members(pair)
-
-    def _unlike(self, old: Item, new: Item, pair: Pair) -> None:
-        """One is a group. If that stands for a function, it has gained or lost arguments."""
-        group, other = (old, new) if old.form is Form.GROUP else (new, old)
-        if TARGET in group.members:
-            holder = Item(members={TARGET: Member(other)})
-            sides = (group, holder) if group is old else (holder, group)
-            self._waiting.append(pair._replace(old=sides[0], new=sides[1]))
-            return
-        reading = self._old if group is old else self._new
-        shown = next((one for one in reading.counted(group) if one.text), None)
-        if group is old:
-            self._report(shown, other, pair.tool)
+    def _compare(self, pair: Pair) -> None:
+        old, new = pair.old, pair.new
+        if old.is_code and new.is_code:
+            self._compare_code(pair)
+        elif are_alike(old, new):  # A group is like a missing item, until its members are seen.
+            self._pair_members(pair)
+        elif _MISSING in (old, new):
+            self._report(old, new, _tool_of(pair.present, pair.tool))
+        elif Form.GROUP in (old.form, new.form):
+            self._compare_with_group(pair)
         else:
-            self._report(other, shown, pair.tool)
+            self._report_values(pair)
 
-    def _members(self, pair: Pair) -> None:
-        old = self._old.members(pair.old, pair.is_handed_over) if pair.old else {}
-        new = self._new.members(pair.new, pair.is_handed_over) if pair.new else {}
-        holder = pair.new or pair.old
-        assert holder is not None
-        is_versioned = any(old[label].when is When.VERSIONED for label in old.keys() & new.keys())
-        is_root = holder is self._new.capture.root
+    def _report(self, old: Item, new: Item, tool: str) -> None:
+        before, after = (None if item is _MISSING else item for item in (old, new))
+        self._found[difference_of(before, after, tool)] = None
+
+    def _report_values(self, pair: Pair) -> None:
+        """If code now names something else, its own diff says best what has happened."""
+        old, new = pair.old, pair.new
+        if pair.users is not None and old.name != new.name:
+            self._report(*pair.users, pair.tool)
+            if is_library_code(old):
+                return
+        self._report(old, new, pair.tool)
+        if old.form is new.form and Fact.TOOL not in old.facts:
+            self._pair_members(pair)
+
+    def _compare_with_group(self, pair: Pair) -> None:
+        """Only one is a group. If that stands for a function, it has gained or lost arguments."""
+        old, new = pair.old, pair.new
+        if TARGET in old.members:
+            self._waiting.append(pair._replace(new=Item(members={TARGET: Member(new)})))
+        elif TARGET in new.members:
+            self._waiting.append(pair._replace(old=Item(members={TARGET: Member(old)})))
+        else:
+            self._report(_first_text(self._old, old), _first_text(self._new, new), pair.tool)
+
+    def _pair_members(self, pair: Pair) -> None:
+        old = self._old.members(pair.old, pair.is_handed_over)
+        new = self._new.members(pair.new, pair.is_handed_over)
+        shared = old.keys() & new.keys()
+        optional = {When.SHARED}
+        if any(old[label].when is When.VERSIONED for label in shared):
+            optional.add(When.VERSIONED)
         for label, member in (old | new).items():
-            is_optional = member.when is When.SHARED or (
-                member.when is When.VERSIONED and is_versioned
-            )
-            if is_optional and (label not in old or label not in new):
-                continue
-            is_run = Fact.TOOL in holder.facts and member.when is not When.ALWAYS
-            is_entry = is_root or (pair.is_entry and label == TARGET)
-            first, second = (side[label].item if label in side else None for side in (old, new))
-            tool = pair.tool or (holder.text if is_run else "")
-            users = pair.users if label == TARGET else None
-            is_entry = is_entry and member.item.kind != "reducer"
-            self._waiting.append(Pair(first, second, tool, is_entry, users=users))
+            if label in shared or member.when not in optional:
+                first, second = (side.get(label, Member(_MISSING)).item for side in (old, new))
+                self._waiting.append(
+                    self._inside(pair, label, member)._replace(old=first, new=second)
+                )
 
-    def _code(self, old: Item, new: Item, pair: Pair) -> None:
-        self._members(pair._replace(is_entry=False))
-        links = self._links_in_order(old, new, pair.is_entry)
-        if links is not None:
-            users = None if old.text == new.text else (old, new)
-            for first, second in zip(*links, strict=True):
-                is_handed_over = first.is_handed_over and second.is_handed_over
-                linked = Pair(first.item, second.item, pair.tool, False, is_handed_over, users)
-                self._waiting.append(linked)
+    def _inside(self, pair: Pair, label: str, member: Member) -> Pair:
+        """What the members under a label inherit from their holders."""
+        if label == TARGET:
+            return pair
+        inner = Pair(_MISSING, _MISSING, tool_through(pair.present, member.when, pair.tool))
+        if pair.new is self._new.capture.root:
+            return inner._replace(is_entry=is_called_by_langgraph(member.item))
+        return inner
+
+    # Code
+
+    def _compare_code(self, pair: Pair) -> None:
+        old, new = pair.old, pair.new
+        self._pair_members(pair)
+        links = self._links_in_order(pair)
+        if links is None:
+            is_edited = not _is_same_code(old, new)
+            if is_edited:
+                self._report(old, new, pair.tool)
+            self._pair_links_by_name(pair, is_edited)
             return
-        is_edited = not _is_same_code(old, new)
-        if is_edited:
-            self._report(old, new, pair.tool)
-        self._links_by_name(old, new, pair.tool, is_edited)
+        users = None if old.text == new.text else (old, new)
+        for first, second in links:
+            is_handed_over = first.is_handed_over and second.is_handed_over
+            linked = Pair(first.item, second.item, pair.tool, False, is_handed_over, users)
+            self._waiting.append(linked)
 
-    def _links_in_order(
-        self, old: Item, new: Item, is_entry: bool
-    ) -> tuple[tuple[Link, ...], tuple[Link, ...]] | None:
-        """What fills the holes of two functions, if they have one shape."""
-        if old.form is new.form is Form.BYTECODE and old.text == new.text:
-            links = self._old.all_links(old), self._new.all_links(new)
-            steps = [[link.chain.steps for link in side] for side in links]
-            return links if steps[0] == steps[1] else None
+    def _links_in_order(self, pair: Pair) -> list[tuple[Link, Link]] | None:
+        """What fills each hole of two functions, if they have one shape."""
+        if Form.BYTECODE in (pair.old.form, pair.new.form):
+            return self._links_of_instructions(pair.old, pair.new)
+        # First with their constants as holes, so that a changed one is reported by its name.
         for literals in (False, True):
-            first = self._old.shape(old, is_entry, literals)
-            second = self._new.shape(new, is_entry, literals)
-            if first is None or second is None or self._swaps_parameters(old, new):
+            first = self._old.shape(pair.old, pair.is_entry, literals)
+            second = self._new.shape(pair.new, pair.is_entry, literals)
+            if first is None or second is None:
                 return None
-            if first.digest == second.digest:
-                return first.links, second.links
+            if first.matches(second):
+                return list(zip(first.links, second.links, strict=True))
         return None
 
-    def _swaps_parameters(self, old: Item, new: Item) -> bool:
-        """A shape has parameters by position, but a caller that cannot be seen may name them."""
-        first, second = self._old.program.function(old), self._new.program.function(new)
-        assert first is not None and second is not None
-        return any(
-            first.variables.reads[name] and second.parameters.index(name) != index
-            for index, name in enumerate(first.parameters)
-            if name in second.parameters
-        )
+    def _links_of_instructions(self, old: Item, new: Item) -> list[tuple[Link, Link]] | None:
+        """A listing numbers the names that it loads, so those go by their order too."""
+        first, second = self._old.all_links(old), self._new.all_links(new)
+        steps = [[link.chain.steps for link in links] for links in (first, second)]
+        if (old.text, steps[0]) != (new.text, steps[1]):
+            return None
+        return list(zip(first, second, strict=True))
 
-    def _links_by_name(self, old: Item, new: Item, tool: str, is_edited: bool) -> None:
+    def _pair_links_by_name(self, pair: Pair, is_edited: bool) -> None:
         """Pair what two functions refer to by how they spell it."""
-        counted = [link.chain for link in self._old.links(old) + self._new.links(new)]
-        before = {link.chain: link.item for link in self._old.all_links(old)}
-        after = {link.chain: link.item for link in self._new.all_links(new)}
-        read = {
-            link.chain
-            for link in self._old.links(old) + self._new.links(new)
-            if not link.is_handed_over
-        }
-        for chain in dict.fromkeys(counted):
-            first, second = before.get(chain), after.get(chain)
-            if first is None or second is None:
-                if not is_edited and Form.BYTECODE in (old.form, new.form):
-                    continue  # Source and instructions do not give quite the same chains.
-                first, second = self._namesakes(first, second, is_edited)
-            self._waiting.append(Pair(first, second, tool, is_handed_over=chain not in read))
+        counted = self._old.links(pair.old) + self._new.links(pair.new)
+        read = {link.chain for link in counted if not link.is_handed_over}
+        before = {link.chain: link.item for link in self._old.all_links(pair.old)}
+        after = {link.chain: link.item for link in self._new.all_links(pair.new)}
+        for chain in dict.fromkeys(link.chain for link in counted):
+            old, new = before.get(chain, _MISSING), after.get(chain, _MISSING)
+            linked = Pair(old, new, pair.tool, is_handed_over=chain not in read)
+            if _MISSING not in (old, new):
+                self._waiting.append(linked)
+            elif is_edited:
+                self._pair_with_namesake(linked)
+            elif Form.BYTECODE not in (pair.old.form, pair.new.form):
+                # Source and instructions do not give quite the same chains, but two sources do.
+                self._waiting.append(linked)
 
-    def _namesakes(
-        self, old: Item | None, new: Item | None, is_edited: bool
-    ) -> tuple[Item | None, Item | None]:
-        """Find the other side of what only one function refers to. It may only have moved."""
-        item = old or new
-        if item is None or not is_edited:
-            return old, new
-        if item.form is Form.OPAQUE or (item.form is Form.LABEL and not item.members):
-            return None, None  # The function's own diff shows it.
-        if old is None:
-            return self._names[0].get(_name_of(item)), new
-        return old, self._names[1].get(_name_of(item))
+    def _pair_with_namesake(self, pair: Pair) -> None:
+        """What only one of two functions refers to may have moved from another, or to one."""
+        item = pair.present
+        if item.form in (Form.OPAQUE, Form.LABEL) and not item.members:
+            return  # The function's own diff shows it.
+        if item is pair.new:
+            pair = pair._replace(old=self._old_by_name.get(_name_of(item), _MISSING))
+        else:
+            pair = pair._replace(new=self._new_by_name.get(_name_of(item), _MISSING))
+        self._waiting.append(pair)
 
     @cached_property
-    def _names(self) -> list[dict[tuple[object, ...], Item]]:
-        """Each side's items by their names. One that several items share leads to the nearest."""
-        sides = (self._old.program.items, self._new.program.items)
-        return [{_name_of(one): one for one in reversed(items) if one.name} for items in sides]
+    def _old_by_name(self) -> dict[tuple[str, ...], Item]:
+        return _by_name(self._old)
+
+    @cached_property
+    def _new_by_name(self) -> dict[tuple[str, ...], Item]:
+        return _by_name(self._new)
 
 
-def _name_of(item: Item) -> tuple[object, ...]:
+def tool_through(holder: Item, when: When, tool: str) -> str:
+    """The tool through whose run a member counts, given that of its holder.
+
+    What a model is told about a tool belongs to the node that offers it. A subagent's own tools
+    belong to the subagent.
+    """
+    if tool or Fact.TOOL not in holder.facts or when is When.ALWAYS:
+        return tool
+    return holder.text
+
+
+def _tool_of(item: Item, tool: str) -> str:
+    """The same for an item that was added or removed whole."""
+    tools = {tool_through(item, member.when, tool) for member in item.members.values()}
+    return min(tools, default=tool)
+
+
+def is_called_by_langgraph(member_of_root: Item) -> bool:
+    """True for a node's function and a router. What a reducer returns is no update, but a value."""
+    return member_of_root.kind != "reducer"
+
+
+def _first_text(reading: Reading, item: Item) -> Item:
+    """The item, or for a group the nearest thing in it that can be shown."""
+    return next((one for one in reading.counted(item) if one.text), _MISSING)
+
+
+def _by_name(reading: Reading) -> dict[tuple[str, ...], Item]:
+    """A name that several items share leads to the nearest."""
+    return {_name_of(item): item for item in reversed(reading.codebase.items) if item.name}
+
+
+def _name_of(item: Item) -> tuple[str, ...]:
     return item.form, item.kind, item.name
 
 
 def _is_same_code(old: Item, new: Item) -> bool:
     """Whether two pieces of code are written alike, or compile to the same instructions."""
-    if Form.BYTECODE not in (old.form, new.form):
-        return old.text == new.text and old.bound == new.bound
-    return bool(old.bytecode) and Bytecode.parse(old.bytecode) == Bytecode.parse(new.bytecode)
-
-
-def is_same(old: Item, new: Item) -> bool:
-    """Whether two items that are not code are alike, apart from their members."""
-    if old.form is Form.OPAQUE or new.form is Form.OPAQUE:
-        other = new if old.form is Form.OPAQUE else old
-        # Nothing is known of a connection, so one that is not open yet is as good as any.
-        is_unopened = Fact.UNSET in other.facts or Fact.ABSENT in other.facts
-        return is_unopened or (other.form is Form.OPAQUE and old.text == new.text)
-    if old.form is not new.form:
-        return False
-    if old.form is not Form.VALUE:
-        return old.text == new.text
-    first, second = digests_of(old), digests_of(new)
-    return first[0] == second[0] or first[1] == second[1]
-
-
-def digests_of(item: Item) -> tuple[str, str]:
-    """A value's digest and its portable one, keyed, since only one side may be private."""
-    digest = item.digest or sha256(item.text)
-    portable = item.portable_digest or digest
-    if Fact.PRIVATE in item.facts:
-        return digest, portable
-    return keyed(digest), keyed(portable)
-
-
-def digest_of(item: Item) -> str:
-    """What stands for an item that is not code in a fingerprint. It is the same in every folder."""
-    return sha256(f"{item.form} {digests_of(item)[1] if item.form is Form.VALUE else item.text}")
+    if Form.BYTECODE in (old.form, new.form):
+        return old.bytecode == new.bytecode != ""
+    return (old.text, old.bound) == (new.text, new.bound)

@@ -14,10 +14,16 @@ from typing import Any, cast
 
 from ...capture.code.references import Chain, Step, Steps, quoted
 from ...capture.code.scopes import Scope, imported_by, is_chain, split
-from ...capture.code.syntax import as_function, assigned, imports_of, parameters_of
+from ...capture.code.syntax import (
+    as_function,
+    assigned,
+    imports_of,
+    lambda_as_function,
+    parameters_of,
+)
 from ...capture.privacy import replace_markers, sha256
 from ...capture.schema import Fact, Form, Item, Reference
-from .trees import COMPREHENSIONS, FUNCTIONS, Link, Linked, Outer
+from .trees import COMPREHENSIONS, FUNCTIONS, Link, Linked, Outer, are_constants, item_of
 
 # Marks a name that means something outside its scope, such as an attribute of a class.
 PUBLIC = "."
@@ -26,14 +32,12 @@ PUBLIC = "."
 def parse(item: Item) -> Any:
     """The item's source as the tree of a function. It raises `SyntaxError` or `RecursionError`."""
     statements = ast.parse(item.text).body
-    match statements:
-        case [ast.FunctionDef() | ast.AsyncFunctionDef() as function] if item.form is Form.FUNCTION:
-            return function
-        case [ast.Expr(ast.Lambda(arguments, body))] if item.form is Form.FUNCTION:
-            function = as_function(body)
-            function.args = arguments
-            return function
-        case [ast.Expr(value)]:
+    match item.form, statements:
+        case Form.FUNCTION, [ast.FunctionDef() | ast.AsyncFunctionDef() as definition]:
+            return definition
+        case Form.FUNCTION, [ast.Expr(ast.Lambda() as definition)]:
+            return lambda_as_function(definition)
+        case _, [ast.Expr(value)]:
             return as_function(value)
     function = as_function(ast.Pass())
     function.body = statements
@@ -42,17 +46,24 @@ def parse(item: Item) -> Any:
 
 def literal_of(item: Item) -> ast.Constant | None:
     """The literal that code could hold in place of a name for this value."""
-    if Fact.LITERAL not in item.facts or item.portable_digest or item.members:
+    if item.facts & {Fact.LITERAL, Fact.WRITTEN, Fact.UNSET} != {Fact.LITERAL}:
         return None
-    if Fact.WRITTEN in item.facts or Fact.UNSET in item.facts:
+    if item.portable_digest or item.members:
         return None
-    if Fact.PRIVATE in item.facts:  # Code holds the same marker for a private literal.
-        return None if replace_markers(item.text, "") else ast.Constant(item.text)
-    if item.digest:  # Prose is shown without quotes.
-        return ast.Constant(item.text) if sha256(quoted(item.text)) == item.digest else None
+    if Fact.PRIVATE in item.facts:
+        is_whole = not replace_markers(item.text, "")  # Code then holds the same marker.
+    elif item.digest:
+        is_whole = sha256(quoted(item.text)) == item.digest  # Prose is shown without quotes.
+    else:
+        return _read_literal(item.text)
+    return ast.Constant(item.text) if is_whole else None
+
+
+def _read_literal(text: str) -> ast.Constant | None:
     try:
-        read = json.loads if item.text.startswith('"') else ast.literal_eval
-        return ast.Constant(read(item.text))
+        if text.startswith('"'):
+            return ast.Constant(json.loads(text))
+        return ast.Constant(ast.literal_eval(text))
     except (ValueError, SyntaxError):
         return None
 
@@ -61,6 +72,7 @@ class Binder:
     """Binds the names of one function.
 
     Args:
+        function: Its tree, from `parse`.
         item: Holds the references.
         is_ignored: Whether the user has an item left out.
         unloaded: The modules that count by their source, because one side had not imported them.
@@ -69,6 +81,7 @@ class Binder:
 
     def __init__(
         self,
+        function: ast.AST,
         item: Item,
         is_ignored: Callable[[Item], bool],
         unloaded: Set[str],
@@ -79,35 +92,37 @@ class Binder:
         for chain in self._references:
             self._by_root[chain[:2]].append(chain)
         self._is_ignored, self._writes_literals = is_ignored, writes_literals
-        self._numbers: dict[Scope, int] = {}
-
-    def bind(self, function: Any) -> None:
-        """Rewrite the tree in place."""
         self._top = self._scope = Scope(function)
-        self._numbers[self._top] = 0
+        self._numbers = {self._top: 0}
         # Chains are read from the tree as it was, so nothing is changed until all are known.
         self._changes: list[tuple[ast.AST, str, Any]] = []
-        self._field(function, "body")
+
+    def bind(self) -> None:
+        """Rewrite the tree in place."""
+        self._field(self._top.node, "body")
         for node, field, value in self._changes:
             setattr(node, field, value)
 
     def _field(self, node: ast.AST, field: str) -> None:
         value = getattr(node, field, None)
         if type(value) is list:
-            bound = [self._visit(one) if isinstance(one, ast.AST) else one for one in value]
-            self._changes.append((node, field, bound))
-        elif isinstance(value, ast.AST) and value._fields:
+            self._changes.append((node, field, list(map(self._visit, value))))
+        elif isinstance(value, ast.AST):
             self._changes.append((node, field, self._visit(value)))
 
     def _visit(self, node: Any) -> Any:
-        if isinstance(node, ast.Constant):
-            return node
-        if isinstance(node, ast.expr) and is_chain(node):
-            return self._chain(node)
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            return self._import(node)
-        if isinstance(node, ast.Global | ast.Nonlocal) or self._defines_alias(node):
-            return ast.Pass()
+        """What takes the node's place."""
+        match node:
+            case ast.Constant() | str() | None:
+                return node
+            case ast.expr() if is_chain(node):
+                return self._chain(node)
+            case ast.Import() | ast.ImportFrom():
+                return self._import(node)
+            case ast.Global() | ast.Nonlocal():
+                return ast.Pass()
+            case ast.Assign() | ast.AnnAssign() if self._defines_alias(node):
+                return ast.Pass()
         for field in ("name", "rest"):
             if isinstance(getattr(node, field, None), str):
                 self._changes.append((node, field, self._variable(getattr(node, field))))
@@ -125,8 +140,9 @@ class Binder:
             if field != "body":
                 self._field(node, field)
         outer = self._enter(node)
-        for parameter in parameters_of(node) if isinstance(node, FUNCTIONS) else ():
-            self._changes.append((parameter, "arg", self._variable(parameter.arg)))
+        if isinstance(node, FUNCTIONS):
+            for parameter in parameters_of(node):
+                self._changes.append((parameter, "arg", self._variable(parameter.arg)))
         self._field(node, "body")
         self._scope = outer
 
@@ -135,8 +151,10 @@ class Binder:
         self._field(first, "iter")  # It is evaluated outside.
         outer = self._enter(node)
         for clause in node.generators:
-            for field in ("target", "ifs") if clause is first else ("target", "iter", "ifs"):
-                self._field(clause, field)
+            self._field(clause, "target")
+            self._field(clause, "ifs")
+        for clause in node.generators[1:]:
+            self._field(clause, "iter")
         for field in ("elt", "key", "value"):
             self._field(node, field)
         self._scope = outer
@@ -150,7 +168,9 @@ class Binder:
         owner = self._scope.owner(name)
         if owner is None or isinstance(owner.node, ast.ClassDef):
             return PUBLIC + name
-        return name if owner is self._top else f"{name}'{self._numbers[owner]}"
+        if owner is self._top:
+            return name
+        return f"{name}'{self._numbers[owner]}"
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> ast.stmt:
         """An import is an assignment. If nothing else binds its name, each use stands for it."""
@@ -164,11 +184,12 @@ class Binder:
                 targets.append(ast.Name(self._variable(name), ast.Store()))
                 values.append(self._outer(chain, []))
         loaded = ast.Call(Outer("__import__"), values, [])
-        return (
-            ast.Assign([ast.Tuple(targets, ast.Store())], loaded) if targets else ast.Expr(loaded)
-        )
+        if not targets:
+            return ast.Expr(loaded)
+        return ast.Assign([ast.Tuple(targets, ast.Store())], loaded)
 
     def _chain(self, node: ast.expr) -> ast.expr:
+        """Bind a name with the plain steps that are taken from it."""
         root, _, defaults = split(node)
         chain = self._scope.chain_of(node)
         context = getattr(node, "ctx", ast.Load())
@@ -226,39 +247,49 @@ class Binder:
     def _defaults_of_outer(self, root: ast.expr, chain: Chain) -> list[ast.expr] | None:
         """None unless a chain starts outside. Otherwise the defaults in the aliases on its way."""
         if not isinstance(root, ast.Name):
-            is_outer = imported_by(root) or (chain.scope == "super" and chain.steps)
-            return [] if is_outer else None
+            is_inherited = chain.scope == "super" and bool(chain.steps)
+            return [] if is_inherited or imported_by(root) else None
         owner = self._scope.owner(root.id)
         if owner is None or owner.is_import(root.id):
             return []
-        if chain.scope == "param" and root.id == chain.root:
-            is_self = root.id in ("self", "cls") and owner.bindings[root.id] == 1
-            return [] if is_self and chain.steps and self._resolve(chain) else None
+        if chain.is_parameter(root.id):
+            return [] if self._is_member_of_self(chain) else None
         return self._defaults_of_alias(owner, root.id)
 
-    def _defines_alias(self, node: Any) -> bool:
-        name = assigned(node)
-        owner = self._scope.owner(name) if name else None
+    def _is_member_of_self(self, chain: Chain) -> bool:
+        if chain.root not in ("self", "cls") or self._top.bindings[chain.root] != 1:
+            return False
+        return bool(chain.steps) and self._resolve(chain) is not None
+
+    def _defines_alias(self, statement: ast.stmt) -> bool:
+        name = assigned(statement)
+        owner = self._scope.owner(name)
         return owner is not None and self._defaults_of_alias(owner, name) is not None
 
     def _defaults_of_alias(self, owner: Scope, name: str) -> list[ast.expr] | None:
         """None unless the variable is another name for something outside that does not change."""
         alias, value = owner.alias_of(name), owner.only_value(name)
-        if alias is None or value is None or alias.scope == "local":
+        if alias is None or value is None:
             return None
         root, _, defaults = split(value)
-        if not all(isinstance(default, ast.Constant) for default in defaults):
+        if not are_constants(defaults) or not self._is_fixed(alias.plain):
             return None
-        start = alias.plain.steps
-        uses = [one for one in self._by_root[alias[:2]] if one.steps[: len(start)] == start]
-        for chain in uses:
-            item, rest = self._references[chain]
-            if Fact.WRITTEN in item.facts or len(chain.steps) - len(rest) < len(start):
-                return None
         here, self._scope = self._scope, owner
         inherited = self._defaults_of_outer(root, alias)
         self._scope = here
-        return None if inherited is None or not uses else defaults + inherited
+        if inherited is None:
+            return None
+        return defaults + inherited
+
+    def _is_fixed(self, alias: Chain) -> bool:
+        """Whether the capture has followed each use of a chain to a value that nothing writes."""
+        length = len(alias.steps)
+        uses = [one for one in self._by_root[alias[:2]] if one.steps[:length] == alias.steps]
+        for chain in uses:
+            item, rest = self._references[chain]
+            if Fact.WRITTEN in item.facts or len(chain.steps) - len(rest) < length:
+                return False
+        return bool(uses)
 
     def _resolve(self, chain: Chain) -> tuple[Link, Steps] | None:
         """The link for the longest start of a chain that has one, and the steps that are left."""
@@ -267,26 +298,28 @@ class Binder:
             start = plain._replace(steps=plain.steps[:length])
             if start in self._references:
                 item, rest = self._references[start]
-                # How far a capture has followed an ignored value depends on the patterns it had.
-                taken = 0 if self._is_ignored(item) else max(length - len(rest), 0)
-                return Link(start, item), chain.steps[taken:]
+                if self._is_ignored(item):  # How far it was followed depends on the patterns.
+                    return Link(start, item), chain.steps
+                return Link(start, item), chain.steps[max(length - len(rest), 0) :]
         return None
 
     def _outer(self, chain: Chain, defaults: list[ast.expr]) -> ast.expr:
+        """An `Outer` for what the capture has resolved of a chain, and its other steps."""
         link, rest = self._resolve(chain) or (None, chain.steps)
-        taken = chain.steps[: len(chain.steps) - len(rest)]
-        literal = literal_of(link.item) if link and self._writes_literals else None
-        node: ast.expr
-        if link and literal and not defaults and not self._is_ignored(link.item):
-            node = literal
-        else:
-            # What `self.name` reaches has been looked up, so the name of a method need not count.
-            named = taken[1:] if chain.scope == "param" else taken
-            words = tuple(step.key for step in named if type(step.key) is str)
-            node = Outer(str(chain._replace(steps=taken)), link, tuple(defaults), words)
+        taken = chain._replace(steps=chain.steps[: len(chain.steps) - len(rest)])
+        # What `self.name` reaches has been looked up, so the name of a method need not count.
+        named = taken.steps[chain.scope == "param" :]
+        words = tuple(step.key for step in named if type(step.key) is str)
+        node = self._as_literal(Outer(str(taken), link, tuple(defaults), words))
         for step in rest:
             node = _with_step(node, step)
         return node
+
+    def _as_literal(self, node: Outer) -> ast.expr:
+        """The literal that it stands for, if literals are written in and it has one."""
+        if not self._writes_literals or node.defaults or self._is_ignored(item_of(node)):
+            return node
+        return literal_of(item_of(node)) or node
 
 
 def _with_step(node: ast.expr, step: Step) -> ast.expr:

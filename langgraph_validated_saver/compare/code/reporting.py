@@ -9,7 +9,7 @@ from ...capture.code.scanner import LOG_METHODS
 from ...capture.schema import Fact
 from ...capture.secrets import words
 from .function import Function
-from .trees import Linked, Outer, last_name, nodes_in
+from .trees import Linked, Outer, has_fact, item_of, last_name, nodes_of
 
 LOGGER_MAKERS = words("getLogger get_logger")
 
@@ -20,9 +20,6 @@ _PRINTERS = words(
     typer.secho tqdm.tqdm.write"""
 )
 _LOGGING_PACKAGES = words("logging loguru structlog")
-_REPORTING_PACKAGES = words(
-    "datadog ddtrace logfire newrelic opentelemetry prometheus_client sentry_sdk statsd"
-)
 # Names that mean nothing else, whatever library they are called on.
 _REPORTER_MAKERS = words(
     "get_current_span get_stream_writer get_tracer start_as_current_span start_span"
@@ -39,45 +36,61 @@ _MAX_ALIASES = 5
 def only_reports(call: ast.Call, function: Function) -> bool:
     """Whether a call whose result is not used only prints, logs or reports."""
     if function.library_name(call.func) in _PRINTERS:
-        files = [last_name(keyword.value) for keyword in call.keywords if keyword.arg == "file"]
-        is_spread = any(keyword.arg is None for keyword in call.keywords)
-        return not is_spread and set(files) <= {"stdout", "stderr"}
-    return function.called(call) in _REPORTS or is_reporter(call, function)
+        return all(map(_keeps_to_the_terminal, call.keywords))
+    if function.called(call) in _REPORTS:
+        return True
+    return is_reporter(call, function)
 
 
-def is_reporter(node: ast.AST | None, function: Function, depth: int = 0) -> bool:
-    """Whether it is a logger, a span, a metric or the stream writer, or is got from one."""
+def _keeps_to_the_terminal(keyword: ast.keyword) -> bool:
+    """False for a keyword that may make `print` write to a file."""
+    if keyword.arg == "file":
+        return last_name(keyword.value) in ("stdout", "stderr")
+    return keyword.arg is not None
+
+
+def is_reporter(node: ast.AST, function: Function, depth: int = 0) -> bool:
+    """Whether it is a logger, a span, a metric or the stream writer, or is got from one.
+
+    Args:
+        depth: How many variables have been looked through.
+    """
     match node:
+        case ast.Call() if function.called(node) in LOGGER_MAKERS | _REPORTER_MAKERS:
+            return True
         case ast.Call(callee):
-            is_maker = function.called(node) in LOGGER_MAKERS | _REPORTER_MAKERS
-            return is_maker or is_reporter(callee, function, depth)
-        case ast.Attribute(holder, name):
-            if name == "stream_writer" or is_reporter(holder, function, depth):
-                return True
-            is_logging = name in _LOGGER_METHODS and not function.program.defines(name)
-            return is_logging and _is_named_as_logger(holder, function)
-        case Outer() | Linked() if node.link is not None:
-            item = node.link.item
-            if Fact.LOGGER in item.facts or Fact.REPORTER in item.facts:
-                return True
-            package = item.text.partition(".")[0] if Fact.LIBRARY in item.facts else ""
-            return package in _LOGGING_PACKAGES or package in _REPORTING_PACKAGES
+            return is_reporter(callee, function, depth)
+        case ast.Attribute(_, "stream_writer"):
+            return True
+        case ast.Attribute(holder, method) if _logs_by_name(holder, method, function):
+            return True
+        case ast.Attribute(holder):
+            return is_reporter(holder, function, depth)
+        case Outer() | Linked() if has_fact(node, Fact.LIBRARY):
+            package = item_of(node).text.partition(".")[0]
+            return package in _LOGGING_PACKAGES or has_fact(node, Fact.LOGGER, Fact.REPORTER)
+        case Outer() | Linked():
+            return has_fact(node, Fact.LOGGER, Fact.REPORTER)
         case ast.Name(name) if depth < _MAX_ALIASES:
             return _holds_reporter(name, function, depth + 1)
     return False
 
 
-def _is_named_as_logger(node: ast.expr, function: Function) -> bool:
+def _logs_by_name(holder: ast.expr, method: str, function: Function) -> bool:
     """A parameter or an attribute has no value in the capture, so its name has to tell."""
-    if isinstance(node, ast.Name):
-        return node.id in function.parameters and bool(_LOGGER_NAME.fullmatch(node.id))
-    if not isinstance(node, ast.Attribute) or ast.Call in map(type, nodes_in(node)):
+    if method not in _LOGGER_METHODS or function.codebase.defines(method):
         return False
-    return bool(_LOGGER_NAME.fullmatch(node.attr)) or function.program.holds_logger(node.attr)
+    match holder:
+        case ast.Name(name) if name in function.parameters:
+            return bool(_LOGGER_NAME.fullmatch(name))
+        case ast.Attribute(_, name) if not nodes_of(ast.Call, holder):
+            return function.codebase.holds_logger(name) or bool(_LOGGER_NAME.fullmatch(name))
+    return False
 
 
 def _holds_reporter(name: str, function: Function, depth: int) -> bool:
+    """Whether a variable is annotated as one, or is given nothing else."""
     if last_name(function.annotations.get(name)) in ("StreamWriter", "Logger"):
         return True
     values = function.variables_as_written.only_values(name)
-    return bool(values) and all(is_reporter(value, function, depth) for value in values)
+    return {is_reporter(value, function, depth) for value in values} == {True}

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .function import Function, Variables
-from .trees import Block, last_name, nodes_in
+from .function import Function
+from .trees import Block, last_name, nodes_in, nodes_of
 
 # One rule can make room for another, so all are applied again until nothing changes.
 _MAX_PASSES = 12
@@ -28,7 +28,8 @@ def rule(*kinds: type) -> Callable[[Rewrite], Rule]:
     """Make a rule of a function `(node, function)` that looks at nodes of these classes.
 
     It returns None if it does not apply. Otherwise it returns what takes the node's place, which
-    may be the node itself, changed. For a statement or a `Block` that may be a list of statements.
+    may be the node itself, changed. For a statement that may be a list of statements. For a `Block`
+    it is that list, and an equal list is as good as None.
     """
     return lambda rewrite: Rule(kinds, rewrite)
 
@@ -36,15 +37,18 @@ def rule(*kinds: type) -> Callable[[Rewrite], Rule]:
 def handled_by(statement: Any) -> frozenset[str]:
     """The names of the errors that a `try` or a `with suppress(…)` does not let through."""
     if isinstance(statement, ast.With):
-        calls = [one.context_expr for one in statement.items]
-        suppressed = [c for c in calls if last_name(getattr(c, "func", None)) == "suppress"]
+        calls = nodes_of(ast.Call, *statement.items)
+        suppressed = [call for call in calls if last_name(call.func) == "suppress"]
         return frozenset(map(last_name, nodes_in(*suppressed)))
     names: set[str] = set()
     for handler in getattr(statement, "handlers", ()):
-        match handler.body[-1:]:
-            case [ast.Raise(None)]:
-                continue
-        names.update(map(last_name, nodes_in(handler.type)) if handler.type else ["Exception"])
+        match handler:
+            case ast.ExceptHandler(body=[*_, ast.Raise(None)]):
+                pass
+            case ast.ExceptHandler(None):
+                names.add("Exception")
+            case ast.ExceptHandler(ast.expr() as errors):
+                names.update(map(last_name, nodes_in(errors)))
     return frozenset(names)
 
 
@@ -64,7 +68,7 @@ class Rewriter:
             one_pass.visit(function.tree)
             if not one_pass.has_changed:
                 return
-            function.variables = Variables(function.tree)
+            function.recount()
 
 
 class _Pass:
@@ -75,14 +79,16 @@ class _Pass:
         self.has_changed = False
 
     def visit(self, node: Any) -> Any:
-        for field in node._fields:
-            value = getattr(node, field, None)
-            if type(value) is list and field in _BLOCKS:
-                setattr(node, field, self._block(Block(value, node, field)))
-            elif type(value) is list:
-                value[:] = [self.visit(one) if isinstance(one, ast.AST) else one for one in value]
-            elif isinstance(value, ast.AST) and value._fields:
+        """Rewrite what is inside the node and then the node. Returns what takes its place."""
+        if not isinstance(node, ast.AST):
+            return node
+        for field, value in ast.iter_fields(node):
+            if type(value) is not list:
                 setattr(node, field, self.visit(value))
+            elif field in _BLOCKS:
+                self._visit_block(Block(value, node, field))
+            else:
+                value[:] = map(self.visit, value)
         for rewrite in self._rules.get(type(node), ()):
             result = rewrite(node, self._function)
             if result is not None:
@@ -91,16 +97,21 @@ class _Pass:
                     return result
         return node
 
-    def _block(self, block: Block) -> list[Any]:
+    def _visit_block(self, block: Block) -> None:
+        """Rewrite its list of statements in place."""
         outside = self._function.handled
         if block.field == "body":
             self._function.handled |= handled_by(block.owner)
-        results = map(self.visit, block.statements)
-        block.statements = [one for new in results for one in (new if type(new) is list else [new])]
-        for rewrite in self._rules[Block] if block.statements else ():
-            result = rewrite(block, self._function)
-            if result is not None:
+        visited = []
+        for result in map(self.visit, block.statements):
+            if type(result) is list:
+                visited += result
+            else:
+                visited.append(result)
+        block.statements[:] = visited
+        for rewrite in self._rules[Block]:
+            result = rewrite(block, self._function) if block.statements else None
+            if result not in (None, block.statements):
                 self.has_changed = True
-                block.statements = result
+                block.statements[:] = result
         self._function.handled = outside
-        return block.statements

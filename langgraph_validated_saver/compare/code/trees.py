@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...capture.code.references import Chain
-from ...capture.schema import Item
+from ...capture.schema import Fact, Item
 
 
 class Link(NamedTuple):
@@ -63,22 +64,16 @@ class Block(ast.AST):
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
+_NOTHING = Item()
+_LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _NEGATIVE: dict[type, type] = {ast.NotIn: ast.In, ast.IsNot: ast.Is, ast.NotEq: ast.Eq}
 _OPPOSITE = _NEGATIVE | {positive: negative for negative, positive in _NEGATIVE.items()}
 
 
 def children(node: ast.AST) -> list[Any]:
-    """The nodes directly inside, without operators and contexts."""
-    found: list[Any] = []
-    for field in node._fields:
-        value = getattr(node, field, None)
-        if type(value) is list:
-            found += [one for one in value if isinstance(one, ast.AST) and one._fields]
-        elif isinstance(value, ast.AST) and value._fields:
-            found.append(value)
-    return found
+    """The nodes directly inside, without operators and contexts, which have no fields."""
+    return [child for child in ast.iter_child_nodes(node) if child._fields]
 
 
 def nodes_in(*roots: ast.AST) -> list[Any]:
@@ -92,38 +87,73 @@ def nodes_in(*roots: ast.AST) -> list[Any]:
 
 def names_in(*roots: ast.AST) -> Iterator[str]:
     """The variables that are read or bound, once for each time."""
-    return (node.id for node in nodes_in(*roots) if isinstance(node, ast.Name))
+    return (node.id for node in nodes_of(ast.Name, *roots))
 
 
-def item_of(node: ast.AST | None) -> Item | None:
-    """What the node stands for, if it is an `Outer` that the capture has resolved."""
-    if isinstance(node, Outer) and node.link is not None:
-        return node.link.item
-    return None
+def nodes_of(kind: Any, *roots: ast.AST) -> list[Any]:
+    """The nodes of a class, or of a union of classes, at and inside the roots."""
+    return [node for node in nodes_in(*roots) if isinstance(node, kind)]
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """The values that a call passes, by position or by keyword."""
+    return call.args + [keyword.value for keyword in call.keywords]
+
+
+def with_keywords(call: ast.Call, keywords: list[ast.keyword]) -> ast.Call | None:
+    """The call with other keywords, or None if they are the ones that it has."""
+    if keywords == call.keywords:
+        return None
+    return ast.Call(call.func, call.args, keywords)
+
+
+def item_of(node: ast.AST | None) -> Item:
+    """What the node stands for. It is an empty item unless the capture has resolved the node."""
+    match node:
+        case Outer(link=Link(item=item)) | Linked(link=Link(item=item)):
+            return item
+    return _NOTHING
+
+
+def has_fact(node: ast.AST | None, *facts: Fact) -> bool:
+    """Whether the capture knows one of these facts about what the node stands for."""
+    return not item_of(node).facts.isdisjoint(facts)
 
 
 def last_name(node: ast.AST | None) -> str:
     """The name that an expression is written to end in: `b` for `a.b`, `a["b"]` and `b`."""
     match node:
         case ast.Name(name):
-            return name.partition("'")[0]
+            return as_written(name)
         case ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name))):
             return name
+        case Outer(words=[*_, word]):
+            return str(word)
         case Outer():
-            return node.words[-1] if node.words else node.name.rpartition(".")[2]
+            return node.name.rpartition(".")[2]
     return ""
+
+
+def as_written(variable: str) -> str:
+    """A variable's name without the number of its scope."""
+    return variable.partition("'")[0]
 
 
 def is_constant(node: ast.AST | None, value: object) -> bool:
     """Whether it is this literal, and not one that only equals it, as `False` equals `0`."""
     if not isinstance(node, ast.Constant):
         return False
-    return type(node.value) is type(value) and node.value == value
+    return (type(node.value), node.value) == (type(value), value)
+
+
+def are_constants(nodes: Iterable[ast.AST]) -> bool:
+    """Whether each is a literal."""
+    return all(isinstance(node, ast.Constant) for node in nodes)
 
 
 def leaves(statements: list[Any]) -> bool:
     """Whether the statements end in `return`, `raise`, `continue` or `break`."""
-    return bool(statements) and isinstance(statements[-1], LEAVES)
+    return any(isinstance(last, _LEAVES) for last in statements[-1:])
 
 
 def is_negative(test: ast.expr) -> bool:
@@ -147,11 +177,38 @@ def negated(test: ast.expr) -> ast.expr:
 
 
 def replace_nodes(root: ast.AST, replacements: dict[int, ast.AST]) -> None:
-    """Replace nodes inside `root`. They are given by their ids."""
+    """Replace nodes anywhere inside `root`. They are given by their ids."""
     for node in nodes_in(root):
-        for field in node._fields:
-            value = getattr(node, field, None)
-            if type(value) is list:
-                value[:] = [replacements.get(id(one), one) for one in value]
-            elif isinstance(value, ast.AST) and id(value) in replacements:
-                setattr(node, field, replacements[id(value)])
+        replace_children(node, replacements)
+
+
+def replace_children(node: ast.AST, replacements: dict[int, ast.AST]) -> None:
+    """The same for the nodes directly inside."""
+    for field, value in ast.iter_fields(node):
+        if type(value) is list:
+            value[:] = [replacements.get(id(one), one) for one in value]
+        elif id(value) in replacements:
+            setattr(node, field, replacements[id(value)])
+
+
+def copied(node: Any) -> Any:
+    """A copy of a tree that shares what its links lead to."""
+    twin = copy.copy(node)
+    for field, value in ast.iter_fields(node):
+        if type(value) is list:
+            setattr(twin, field, [copied(one) for one in value])
+        elif isinstance(value, ast.AST):
+            setattr(twin, field, copied(value))
+    return twin
+
+
+def entries_of(table: ast.Dict) -> list[tuple[ast.expr | None, ast.expr]]:
+    """The keys and values of a dict as it is written. The key of `**more` is None."""
+    return list(zip(table.keys, table.values, strict=True))
+
+
+def in_order(node: ast.AST) -> list[Any]:
+    """The nodes directly inside an expression, in the order in which they are evaluated."""
+    if isinstance(node, ast.Dict):
+        return [part for entry in entries_of(node) for part in entry if part]
+    return children(node)

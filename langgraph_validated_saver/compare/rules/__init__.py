@@ -54,6 +54,7 @@ RULES = (
     spelling.membership,
     spelling.set_order,
     spelling.dict_keys,
+    spelling.slice_from_zero,
     spelling.default_arguments,
     spelling.type_unions,
     spelling.container_calls,

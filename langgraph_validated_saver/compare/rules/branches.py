@@ -12,12 +12,12 @@ from ..code.rewriting import rule
 from ..code.trees import (
     FUNCTIONS,
     Block,
-    is_constant,
     is_negative,
     leaves,
     names_in,
     negated,
     nodes_in,
+    nodes_of,
 )
 
 # Each guard that is turned round nests the rest of its block one level deeper.
@@ -63,28 +63,37 @@ def nested_conditions(node: ast.BoolOp, function: Function) -> Any:
     """`(a and b) and c` is `a and b and c`, and likewise with `or`."""
     values: list[ast.expr] = []
     for value in node.values:
-        is_alike = isinstance(value, ast.BoolOp) and type(value.op) is type(node.op)
-        values += getattr(value, "values", []) if is_alike else [value]
-    return None if values == node.values else ast.BoolOp(node.op, values)
+        match value:
+            case ast.BoolOp(operator, inner) if type(operator) is type(node.op):
+                values += inner
+            case _:
+                values.append(value)
+    if values == node.values:
+        return None
+    return ast.BoolOp(node.op, values)
 
 
 @rule(ast.If)
 def conditional_assignment(node: ast.If, function: Function) -> Any:
     """Two branches that each only assign the same variable are a conditional expression."""
     match node:
-        case ast.If(test, [ast.Assign() as first], [ast.Assign() as second]):
-            if assigned(first) and assigned(first) == assigned(second):
-                return ast.Assign(first.targets, ast.IfExp(test, first.value, second.value))
+        case ast.If(
+            test, [ast.Assign([ast.Name(name) as target], first)], [ast.Assign() as second]
+        ):
+            if assigned(second) == name:
+                return ast.Assign([target], ast.IfExp(test, first, second.value))
     return None
 
 
 @rule(ast.Return)
 def conditional_return(node: ast.Return, function: Function) -> Any:
     """`return a if c else b` chooses with `if`, and `return None` is `return`."""
-    if isinstance(node.value, ast.IfExp):
-        choice = node.value
-        return [ast.If(choice.test, [ast.Return(choice.body)], []), ast.Return(choice.orelse)]
-    return ast.Return(None) if is_constant(node.value, None) else None
+    match node.value:
+        case ast.IfExp(test, first, second):
+            return [ast.If(test, [ast.Return(first)], []), ast.Return(second)]
+        case ast.Constant(None):
+            return ast.Return(None)
+    return None
 
 
 @rule(Block)
@@ -107,25 +116,25 @@ def guard_clauses(block: Block, function: Function) -> Any:
     """`if c: continue` in a loop, or `if c: return` in a function, puts the rest under `not c`."""
     if block.field != "body" or len(block.statements) > _MAX_TURNED:
         return None
-    is_function = isinstance(block.owner, FUNCTIONS)
-    if not is_function and not isinstance(block.owner, ast.For | ast.AsyncFor | ast.While):
-        return None
-
-    def only_ends(statements: list[Any]) -> bool:
-        match statements:
-            case [ast.Return(None)]:
-                return is_function
-            case [ast.Continue()]:
-                return True
-        return False
-
-    if only_ends(block.statements[-1:]):
-        return block.statements[:-1]
-    statements = list(block.statements)
+    *statements, last = block.statements
+    if _only_ends(last, block.owner):
+        return statements
+    statements.append(last)
     for index, guard in reversed(list(enumerate(statements))):
-        if isinstance(guard, ast.If) and not guard.orelse and only_ends(guard.body):
-            statements[index:] = [ast.If(negated(guard.test), statements[index + 1 :], [])]
-    return None if statements == block.statements else statements
+        match guard:
+            case ast.If(test, [only], []) if _only_ends(only, block.owner):
+                statements[index:] = [ast.If(negated(test), statements[index + 1 :], [])]
+    return statements
+
+
+def _only_ends(statement: ast.stmt, owner: ast.AST) -> bool:
+    """Whether a statement does what reaching the end of the owner's body would."""
+    match statement:
+        case ast.Return(None):
+            return isinstance(owner, FUNCTIONS)
+        case ast.Continue():
+            return isinstance(owner, ast.For | ast.AsyncFor | ast.While)
+    return False
 
 
 @rule(Block)
@@ -138,7 +147,7 @@ def positive_guard(block: Block, function: Function) -> Any:
         match guard:
             case ast.If(test, body, []) if leaves(body) and is_negative(test):
                 statements[index:] = [ast.If(negated(test), statements[index + 1 :], []), *body]
-    return None if statements == block.statements else statements
+    return statements
 
 
 @rule(Block)
@@ -149,47 +158,55 @@ def filling_loops(block: Block, function: Function) -> Any:
     """
     statements = list(block.statements)
     for index in range(len(statements) - 1, 0, -1):
-        start, loop = statements[index - 1], statements[index]
-        if type(start) is not ast.Assign or type(loop) is not ast.For or loop.orelse:
-            continue
-        made = _comprehension(assigned(start), start.value, loop, function)
-        if made is not None and _is_self_contained(assigned(start), made, loop, function):
-            variables = set(names_in(loop.target))
-            for node in nodes_in(made):
-                if isinstance(node, ast.Name) and node.id in variables:
-                    node.id += f"'{id(made)}"
-            statements[index - 1 : index + 1] = [ast.Assign(start.targets, made)]
-    return None if statements == block.statements else statements
+        match statements[index - 1 : index + 1]:
+            case [ast.Assign([ast.Name(name) as target], empty), ast.For(orelse=[]) as loop]:
+                made = _comprehension(name, empty, loop, function)
+                if made is not None and _is_self_contained(name, made, loop, function):
+                    _give_own_scope(made, set(names_in(loop.target)))
+                    statements[index - 1 : index + 1] = [ast.Assign([target], made)]
+    return statements
 
 
 def _comprehension(name: str, empty: ast.expr, loop: ast.For, function: Function) -> Any:
+    """What the loop builds in the variable, or None if it does anything else."""
     body, tests = loop.body, []
     match body:
         case [ast.If(test, inner, [])]:
             body, tests = inner, [test]
     clauses = [ast.comprehension(loop.target, loop.iter, tests, 0)]
     match empty, body:
+        case ast.List([]), [ast.Expr(ast.Call(_, [ast.Starred()]))]:
+            return None
         case ast.List([]), [
             ast.Expr(ast.Call(ast.Attribute(ast.Name(holder), "append"), [item], []))
-        ] if holder == name and not isinstance(item, ast.Starred):
+        ] if holder == name:
             return ast.ListComp(item, clauses)
-        case ast.Dict([]), [ast.Assign([ast.Subscript(ast.Name(holder), key)], item)]:
+        case ast.Dict([]), [ast.Assign([ast.Subscript(ast.Name(holder), key)], item)] if (
+            holder == name
+        ):
             # An assignment evaluates the value first, and a comprehension the key.
-            if holder == name and can_be_reordered([key, item], function):
+            if can_be_reordered([key, item], function):
                 return ast.DictComp(key, item, clauses)
     return None
 
 
 def _is_self_contained(name: str, made: ast.expr, loop: ast.For, function: Function) -> bool:
-    variables = set(names_in(loop.target))
-    if any(not isinstance(node, ast.Name | ast.Tuple) for node in nodes_in(loop.target)):
-        return False
-    if any(isinstance(node, _TIED_TO_SCOPE) for node in nodes_in(made)):
-        return False
-    if name in names_in(made) or not variables.isdisjoint(names_in(loop.iter)):
-        return False
-    if not function.is_local(name) or name in function.variables.enclosed | variables:
-        return False
-    if name in function.variables.read_after_errors(loop):
-        return False
-    return variables <= function.variables.of_loops
+    """Whether nothing can see the unfinished container, or the loop's variables after it."""
+    variables = function.variables
+    obstacles = (
+        not function.is_local(name),
+        name in variables.enclosed,
+        name in names_in(made),
+        variables.is_read_after_errors(name, loop),
+        not variables.of_loops.issuperset(names_in(loop.target)),
+        not all(isinstance(node, ast.Name | ast.Tuple) for node in nodes_in(loop.target)),
+        nodes_of(_TIED_TO_SCOPE, made),
+    )
+    return not any(obstacles)
+
+
+def _give_own_scope(comprehension: ast.expr, names: set[str]) -> None:
+    """Rename its variables, which other loops of the function may share."""
+    for variable in nodes_of(ast.Name, comprehension):
+        if variable.id in names:
+            variable.id += f"'{id(comprehension)}"

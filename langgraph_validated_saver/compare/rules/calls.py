@@ -11,7 +11,8 @@ from ...capture.secrets import words
 from ..code.effects import can_be_reordered, must_stay
 from ..code.function import Function
 from ..code.rewriting import rule
-from .settings import leave_out
+from ..code.settings import leave_out
+from ..code.trees import arguments_of, with_keywords
 
 # The first parameter of LangChain's and LangGraph's common callables.
 _FIRST_PARAMETERS = {
@@ -32,64 +33,65 @@ _SAMPLING = words("frequency_penalty presence_penalty temperature top_p")
 _KEEPS_ORDER = words("DataFrame OrderedDict SimpleNamespace assign dict partial update urlencode")
 
 
+def parameter_for(keyword: ast.keyword, helper: Function) -> str:
+    """The parameter that an argument goes to, if `helper_arguments` has numbered it."""
+    _, is_numbered, number = str(keyword.arg).partition("#")
+    return helper.parameters[int(number)] if is_numbered else ""
+
+
 @rule(ast.Call)
 def helper_arguments(node: ast.Call, function: Function) -> Any:
     """An argument of the user's function goes by its parameter's number, as in `#0=x`."""
-    helper = function.helper(node)
-    if helper is None or any(isinstance(argument, ast.Starred) for argument in node.args):
+    helper = function.receiver(node)
+    if helper is None or ast.Starred in map(type, node.args):
         return None
     signature = helper.tree.args
     positional = len(signature.posonlyargs + signature.args) - helper.item.bound
-    named = helper.parameters[: positional + len(signature.kwonlyargs)]
     if len(node.args) > positional:
         return None
-    if not node.args and not any(keyword.arg in named for keyword in node.keywords):
-        return None
+    named = helper.parameters[: positional + len(signature.kwonlyargs)]
+    keywords = [ast.keyword(f"#{index}", value) for index, value in enumerate(node.args)]
     for keyword in node.keywords:
         if keyword.arg in named:
-            keyword.arg = f"#{named.index(keyword.arg)}"
-    node.keywords[:0] = [ast.keyword(f"#{index}", one) for index, one in enumerate(node.args)]
-    node.args = []
-    return node
+            keywords.append(ast.keyword(f"#{named.index(keyword.arg)}", keyword.value))
+        else:
+            keywords.append(keyword)
+    if keywords == node.keywords:
+        return None
+    return ast.Call(node.func, [], keywords)
 
 
 @rule(ast.Call)
 def unread_arguments(node: ast.Call, function: Function) -> Any:
     """An argument does not count if the user's function only logs it, or hands it to a library."""
-    helper = function.helper(node)
-    if helper is None or helper.introspects:
+    helper = function.receiver(node)
+    if helper is None:
         return None
 
     def is_idle(keyword: ast.keyword) -> bool:
-        if keyword.arg is None or not keyword.arg.startswith("#"):
-            return False
-        parameter = helper.parameters[int(keyword.arg[1:])]
-        if helper.variables.reads[parameter]:
+        parameter = parameter_for(keyword, helper)
+        if not helper.is_unread(ast.Name(parameter)):
             return False
         if parameter in helper.settings:
             return leave_out(keyword.value, function)
         return not must_stay(keyword.value, function)
 
-    kept = [keyword for keyword in node.keywords if not is_idle(keyword)]
-    if len(kept) == len(node.keywords):
-        return None
-    node.keywords = kept
-    return node
+    return with_keywords(node, [keyword for keyword in node.keywords if not is_idle(keyword)])
 
 
 @rule(ast.Call)
 def spread_keywords(node: ast.Call, function: Function) -> Any:
-    """`f(**{"a": x})` is `f(a=x)`."""
+    """`f(**{"a": x})` is `f(a=x)`, if each key is a name of its own."""
     keywords: list[ast.keyword] = []
     for keyword in node.keywords:
-        table = keyword.value
-        if keyword.arg is None and isinstance(table, ast.Dict):
-            names = [text_of(key) or "" for key in table.keys]
-            if all(map(str.isidentifier, names)) and len(set(names)) == len(names):
-                keywords += map(ast.keyword, names, table.values)
-                continue
+        match keyword:
+            case ast.keyword(None, ast.Dict(keys, values)):
+                names = list(filter(str.isidentifier, filter(None, map(text_of, keys))))
+                if len(set(names)) == len(keys):
+                    keywords += map(ast.keyword, names, values)
+                    continue
         keywords.append(keyword)
-    return None if keywords == node.keywords else ast.Call(node.func, node.args, keywords)
+    return with_keywords(node, keywords)
 
 
 @rule(ast.Call)
@@ -98,28 +100,25 @@ def keyword_order(node: ast.Call, function: Function) -> Any:
     ordered = sorted(node.keywords, key=lambda keyword: keyword.arg or "~")
     if ordered == node.keywords or function.called(node) in _KEEPS_ORDER:
         return None
-    helper = function.helper(node)
+    helper = function.receiver(node)
     if helper is not None and helper.tree.args.kwarg:
         return None
     if not can_be_reordered((keyword.value for keyword in ordered), function):
         return None
-    node.keywords = ordered
-    return node
+    return with_keywords(node, ordered)
 
 
 @rule(ast.Call)
 def first_argument(node: ast.Call, function: Function) -> Any:
     """`HumanMessage(content=x)` is `HumanMessage(x)`, and likewise for other well-known calls."""
-    parameter = _FIRST_PARAMETERS.get(function.called(node))
-    named = [keyword for keyword in node.keywords if parameter and keyword.arg == parameter]
-    if node.args or not named:
+    parameter = _FIRST_PARAMETERS.get(function.called(node), "")
+    names = [keyword.arg for keyword in node.keywords]
+    if node.args or parameter not in names:
         return None
-    values = [keyword.value for keyword in node.keywords]
-    if named[0] is not node.keywords[0] and not can_be_reordered(values, function):
+    index, values = names.index(parameter), arguments_of(node)
+    if not can_be_reordered(values[: index + 1], function):
         return None
-    node.args = [named[0].value]
-    node.keywords.remove(named[0])
-    return node
+    return ast.Call(node.func, [values[index]], node.keywords[:index] + node.keywords[index + 1 :])
 
 
 @rule(ast.Call)
@@ -141,30 +140,32 @@ def model_settings(node: ast.Call, function: Function) -> Any:
 @rule(ast.Call)
 def message_roles(node: ast.Call, function: Function) -> Any:
     """In a list of messages, the role "user" is "human" and "assistant" is "ai"."""
-    if function.called(node) not in _TAKES_MESSAGES or not node.args:
-        return None
-    has_changed = False
-    for message in node.args[0].elts if isinstance(node.args[0], ast.List) else ():
-        match message:
-            case ast.Tuple([ast.Constant(str(role)), _]) if role in _ROLES:
-                message.elts[0] = ast.Constant(_ROLES[role])
-                has_changed = True
-    return node if has_changed else None
+    match node.args:
+        case [ast.List(messages), *_] if function.called(node) in _TAKES_MESSAGES:
+            pairs = [one for one in messages if isinstance(one, ast.Tuple) and len(one.elts) == 2]
+            aliased = [pair for pair in pairs if text_of(pair.elts[0]) in _ROLES]
+            for pair in aliased:
+                pair.elts[0] = ast.Constant(_ROLES[str(text_of(pair.elts[0]))])
+            if aliased:
+                return node
+    return None
 
 
 @rule(ast.Call)
 def prompt_constructor(node: ast.Call, function: Function) -> Any:
     """`ChatPromptTemplate(messages)` is `ChatPromptTemplate.from_messages(messages)`."""
-    if function.called(node) != "ChatPromptTemplate" or len(node.args) != 1 or node.keywords:
-        return None
-    return ast.Call(ast.Attribute(node.func, "from_messages", ast.Load()), node.args, [])
+    match node:
+        case ast.Call(callee, [messages], []) if function.called(node) == "ChatPromptTemplate":
+            return ast.Call(ast.Attribute(callee, "from_messages", ast.Load()), [messages], [])
+    return None
 
 
 @rule(ast.Await)
 def awaited_runnables(node: ast.Await, function: Function) -> Any:
     """`await r.ainvoke(x)` gives what `r.invoke(x)` gives, if neither method is the user's."""
+    if any(map(function.codebase.defines, ("invoke", "ainvoke"))):
+        return None
     match node.value:
-        case ast.Call(ast.Attribute(runnable, "ainvoke"), arguments, keywords) as call:
-            if function.called(call) and not function.program.defines("invoke"):
-                return ast.Call(ast.Attribute(runnable, "invoke", ast.Load()), arguments, keywords)
+        case ast.Call(ast.Attribute(runnable, "ainvoke"), arguments, keywords):
+            return ast.Call(ast.Attribute(runnable, "invoke", ast.Load()), arguments, keywords)
     return None

@@ -26,7 +26,7 @@ def docstrings(block: Block, function: Function) -> Any:
                 pass
             case _:
                 kept.append(statement)
-    return None if kept == block.statements else kept
+    return kept
 
 
 @rule(Block)
@@ -40,7 +40,7 @@ def annotated_variables(block: Block, function: Function) -> Any:
             kept.append(statement)
         elif statement.value is not None:
             kept.append(ast.Assign([statement.target], statement.value))
-    return None if kept == block.statements else kept
+    return kept
 
 
 @rule(ast.FunctionDef, ast.AsyncFunctionDef)
@@ -68,6 +68,6 @@ def imports(node: ast.Expr, function: Function) -> Any:
     """An import counts where its name is used, unless a `try` tests whether it works."""
     match node.value:
         case ast.Call(Outer(name="__import__"), [Outer(link=None), *_]):
-            if function.handled.isdisjoint({"ImportError", "ModuleNotFoundError"}):
+            if not function.catches("ImportError", "ModuleNotFoundError"):
                 return []
     return None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import copy
 from typing import Any
 
 from ..code.effects import is_pure
 from ..code.function import Function
 from ..code.rewriting import rule
+from ..code.settings import leave_out
 from ..code.trees import Block, Outer, children, is_constant, names_in, nodes_in, replace_nodes
-from .settings import leave_out
 
 
 @rule(Block)
@@ -19,21 +20,21 @@ def retry_loops(block: Block, function: Function) -> Any:
     Its handlers may only wait, count, keep the error or give up, and the number of the attempt may
     only be compared with the limit. The error that is raised in the end may name the limit.
     """
-    has_changed = False
     for index, loop in enumerate(block.statements):
         if isinstance(loop, ast.For | ast.While):
             limits = _limits_of(loop, function)
-            if limits and all(leave_out(limit, function) for limit in limits):
+            if {leave_out(limit, function) for limit in limits} == {True}:
                 _blank(limits, block.statements[index : index + 2])
-                has_changed = True
-    return block.statements if has_changed else None
+                # A copy of the loop, since a block of the same statements counts as unchanged.
+                return [*block.statements[:index], copy.copy(loop), *block.statements[index + 1 :]]
+    return None
 
 
 def _limits_of(loop: ast.For | ast.While, function: Function) -> list[ast.expr]:
     """The expressions that bound a retry loop. Any other loop has none."""
     match [statement for statement in loop.body if not _counts(statement)]:
         case [ast.Try([*_, last], [_, *_] as handlers, otherwise, [])]:
-            if not isinstance(otherwise[-1] if otherwise else last, ast.Return | ast.Break):
+            if not isinstance([last, *otherwise][-1], ast.Return | ast.Break):
                 return []
         case _:
             return []
@@ -69,6 +70,7 @@ def _limits_of(loop: ast.For | ast.While, function: Function) -> list[ast.expr]:
 
 
 def _counts(statement: ast.AST) -> bool:
+    """Whether it is `attempts += 1`."""
     match statement:
         case ast.AugAssign(ast.Name(), ast.Add(), ast.Constant(1)):
             return True
@@ -76,6 +78,7 @@ def _counts(statement: ast.AST) -> bool:
 
 
 def _only_gives_up(statement: ast.stmt, function: Function) -> bool:
+    """Whether a handler's statement leaves no trace of how often it has run."""
     match statement:
         case ast.If(test, body, otherwise):
             is_plain = all(_only_gives_up(inner, function) for inner in body + otherwise)
@@ -95,6 +98,7 @@ def _blank(limits: list[ast.expr], statements: list[ast.stmt]) -> None:
 
 
 def _name_of(node: ast.AST) -> str:
-    if isinstance(node, Outer):
-        return node.name
-    return node.id if isinstance(node, ast.Name) else ""
+    match node:
+        case Outer(name=name) | ast.Name(name):
+            return str(name)
+    return ""

@@ -10,129 +10,88 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from ...capture.code.references import MUTATORS, Chain, Step, ambient_chain
+from ...capture.code.references import MUTATORS
 from ...capture.code.scanner import MODEL_MAKER, RUNS
-from ...capture.code.syntax import text_of
 from ...capture.ignore import OPERATIONAL, is_plumbing_name
 from ...capture.schema import Fact
-from ...capture.secrets import is_prose, words
+from ...capture.secrets import words
 from ..code.effects import is_pure
 from ..code.function import Function
 from ..code.rewriting import rule
-from ..code.trees import Linked, Outer, children, item_of, names_in
-
-# All that these are given says how long, how often, how many at once or from which seed.
-_TUNERS = words(
-    """BoundedSemaphore ClientTimeout InMemoryRateLimiter Random RandomState RetryPolicy Semaphore
-    ThreadPoolExecutor Timeout default_rng fail_after move_on_after stop_after_attempt
-    stop_after_delay timeout wait_exponential wait_fixed wait_random_exponential"""
+from ..code.settings import TUNERS, leave_out
+from ..code.trees import (
+    Link,
+    Linked,
+    Outer,
+    arguments_of,
+    entries_of,
+    has_fact,
+    names_in,
+    with_keywords,
 )
+from .calls import parameter_for
+
 _SEEDS = words("numpy.random.seed numpy.seed random.seed torch.manual_seed")
 # These keep their keyword arguments as data, or pass them on to the user's code.
 _TAKES_DATA = words(
     """AIMessage Command Document HumanMessage Namespace Send SystemMessage ToolMessage _replace add
-    create_model evolve filter filter_by format format_map format_messages format_prompt
-    insert interrupt model_construct partial predict render replace run_sync safe_substitute
-    submit substitute to_thread update values"""
+    create_model evolve filter filter_by format format_map format_messages format_prompt insert
+    interrupt model_construct partial predict render replace run_sync safe_substitute submit
+    substitute to_thread update values"""
 )
 _DATA_PACKAGES = words("collections dataclasses functools jinja2 string types urllib")
-_TRACING = words("metadata recursion_limit tags")
+_TRACING = words("metadata recursion_limit run_name tags")
 
-
-def is_setting(node: ast.expr, function: Function, depth: int = 0) -> bool:
-    """Whether a value is made of settings only, with no effect and nothing from the state."""
-    if ambient_chain(_chain_of(node, function)) is not None:
-        return True
-    match node:
-        case ast.Name(name):
-            if name in function.parameters:
-                return function.variables.bindings[name] == 1
-            values = function.variables.only_values(name) if depth < 5 else []
-            is_made_of_settings = all(is_setting(one, function, depth + 1) for one in values)
-            return isinstance(node, Linked) or (bool(values) and is_made_of_settings)
-        case ast.Attribute(holder, name) if not _is_outer(holder):
-            is_named = is_plumbing_name(name) or bool(OPERATIONAL.fullmatch(name))
-            if name == "get_secret_value" or is_named:
-                return is_pure(holder, function)
-            return isinstance(holder, ast.Name) and _holds_settings(holder.id, function)
-        case ast.Subscript(holder) if not _is_outer(holder):
-            return _is_linked(holder)
-        case ast.Call(_, [ast.Constant()], []) if function.called(node) == "getenv":
-            return True
-        case ast.Call() if not is_pure(node, function):
-            if function.called(node) not in _TUNERS | {"SecretStr", "get_secret_value"}:
-                return False
-        case ast.Await() | ast.Yield() | ast.YieldFrom() | ast.NamedExpr():
-            return False
-    inner = [one.value if isinstance(one, ast.keyword) else one for one in children(node)]
-    return all(is_setting(one, function, depth) for one in inner)
-
-
-def _holds_settings(name: str, function: Function) -> bool:
-    """Whether a variable is an object that was made from nothing but the run's config."""
-    values = function.variables.only_values(name)
-    is_made = bool(values) and all(isinstance(value, ast.Call) for value in values)
-    return is_made and set(names_in(*values)) <= {"config", "runtime"}
-
-
-def _is_outer(node: ast.expr) -> bool:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return isinstance(node, Outer)
-
-
-def _is_linked(node: ast.expr) -> bool:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return isinstance(node, Linked)
-
-
-def _chain_of(node: ast.expr, function: Function, depth: int = 0) -> Chain:
-    """The plain steps of an expression, with the function's own aliases looked through."""
-    match node:
-        case ast.Attribute(holder, name):
-            return _chain_of(holder, function, depth).then(Step("attr", name))
-        case ast.Subscript(holder, ast.Constant(key)):
-            return _chain_of(holder, function, depth).then(Step("key", key))
-        case ast.Call(ast.Attribute(holder, "get"), [ast.Constant(key), *_]):
-            if is_pure(node, function):
-                return _chain_of(holder, function, depth).then(Step("key", key))
-        case ast.Name(name):
-            values = function.variables.only_values(name)
-            if len(values) == 1 and depth < 5:
-                return _chain_of(values[0], function, depth + 1)
-            return Chain("param", name)
-    return Chain("local", "")
-
-
-def leave_out(node: ast.expr, function: Function) -> bool:
-    """Whether a value in a setting's place can go. If so, note the parameters that it came from."""
-    if is_prose(text_of(node) or "") or not is_setting(node, function):
-        return False
-    function.settings.update(name for name in names_in(node) if name in function.parameters)
-    return True
+# Says whether a value that is given under a name can be left out.
+_IsIdle = Callable[[str, ast.expr, Function], bool]
 
 
 def _goes_to_library(call: ast.Call, function: Function) -> bool:
     """Whether the keyword arguments end up with a library that makes its own use of them."""
-    helper = function.helper(call)
+    helper = function.receiver(call)
     if helper is not None:
-        rest = helper.tree.args.kwarg
-        return rest is not None and rest.arg in helper.tables
-    name, path = function.called(call), function.library_name(call.func)
-    if not name or name in _TAKES_DATA or path.partition(".")[0] in _DATA_PACKAGES:
+        return getattr(helper.tree.args.kwarg, "arg", None) in helper.tables
+    if function.called(call) in ("", *_TAKES_DATA):
         return False
-    is_builtin = bool(path) and "." not in path
-    if isinstance(call.func, ast.Attribute):
-        holder = item_of(call.func.value)
-        is_users = holder is not None and not holder.facts.isdisjoint({Fact.OBJECT, Fact.CLASS})
-        return not is_users
-    return not is_builtin
+    package, _, rest = function.library_name(call.func).partition(".")
+    if package:  # A builtin has no package.
+        return bool(rest) and package not in _DATA_PACKAGES
+    return not has_fact(getattr(call.func, "value", None), Fact.OBJECT, Fact.CLASS)
 
 
-def _configures(call: ast.Call, function: Function) -> bool:
-    name = function.called(call)
-    return name in ("with_config", "RunnableConfig") or bool(MODEL_MAKER.fullmatch(name))
+def _only_connects(name: str, value: ast.expr, function: Function) -> bool:
+    return is_plumbing_name(name) and leave_out(value, function)
+
+
+def _only_operates(name: str, value: ast.expr, function: Function) -> bool:
+    """What a model is told about tracing and transport, as opposed to its task."""
+    if name in _TRACING:
+        return is_pure(value, function)
+    if OPERATIONAL.fullmatch(name):
+        return leave_out(value, function)
+    return _only_connects(name, value, function)
+
+
+def _only_traces(name: str, value: ast.expr, function: Function) -> bool:
+    """The same for an entry of a run's config. A callback that the node made may feed it."""
+    if name == "callbacks":
+        return not any(names_in(value))
+    if name in _TRACING or is_plumbing_name(name):
+        return is_pure(value, function)
+    return False
+
+
+def _drop_entries(table: ast.Dict, is_idle: _IsIdle, function: Function) -> bool:
+    """Returns whether any entry was dropped."""
+    entries = entries_of(table)
+    table.keys, table.values = [], []
+    for key, value in entries:
+        match key:
+            case ast.Constant(str(name)) if is_idle(name, value, function):
+                continue
+        table.keys.append(key)
+        table.values.append(value)
+    return len(table.keys) < len(entries)
 
 
 @rule(ast.Call)
@@ -140,24 +99,14 @@ def library_settings(node: ast.Call, function: Function) -> Any:
     """A library only connects or waits with a keyword such as `timeout=` or `api_key=`."""
     if not node.keywords or not _goes_to_library(node, function):
         return None
-    configures = _configures(node, function)
-    helper = function.helper(node)
-    helpers_own = helper.parameters if helper else []
-
-    def is_idle(keyword: ast.keyword) -> bool:
-        name = keyword.arg or ""
-        if name in helpers_own:
-            return False
-        if configures and (name in ("run_name", *_TRACING)) and is_pure(keyword.value, function):
-            return True
-        has_name = is_plumbing_name(name) or (configures and OPERATIONAL.fullmatch(name))
-        return bool(has_name) and leave_out(keyword.value, function)
-
-    kept = [keyword for keyword in node.keywords if not is_idle(keyword)]
-    if len(kept) == len(node.keywords):
-        return None
-    node.keywords = kept
-    return node
+    name, is_idle = function.called(node), _only_connects
+    if name in ("with_config", "RunnableConfig") or MODEL_MAKER.fullmatch(name):
+        is_idle = _only_operates
+    # A helper that hands its `**options` on keeps the keywords that it names.
+    own = getattr(function.receiver(node), "parameters", ())
+    named = [keyword for keyword in node.keywords if keyword.arg not in (None, *own)]
+    idle = [keyword for keyword in named if is_idle(str(keyword.arg), keyword.value, function)]
+    return with_keywords(node, [keyword for keyword in node.keywords if keyword not in idle])
 
 
 @rule(ast.Call)
@@ -169,57 +118,45 @@ def tables_of_settings(node: ast.Call, function: Function) -> Any:
 
 
 def _is_table_for_library(keyword: ast.keyword, call: ast.Call, function: Function) -> bool:
-    helper = function.helper(call)
-    if helper is not None and keyword.arg is not None and keyword.arg.startswith("#"):
-        return helper.parameters[int(keyword.arg[1:])] in helper.tables
-    return keyword.arg in (None, "config", "headers") and _goes_to_library(call, function)
+    if keyword.arg in (None, "config", "headers"):
+        return _goes_to_library(call, function)
+    helper = function.receiver(call)
+    return helper is not None and parameter_for(keyword, helper) in helper.tables
 
 
 def _hand_over(table: ast.expr, function: Function) -> bool:
     """Take the settings out of a table, or mark a captured one. Returns whether that is new."""
     match table:
-        case Outer() | Linked() if table.link is not None and not table.link.is_handed_over:
-            table.link = table.link._replace(is_handed_over=True)
+        case (
+            Outer(link=Link(is_handed_over=False) as link)
+            | Linked(link=Link(is_handed_over=False) as link)
+        ):
+            table.link = link._replace(is_handed_over=True)
             return True
-        case ast.Name(name) if function.is_local(name) and function.variables.reads[name] == 1:
-            if name in function.parameters and function.variables.bindings[name] == 1:
+        case ast.Name(name) if function.is_local(name) and function.variables.is_used_once(name):
+            if name in function.parameters:
                 function.tables.add(name)
-            values = function.variables.only_values(name)
-            return len(values) == 1 and _hand_over(values[0], function)
-        case ast.Dict(keys, values):
-            changes = [_hand_over(v, function) for k, v in zip(keys, values, strict=True) if not k]
-            return _drop_entries(table, _is_idle_setting, function) or any(changes)
+            return any(_hand_over(one, function) for one in function.variables.only_values(name))
+        case ast.Dict():
+            changes = [_hand_over(value, function) for key, value in entries_of(table) if not key]
+            return any([_drop_entries(table, _only_connects, function), *changes])
     return False
-
-
-def _is_idle_setting(key: str, value: ast.expr, function: Function) -> bool:
-    return is_plumbing_name(key) and leave_out(value, function)
-
-
-def _drop_entries(
-    table: ast.Dict, is_idle: Callable[[str, ast.expr, Function], bool], function: Function
-) -> bool:
-    """Returns whether any entry was dropped."""
-    pairs = list(zip(table.keys, table.values, strict=True))
-    kept = [
-        (key, value) for key, value in pairs if not is_idle(text_of(key) or "", value, function)
-    ]
-    table.keys, table.values = [key for key, _ in kept], [value for _, value in kept]
-    return len(kept) < len(pairs)
 
 
 @rule(ast.Call)
 def tuners(node: ast.Call, function: Function) -> Any:
     """The arguments of `Timeout(…)`, `Semaphore(…)` and the like, and the limit of `wait_for`."""
     name = function.library_name(node.func).rpartition(".")[2]
-    if name not in _TUNERS and name != "wait_for":
+    if name == "wait_for":
+        kept = node.args[:1]
+    elif name in TUNERS:
+        kept = []
+    else:
         return None
-    first = int(name == "wait_for")
-    given = node.args[first:] + [keyword.value for keyword in node.keywords]
-    if not given or not all(leave_out(value, function) for value in given):
+    limits = arguments_of(node)[len(kept) :]
+    if {leave_out(limit, function) for limit in limits} != {True}:
         return None
-    node.args, node.keywords = node.args[:first], []
-    return node
+    return ast.Call(node.func, kept, [])
 
 
 @rule(ast.Expr)
@@ -227,7 +164,8 @@ def seeds(node: ast.Expr, function: Function) -> Any:
     """Setting a library's seed gives another draw of the same chance."""
     match node.value:
         case ast.Call(callee, [seed], []) if function.library_name(callee) in _SEEDS:
-            return [] if leave_out(seed, function) else None
+            if leave_out(seed, function):
+                return []
     return None
 
 
@@ -235,27 +173,17 @@ def seeds(node: ast.Expr, function: Function) -> Any:
 def tracing_config(node: ast.Call, function: Function) -> Any:
     """A runnable's config may hold tags, callbacks and limits, or be the one that it would find."""
     name = function.called(node)
-    if name not in RUNS and name != "with_config":
+    if name not in ("with_config", *RUNS):
         return None
-    position = 0 if name == "with_config" else 1
-    named = [keyword for keyword in node.keywords if keyword.arg == "config"]
-    configs = [keyword.value for keyword in named] + node.args[position : position + 1]
-    if len(configs) != 1 or len(node.args) > position + 1:
-        return None
-    config = configs[0]
-    if isinstance(config, ast.Dict) and config.keys:
-        return node if _drop_entries(config, _is_tracing, function) else None
-    if not _is_idle_config(config, function):
-        return None
-    node.args = node.args[:position]
-    node.keywords = [keyword for keyword in node.keywords if keyword not in named]
-    return node
-
-
-def _is_tracing(key: str, value: ast.expr, function: Function) -> bool:
-    if key == "callbacks":
-        return not any(names_in(value))
-    return (key in _TRACING or is_plumbing_name(key)) and is_pure(value, function)
+    inputs = node.args[: name != "with_config"]
+    others = [keyword for keyword in node.keywords if keyword.arg != "config"]
+    named = [keyword.value for keyword in node.keywords if keyword.arg == "config"]
+    match node.args[len(inputs) :] + named:
+        case [config] if _is_idle_config(config, function):
+            return ast.Call(node.func, inputs, others)
+        case [ast.Dict() as config] if _drop_entries(config, _only_traces, function):
+            return node
+    return None
 
 
 def _is_idle_config(config: ast.expr, function: Function) -> bool:
@@ -270,21 +198,24 @@ def _is_idle_config(config: ast.expr, function: Function) -> bool:
 
 
 def _is_changed(name: str, function: Function) -> bool:
+    """Whether a variable is assigned again, or something in it is."""
     for node in function.variables.nodes:
-        is_stored = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
-        is_mutated = isinstance(node, ast.Attribute) and node.attr in MUTATORS
-        if (is_stored or is_mutated) and name in names_in(node):
-            return True
+        match node:
+            case ast.Subscript(table, _, ast.Store() | ast.Del()) if name in names_in(table):
+                return True
+            case ast.Attribute(table, method) if method in MUTATORS:
+                if name in names_in(table):
+                    return True
     return function.variables.bindings[name] > 1
 
 
 @rule(ast.Call)
 def runnable_wrappers(node: ast.Call, function: Function) -> Any:
     """`r.with_retry(…)` and an empty `r.with_config()` give what `r` gives."""
-    if not isinstance(node.func, ast.Attribute):
-        return None
-    given = node.args + [keyword.value for keyword in node.keywords]
-    name = function.called(node)
-    if name == "with_retry" and all(leave_out(value, function) for value in given):
-        return node.func.value
-    return node.func.value if name == "with_config" and not given else None
+    match node.func, function.called(node), arguments_of(node):
+        case ast.Attribute(runnable), "with_config", []:
+            return runnable
+        case ast.Attribute(runnable), "with_retry", limits:
+            if all(leave_out(limit, function) for limit in limits):
+                return runnable
+    return None

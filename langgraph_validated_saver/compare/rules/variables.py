@@ -6,15 +6,27 @@ To log a result, one first gives it a name. So `x = f(); return x` has to equal 
 from __future__ import annotations
 
 import ast
-import copy
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from ...capture.code.syntax import assigned
 from ..code.effects import is_pure, is_steady
-from ..code.function import Function, looked_up
+from ..code.function import Function
 from ..code.rewriting import rule
-from ..code.trees import COMPREHENSIONS, Block, Shown, children, nodes_in, replace_nodes
+from ..code.trees import (
+    Block,
+    Linked,
+    Shown,
+    are_constants,
+    copied,
+    in_order,
+    nodes_in,
+    nodes_of,
+    replace_children,
+    replace_nodes,
+)
+from ..code.variables import looked_up
 
 # The part of each statement that is evaluated first, and exactly once.
 _EVALUATED_FIRST = {
@@ -29,7 +41,7 @@ _EVALUATED_FIRST = {
     Shown: "value",
 }
 # A long pipeline of single uses would otherwise become one tree too deep to walk.
-_MAX_NODES = 200
+_MAX_DEPTH = 20
 
 
 @rule(Block)
@@ -40,120 +52,124 @@ def fixed_values(block: Block, function: Function) -> Any:
     """
     if block.owner is not function.tree:
         return None
-    values, kept = {}, []
-    for statement in block.statements:
-        name = assigned(statement)
-        if name and _is_fixed(name, statement.value, function):
-            values[name] = statement.value
-        else:
-            kept.append(statement)
+    fixed = [statement for statement in block.statements if _is_fixed(statement, function)]
+    values = {assigned(statement): statement.value for statement in fixed}
     if not values:
         return None
-    holder = ast.Module(kept, [])
-    uses = [node for node in nodes_in(holder) if isinstance(node, ast.Name) and node.id in values]
-    if any(type(use) is not ast.Name for use in uses):
+    rest = ast.Module([one for one in block.statements if assigned(one) not in values], [])
+    uses = [node for node in nodes_of(ast.Name, rest) if node.id in values]
+    if Linked in map(type, uses):
         return None
-    replace_nodes(holder, {id(use): _copied(values[use.id]) for use in uses})
-    function.recount(kept)
-    return kept
+    replace_nodes(rest, {id(use): copied(values[use.id]) for use in uses})
+    function.recount()
+    return rest.body
 
 
-def _is_fixed(name: str, value: ast.expr, function: Function) -> bool:
-    variables = function.variables
-    if variables.bindings[name] != 1 or not variables.reads[name] or not function.is_local(name):
+def _is_fixed(statement: Any, function: Function) -> bool:
+    name, variables = assigned(statement), function.variables
+    if not function.is_local(name) or variables.bindings[name] != 1:
         return False
+    value = statement.value
     if isinstance(value, ast.Constant):
         return True
     if not looked_up(value) or function.handled or variables.has_handlers:
         return False
-    defaults = getattr(value, "args", [])
-    return is_steady(value, function) and all(isinstance(one, ast.Constant) for one in defaults)
-
-
-def _copied(node: Any) -> Any:
-    """A copy of a tree that shares what its links lead to."""
-    twin = copy.copy(node)
-    for field in node._fields:
-        value = getattr(node, field, None)
-        if type(value) is list:
-            setattr(twin, field, [_copied(one) for one in value])
-        elif isinstance(value, ast.AST):
-            setattr(twin, field, _copied(value))
-    return twin
+    return is_steady(value, function) and are_constants(getattr(value, "args", []))
 
 
 @rule(Block)
 def temporaries(block: Block, function: Function) -> Any:
     """A value that only the next statement uses stands there, if the order of effects stays."""
-    statements, variables = list(block.statements), function.variables
-    for index in range(len(statements) - 2, -1, -1):
-        first, second = statements[index : index + 2]
-        name = assigned(first)
-        if not name or not function.is_local(name):
-            continue
-        is_only_use = variables.reads[name] == variables.bindings[name] == 1
-        is_last_use = isinstance(second, ast.Return) and name not in variables.enclosed
-        if not is_only_use and (not is_last_use or name in variables.read_after_errors(second)):
-            continue
-        if _move(name, first.value, second, function):
-            del statements[index]
+    variables = function.variables
+    # Backwards, so that `a = f(); b = g(); return a, b` takes in one variable after the other.
+    kept = block.statements[-1:]
+    for statement in reversed(block.statements[:-1]):
+        name = assigned(statement)
+        if _is_last_use(name, kept[-1], function) and _move(statement, kept[-1], function):
             variables.reads[name] -= 1
             variables.bindings[name] -= 1
-    return None if len(statements) == len(block.statements) else statements
+        else:
+            kept.append(statement)
+    return kept[::-1]
 
 
-def _move(name: str, value: ast.expr, statement: ast.stmt, function: Function) -> bool:
+def _is_last_use(name: str, statement: ast.stmt, function: Function) -> bool:
+    """Whether nothing reads a variable's value after this statement."""
+    variables = function.variables
+    if not function.is_local(name):
+        return False
+    if variables.is_used_once(name):
+        return True
+    if not isinstance(statement, ast.Return) or name in variables.enclosed:
+        return False
+    return not variables.is_read_after_errors(name, statement)
+
+
+def _move(assignment: Any, statement: ast.stmt, function: Function) -> bool:
     """Put the value in place of the variable. Returns False if that could change a result."""
+    name, value = assigned(assignment), assignment.value
     expression = getattr(statement, _EVALUATED_FIRST.get(type(statement), ""), None)
-    if expression is None or len(nodes_in(expression)) > _MAX_NODES:
+    route = _route_to(name, expression, _MAX_DEPTH) if expression else []
+    if not route:
         return False
-    uses = [node for node in nodes_in(statement) if isinstance(node, ast.Name) and node.id == name]
-    if len(uses) != 1 or type(uses[0]) is not ast.Name:
-        return False
-    if uses[0] not in _always_evaluated(expression):
-        return False
-    earlier = list(_evaluated_before(uses[0], expression))
-    if not is_steady(value, function):
-        allows = is_pure if is_pure(value, function) else is_steady
-        if not all(allows(node, function) for node in earlier):
+    if not function.variables.is_used_once(name):
+        uses = [node for node in nodes_in(statement) if getattr(node, "id", "") == name]
+        if len(uses) != 1:
             return False
-    may_raise = bool(function.handled) and not isinstance(value, ast.Constant | ast.Name)
-    if may_raise and not all(is_pure(node, function) for node in earlier):
+    if not _may_follow(value, list(_evaluated_before(route)), function):
         return False
-    replace_nodes(statement, {id(uses[0]): value})
+    replace_children([statement, *route][-2], {id(route[-1]): value})
     return True
 
 
-def _parts_in_order(node: Any) -> list[Any]:
+def _may_follow(value: ast.expr, earlier: list[ast.AST], function: Function) -> bool:
+    """Whether a value may be evaluated after those that it came before."""
+    if all(is_steady(node, function) for node in earlier):
+        return True
+    are_pure = all(is_pure(node, function) for node in earlier)
+    if not is_steady(value, function):
+        return are_pure and is_pure(value, function)
+    # Even a steady value may raise, and then it matters what has been done by then.
+    return are_pure or not function.handled
+
+
+def _always_evaluated(node: ast.AST) -> list[Any]:
     """The parts of an expression that are evaluated exactly once, in that order."""
-    if isinstance(node, ast.Dict):
-        return [one for pair in zip(node.keys, node.values, strict=True) for one in pair if one]
-    if isinstance(node, COMPREHENSIONS):
-        return [node.generators[0].iter]
-    if isinstance(node, ast.BoolOp | ast.IfExp):
-        return children(node)[:1]
-    if isinstance(node, ast.Compare):
-        return children(node)[:2]
-    return [] if isinstance(node, ast.Lambda) else children(node)
+    match node:
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            return node.generators[:1]
+        case ast.comprehension(_, items):
+            return [items]
+        case ast.BoolOp() | ast.IfExp():
+            return in_order(node)[:1]
+        case ast.Compare():
+            return in_order(node)[:2]
+        case ast.Lambda():
+            return []
+    return in_order(node)
 
 
-def _always_evaluated(root: ast.AST) -> list[ast.AST]:
-    found = [root]
-    for node in found:
-        found += _parts_in_order(node)
-    return found
+def _route_to(name: str, node: ast.AST, depth: int) -> list[ast.AST]:
+    """The nodes from this one down to a use of the variable that is always evaluated, or none."""
+    if type(node) is ast.Name and node.id == name:
+        return [node]
+    if depth:
+        for part in _always_evaluated(node):
+            route = _route_to(name, part, depth - 1)
+            if route:
+                return [node, *route]
+    return []
 
 
-def _evaluated_before(use: ast.AST, root: ast.AST) -> Iterator[ast.AST]:
-    """The largest expressions that have been evaluated by the time that `use` is."""
-    while root is not use:
-        for part in _parts_in_order(root):
-            if use in _always_evaluated(part):
-                root = part
-                break
-            if isinstance(root, ast.Call) and part is root.func and isinstance(part, ast.Attribute):
-                yield part.value  # Looking a method up reads nothing that changes.
-            elif isinstance(part, ast.keyword) and part.arg:
-                yield part.value
-            else:
-                yield part
+def _evaluated_before(route: list[ast.AST]) -> Iterator[ast.AST]:
+    """The largest expressions that have been evaluated by the time that the route's end is."""
+    for holder, inner in pairwise(route):
+        parts = _always_evaluated(holder)
+        for part in parts[: parts.index(inner)]:
+            match part:
+                case ast.Attribute(owner) if part is getattr(holder, "func", None):
+                    yield owner  # Looking a method up reads nothing that changes.
+                case ast.keyword(str(), value):
+                    yield value
+                case _:
+                    yield part
