@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from ..capture.ignore import is_ignored
 from ..capture.schema import Capture, Fact, Form, Item, reachable
 from ..capture.secrets import words
 from .code.binding import Binder, parse
-from .code.effects import only_computes
+from .code.effects import only_computes, passes_iterator
 from .code.function import Function
 from .code.rewriting import Rewriter, Rule, handled_by
 from .code.trees import Outer, item_of, nodes_of
@@ -139,6 +140,23 @@ class Codebase:
     def holds_logger(self, attribute: str) -> bool:
         """Whether the user's code assigns a logger to an attribute of this name."""
         return attribute in self._logger_attributes
+
+    def is_given_iterators(self, item: Item) -> bool:
+        """Whether the user's code passes this function something that can be read only once."""
+        return item in self._given_iterators
+
+    @cached_property
+    def reads_stdout(self) -> bool:
+        """Whether what is printed may become a result."""
+        return any("redirect_std" in item.text for item in self._code)
+
+    @cached_property
+    def _given_iterators(self) -> set[Item]:
+        found = set()
+        for function in filter(None, map(self.as_written, self._code)):
+            calls = nodes_of(ast.Call, function.tree)
+            found |= {item_of(one.func).target for one in calls if passes_iterator(one, function)}
+        return found
 
     @cached_property
     def _code(self) -> list[Item]:

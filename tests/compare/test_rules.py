@@ -9,8 +9,8 @@ from langgraph_validated_saver.compare.code.rewriting import Rule
 from tests.compare.programs import differences
 
 HEAD = """
-import asyncio, functools, logging, subprocess, time
-from contextlib import suppress
+import asyncio, functools, logging, io, smtplib, time
+from contextlib import redirect_stdout, suppress
 import httpx
 
 log = logging.getLogger("app")
@@ -26,6 +26,16 @@ def fetch(url, timeout=10):
     return httpx.get(url, timeout=timeout)
 def connect(host):
     return httpx.Client(host=host)
+def twice(function):
+    def wrapper(*args, **kwargs):
+        with suppress(OSError):
+            return function(*args, **kwargs)
+        return function(*args, **kwargs)
+    return wrapper
+patient = twice(fetch)
+def total(rows):
+    log.info("summing")
+    return sum(rows)
 def client(**options):
     return httpx.Client(**options)
 def is_late(seconds, timeout=10):
@@ -77,6 +87,9 @@ HARMLESS = {
     "the bound of a retry loop": (RETRY, "= 5, 3", "= 5, 6"),
     "the limit and the wait of a counted retry": (COUNTED_RETRY, "= 5, 3", "= 6, 6"),
     "a timeout among a helper's keywords": ("return client(timeout=7, http2=True)", "7", "8"),
+    "a host by position": ("return smtplib.SMTP(HOST, 587)", "one.example", "two.example"),
+    "a key in a query": ("return httpx.get('/', params={'api_key': HOST})", "one.ex", "two.ex"),
+    "a timeout through a retrying decorator": ("return patient('/')", "t('/')", "t('/', 9)"),
     "an argument by keyword": ("return discount(s, 0.1)", "s, 0.1", "rate=0.1, order=s"),
     "a name for a piece of a text": ("return f'at one.example: {s}'", "one.example: ", "{HOST}: "),
     "an unread input": ("return 1", "    return 1", "    text = s['text']\n    return 1"),
@@ -92,6 +105,23 @@ MEANINGFUL = {
         "'a')",
         "list(rows))",
     ),
+    "an iterator that a helper's log line uses up": (
+        "return total(row for row in s)",
+        '"summing"',
+        "list(rows)",
+    ),
+    "what is printed into a result": (
+        "with redirect_stdout(io.StringIO()) as out:\n    print('a')\nreturn out.getvalue()",
+        "'a'",
+        "'b'",
+    ),
+    "an unread value under a broad try": (
+        "try:\n    n = len(s['a'])\nexcept Exception:\n    return 0\nreturn 1",
+        "n = len",
+        "n = sorted",
+    ),
+    "a token for an unknown object": ("return s['wallet'].pay(token='USDC')", "USDC", "WETH"),
+    "a host for a prompt": ("return s['t'].aformat_messages(host=HOST)", "one.ex", "two.ex"),
     "a conversion that is only logged": ("n = int(s['n'])\nlog.info(n)", "int(s", "float(s"),
     "a lookup whose error is caught": (
         "try:\n    log.info(s['a'])\nexcept KeyError:\n    return 0\nreturn 1",

@@ -31,6 +31,7 @@ from .trees import (
     names_in,
     nodes_in,
     nodes_of,
+    root_of,
 )
 from .variables import looked_up
 
@@ -39,11 +40,12 @@ _PURE_FUNCTIONS = words(
     """abs all any bool dict enumerate float format frozenset getattr hasattr id int isinstance len
     list max min range repr reversed round set sorted str sum tuple type zip json.dumps json.loads
     os.getenv os.getpid pprint.pformat textwrap.shorten traceback.format_exc uuid.uuid4
-    random.random random.uniform time.strftime"""
+    random.random random.uniform time.strftime threading.current_thread threading.get_ident
+    pathlib.Path posixpath.basename posixpath.join ntpath.basename ntpath.join"""
 )
 # The same for methods of built-in types and of pydantic's models.
 _PURE_METHODS = words(
-    """capitalize count endswith format isdigit isoformat items keys lower lstrip model_dump
+    """capitalize count dict endswith format isdigit isoformat items keys lower lstrip model_dump
     model_dump_json rstrip split splitlines startswith strftime strip title total_seconds upper
     values"""
 )
@@ -201,6 +203,8 @@ def _is_pure_method(call: ast.Call, function: Function) -> bool:
     match function.called(call), call.args, call.keywords:
         case "get", [ast.Constant(str(key)), *_], []:  # A key, not a URL or a queue's next item.
             return "/" not in key
+        case "get", _, []:
+            return last_name(getattr(call.func, "value", None)) == "state"
         case "replace", arguments, _:  # A path's `replace` takes one argument, and moves a file.
             return len(arguments) != 1
         case "join", arguments, _:  # A thread's takes none, and waits.
@@ -211,31 +215,49 @@ def _is_pure_method(call: ast.Call, function: Function) -> bool:
 def _holds_iterator(nodes: Iterable[ast.expr], function: Function) -> bool:
     """Whether one of them is a variable that may hold something which can be read only once."""
     names = [node.id for node in nodes if isinstance(node, ast.Name)]
+    if set(names) & {*function.parameters} and function.codebase.is_given_iterators(function.item):
+        return True
     values = [one for name in names for one in function.variables_as_written.values.get(name, ())]
     return any(_makes_iterator(value, function) for value in values)
+
+
+def passes_iterator(call: ast.Call, function: Function) -> bool:
+    """Whether an argument is plainly something that can be read only once."""
+    given = arguments_of(call)
+    values = function.variables.values
+    given += [
+        one for name in given if isinstance(name, ast.Name) for one in values.get(name.id, ())
+    ]
+    return any(_makes_iterator(value, function) for value in given)
 
 
 def _makes_iterator(value: ast.expr, function: Function) -> bool:
     if not isinstance(value, ast.Call):
         return isinstance(value, ast.GeneratorExp)
-    helper = function.helper(value)
-    if helper is None:
-        return last_name(value.func) in _MAKE_ITERATORS
-    return bool(nodes_of(ast.Yield | ast.YieldFrom | ast.GeneratorExp, helper.tree))
+    callee = item_of(value.func).target
+    if callee.form is Form.FUNCTION:
+        return "yield" in callee.text
+    return last_name(value.func) in _MAKE_ITERATORS
 
 
 def _may_be_meant_to_raise(node: ast.expr, function: Function, is_check: bool) -> bool:
     """Whether this one node can raise an error that the program seems to count on."""
     catches_all = is_check or function.catches(*_ANY_ERROR)
     match node:
+        case ast.Call() | ast.Attribute() | ast.Subscript() if is_check and function.handled:
+            return (
+                function.library_name(getattr(node, "func", None)).rpartition(".")[2] not in _CLOCKS
+            )
         case Outer(defaults=[]):  # An entry that is not there raises for certain.
             return item_of(node).facts & {Fact.ABSENT, Fact.UNSET} == {Fact.ABSENT}
         case ast.Subscript(_, ast.Slice()) | ast.BinOp(_, ast.Div(), ast.Constant()):
             return False
         case ast.Subscript() if function.catches("IndexError", "KeyError", "LookupError"):
             return True
-        case ast.Subscript():  # A broad `except` is seldom there for a key of the state.
-            return catches_all and looked_up(node) not in function.parameters
+        case ast.Subscript() if is_check:
+            return looked_up(node) not in function.parameters
+        case ast.Subscript():  # A broad `except` is seldom there for a logged piece of the state.
+            return catches_all and last_name(root_of(node)) not in function.parameters
         case ast.Attribute():
             return function.catches("AttributeError")
         case ast.BinOp(_, ast.Div() | ast.FloorDiv()):

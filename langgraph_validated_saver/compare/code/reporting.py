@@ -36,6 +36,8 @@ _MAX_ALIASES = 5
 def only_reports(call: ast.Call, function: Function) -> bool:
     """Whether a call whose result is not used only prints, logs or reports."""
     if function.library_name(call.func) in _PRINTERS:
+        if function.codebase.reads_stdout:
+            return False
         return all(map(_keeps_to_the_terminal, call.keywords))
     if function.called(call) in _REPORTS:
         return True

@@ -9,7 +9,7 @@ from ...capture.ignore import OPERATIONAL, is_plumbing_name
 from ...capture.secrets import is_prose, words
 from .effects import is_pure
 from .function import Function
-from .trees import Linked, Outer, arguments_of, children, names_in
+from .trees import Linked, Outer, arguments_of, children, names_in, root_of
 
 # All that these are given says how long, how often, how many at once or from which seed.
 TUNERS = words(
@@ -46,7 +46,7 @@ def is_setting(node: ast.AST, function: Function, depth: int = 0) -> bool:
             return not is_prose(text)
         case ast.Name():
             return _holds_setting(node, function, depth)
-        case ast.Attribute() | ast.Subscript() if not isinstance(_root_of(node), Outer | Linked):
+        case ast.Attribute() | ast.Subscript() if not isinstance(root_of(node), Outer | Linked):
             return _is_field_of_settings(node, function)
         case ast.Call(ast.Attribute(secret, "get_secret_value")):
             parts = [secret]
@@ -81,12 +81,6 @@ def _is_field_of_settings(node: ast.expr, function: Function) -> bool:
             is_made = set(map(type, values)) == {ast.Call}
             return is_made and set(names_in(*values)) <= {"config", "runtime"}
     return False
-
-
-def _root_of(node: ast.expr) -> ast.expr:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return node
 
 
 def _chain_of(node: ast.AST, function: Function, depth: int = 0) -> Chain:

@@ -134,6 +134,13 @@ def last_name(node: ast.AST | None) -> str:
     return ""
 
 
+def root_of(node: ast.expr) -> ast.expr:
+    """`a` in `a.b[c].d`."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return node
+
+
 def as_written(variable: str) -> str:
     """A variable's name without the number of its scope."""
     return variable.partition("'")[0]

@@ -43,6 +43,7 @@ RULES = (
     calls.keyword_order,
     # Timeouts, retries, hosts and credentials
     settings.library_settings,
+    settings.named_settings,
     settings.tables_of_settings,
     settings.tuners,
     settings.seeds,

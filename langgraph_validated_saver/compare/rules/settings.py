@@ -7,13 +7,14 @@ bounds a retry loop (see `retries.py`). Anywhere else it counts like any other v
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from typing import Any
 
 from ...capture.code.references import MUTATORS
 from ...capture.code.scanner import MODEL_MAKER, RUNS
 from ...capture.ignore import OPERATIONAL, is_plumbing_name
-from ...capture.schema import Fact
+from ...capture.schema import Fact, Form
 from ...capture.secrets import words
 from ..code.effects import is_pure
 from ..code.function import Function
@@ -25,7 +26,8 @@ from ..code.trees import (
     Outer,
     arguments_of,
     entries_of,
-    has_fact,
+    item_of,
+    last_name,
     names_in,
     with_keywords,
 )
@@ -33,11 +35,19 @@ from .calls import parameter_for
 
 _SEEDS = words("numpy.random.seed numpy.seed random.seed torch.manual_seed")
 # These keep their keyword arguments as data, or pass them on to the user's code.
-_TAKES_DATA = words(
-    """AIMessage Command Document HumanMessage Namespace Send SystemMessage ToolMessage _replace add
-    create_model evolve filter filter_by format format_map format_messages format_prompt insert
-    interrupt model_construct partial predict render replace run_sync safe_substitute submit
-    substitute to_thread update values"""
+_TAKES_DATA = re.compile(
+    r".*(?:format|render|substitute|partial|predict|replace|Message|Document|Namespace).*"
+    r"|Command|Send|add|create_model|evolve|filter(?:_by)?|insert|interrupt|model_construct"
+    r"|run_sync|submit|to_thread|update|values"
+)
+# Other names, such as `host` or `token`, may well be data to a method of an unknown object.
+_MEANS_ONE_THING = re.compile(
+    r"(?i).*(?:timeout|retr[yi]|backoff|seed|callback|concurrency|api_?key|password|secret).*"
+    r"|auth|run_name"
+)
+# These connect or wait with what they are given by position.
+_CONNECTS = re.compile(
+    r"\w*(?:Client|Connection|Auth)|SMTP\w*|IMAP4\w*|FTP|Redis|connect|login|settimeout"
 )
 _DATA_PACKAGES = words("collections dataclasses functools jinja2 string types urllib")
 _TRACING = words("metadata recursion_limit run_name tags")
@@ -51,16 +61,22 @@ def _goes_to_library(call: ast.Call, function: Function) -> bool:
     helper = function.receiver(call)
     if helper is not None:
         return getattr(helper.tree.args.kwarg, "arg", None) in helper.tables
-    if function.called(call) in ("", *_TAKES_DATA):
+    name = function.called(call)
+    if not name or _TAKES_DATA.fullmatch(name):
         return False
     package, _, rest = function.library_name(call.func).partition(".")
     if package:  # A builtin has no package.
         return bool(rest) and package not in _DATA_PACKAGES
-    return not has_fact(getattr(call.func, "value", None), Fact.OBJECT, Fact.CLASS)
+    holder = item_of(getattr(call.func, "value", None))  # It may be a template.
+    return holder.form is not Form.VALUE and Fact.OBJECT not in holder.facts
 
 
 def _only_connects(name: str, value: ast.expr, function: Function) -> bool:
     return is_plumbing_name(name) and leave_out(value, function)
+
+
+def _surely_connects(name: str, value: ast.expr, function: Function) -> bool:
+    return bool(_MEANS_ONE_THING.fullmatch(name)) and _only_connects(name, value, function)
 
 
 def _only_operates(name: str, value: ast.expr, function: Function) -> bool:
@@ -102,11 +118,38 @@ def library_settings(node: ast.Call, function: Function) -> Any:
     name, is_idle = function.called(node), _only_connects
     if name in ("with_config", "RunnableConfig") or MODEL_MAKER.fullmatch(name):
         is_idle = _only_operates
+    elif _has_unknown_callee(node, function):
+        is_idle = _surely_connects
     # A helper that hands its `**options` on keeps the keywords that it names.
     own = getattr(function.receiver(node), "parameters", ())
     named = [keyword for keyword in node.keywords if keyword.arg not in (None, *own)]
     idle = [keyword for keyword in named if is_idle(str(keyword.arg), keyword.value, function)]
     return with_keywords(node, [keyword for keyword in node.keywords if keyword not in idle])
+
+
+def _has_unknown_callee(call: ast.Call, function: Function) -> bool:
+    """Whether it is a method of an object that the capture does not hold, such as an argument."""
+    if isinstance(call.func, Outer) or _CONNECTS.fullmatch(function.called(call)):
+        return False
+    return not function.library_name(call.func)
+
+
+@rule(ast.Call)
+def named_settings(node: ast.Call, function: Function) -> Any:
+    """The same holds for `SMTP(HOST)`, `login(user, PASSWORD)` and `params={"api_key": KEY}`."""
+    if not _goes_to_library(node, function):
+        return None
+    for keyword in node.keywords:
+        match keyword:
+            case ast.keyword("params", ast.Dict() as query):
+                if _drop_entries(query, _surely_connects, function):
+                    return node
+    if _CONNECTS.fullmatch(function.called(node)):
+        for index, argument in enumerate(node.args):
+            if _only_connects(last_name(argument), argument, function):
+                node.args[index] = ast.Constant(...)
+                return node
+    return None
 
 
 @rule(ast.Call)
