@@ -109,7 +109,7 @@ def _find_stream_call(loop: Any) -> _StreamCall | None:
     if stream is None or role is not _Role.STREAM:
         return None
     variables = stream.f_locals
-    if not variables.keys() >= {"self", "run_manager", "stream"}:
+    if not {"self", "run_manager", "stream"}.issubset(variables):
         return None  # A LangGraph that is not supported must still run with other savers.
     graph = variables["self"]
     role, outer = next(callers, (None, None))

@@ -14,7 +14,6 @@ from langgraph._internal._config import ensure_config
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import GraphInterrupt
 from langgraph.managed.base import is_managed_value
@@ -24,6 +23,7 @@ from langgraph.pregel._io import read_channels
 from langgraph.types import Interrupt
 
 from . import names
+from .compat import TranscriptChannel
 from .loop import Breakpoints, Task, Watcher, configurable_of
 
 Pause = GraphInterrupt
