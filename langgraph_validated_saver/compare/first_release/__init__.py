@@ -236,6 +236,9 @@ class _Reader:
             return False
         if any(map(self._is_left_out, self._parts.around(part))):
             return False
+        root = self._reading.capture.root.members.get(_root_of(part))
+        if root is not None and root.item.form is Form.IGNORED:  # As under `auto=False`.
+            return False
         tool, called = self._parts.tool_of(part), self._terms.tools
         if called is not None and tool not in ("", *called):
             return False
@@ -246,6 +249,8 @@ class _Reader:
         """False for a part that today's capture of the same program may name differently."""
         holder = self._parts.holder_of(part)
         if part.kind in (SKIPPED, REPEAT) or _root_of(part) == INPUT:
+            return False
+        if part.text == "AgentMiddleware":  # The class that a decorator made around a function.
             return False
         if part.kind == LABEL:  # Only a LangChain object inside another could go unnoticed.
             return part.text[:1].isupper() and not is_code(holder)

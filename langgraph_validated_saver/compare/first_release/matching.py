@@ -124,6 +124,7 @@ def _is_same_value(part: FirstReleasePart, item: Item) -> bool:
 def _shape(codebase: Codebase, item: Item, text: str, part: FirstReleasePart) -> Shape | None:
     """The shape of a text, with the names in it standing for what they do in the item."""
     is_entry = "/" not in part.place
+    codebase.function(item)  # So that the rules know its helpers.
     return shape_of(codebase.rewritten(replace(item, text=text)), is_entry, keeps_names=True)
 
 
