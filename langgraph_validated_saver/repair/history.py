@@ -258,15 +258,21 @@ class RecordedStep:
         """None for a checkpoint that came from a stock saver."""
         return record_in(self.stored.row.record)
 
+    @cached_property
+    def brief_record(self) -> Record | None:
+        """The same without its uses."""
+        return record_in(self.stored.row.record, with_uses=False)
+
     def has_flag(self, flag: RunFlag) -> bool:
-        return self.record is not None and bool(self.record.marks & flag)
+        """Whether its record has the flag."""
+        return self.brief_record is not None and bool(self.brief_record.marks & flag)
 
     @property
     def breakpoints(self) -> tuple[list[str], list[str]] | None:
         """The (before, after) breakpoints of the call that stopped here, if one did."""
-        if self.record is None:
+        if self.brief_record is None:
             return None
-        return self.record.breakpoints
+        return self.brief_record.breakpoints
 
     @property
     def has_breakpoint(self) -> bool:
@@ -278,7 +284,7 @@ class RecordedStep:
         """Whether its graph exists only while a node runs, so that no check can see it."""
         if not self.run.ns:
             return False
-        return self.record is not None and self.record.level is None
+        return self.brief_record is not None and self.brief_record.level is None
 
     @property
     def is_edited(self) -> bool:
@@ -369,7 +375,7 @@ class RecordedRun:
 
 def has_flag(stored: Stored, flag: RunFlag) -> bool:
     """Whether the checkpoint's record has the flag."""
-    record = record_in(stored.row.record)
+    record = record_in(stored.row.record, with_uses=False)
     return record is not None and bool(record.marks & flag)
 
 

@@ -82,8 +82,8 @@ class HistoryReader:
     def _task_home(self, step: RecordedStep) -> tasks.TaskHome:
         stored = step.stored
         prefix: str | None = step.run.prefix
-        if prefix and step.record:  # The record tells a node's several subgraphs apart.
-            prefix = step.record.level
+        if prefix and step.brief_record:  # The record tells a node's several subgraphs apart.
+            prefix = step.brief_record.level
         graph = None
         if prefix is not None and prefix in self._levels:
             graph = self._levels[prefix].graph

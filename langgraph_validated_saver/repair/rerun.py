@@ -205,7 +205,7 @@ class _Branch:
         self._director = RepairDirector(
             stale,
             self._kept,
-            RecordedStates(reader),
+            RecordedStates(reader, scratch.codec),
             target.store.backend.location,
             request.breakpoints or ([], []),
         )
@@ -247,7 +247,7 @@ class _Branch:
             self._target.config,
             self._stale.history.steps,
         )
-        records = [step.record for step in steps if step.record]
+        records = [step.brief_record for step in steps if step.brief_record]
         config = {**given, "metadata": {**self._found.metadata, **(given.get("metadata") or {})}}
         concurrency = [record.max_concurrency for record in records if record.max_concurrency]
         if concurrency and not config.get("max_concurrency"):

@@ -304,7 +304,7 @@ def _was_answered(stored: Stored) -> bool:
 
 def _was_resumed(stored: Stored) -> bool:
     """Whether the run paused here, so that a new call of the graph ran the tasks."""
-    record = record_in(stored.row.record)
+    record = record_in(stored.row.record, with_uses=False)
     return _was_answered(stored) or (record is not None and record.breakpoints is not None)
 
 

@@ -7,7 +7,8 @@ Every other question is marked as new: nobody has seen it, so no bare answer can
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from typing import Any
 
@@ -19,8 +20,8 @@ from ..storage.reading import Stored
 from ..storage.rows import pending
 from ..storage.writing import Batch
 from . import questions
-from .approvals import is_same_value
 from .questions import Asked
+from .value_digest import value_digest
 
 
 def settle_ids(
@@ -41,17 +42,21 @@ def settle_ids(
     batch.flush()
     threads.save(tx, thread)
     answers.replace_repaired_ids(tx, thread, [])
-    unmatched = [one for one in before if one.is_open]
+    unmatched: dict[Hashable, list[Asked]] = defaultdict(list)
+    for one in before:
+        if one.is_open:
+            unmatched[_what_is_asked(batch, one)].append(one)
     shown: dict[str, str] = {}
     stored = []
     for new in questions.load_latest(tx, store, [thread])[0]:
         if not new.is_open:
             continue
-        alike = (old for old in unmatched if _is_alike(batch, old, new) and may_keep(old, new))
-        old = next(alike, None)
+        alike = unmatched[_what_is_asked(batch, new)]
+        same_form = (old for old in alike if old.response_schema == new.response_schema)
+        old = next((old for old in same_form if may_keep(old, new)), None)
         shown[new.id] = old.id if old else new.id
         if old:
-            unmatched.remove(old)
+            alike.remove(old)
         if old is None or old.is_new_from_repair:
             stored.append(RepairedId(shown[new.id], None))
         if old and new.is_breakpoint:
@@ -65,12 +70,10 @@ def settle_ids(
     return shown
 
 
-def _is_alike(batch: Batch, old: Asked, new: Asked) -> bool:
-    if (old.node, old.is_breakpoint) != (new.node, new.is_breakpoint):
-        return False
-    if old.response_schema != new.response_schema:
-        return False
-    return is_same_value(batch.store.codec, old.value, new.value)
+def _what_is_asked(batch: Batch, question: Asked) -> Hashable:
+    """Equal for two questions of one node with one value."""
+    digest = value_digest(batch.store.codec, question.value).digest
+    return question.node, question.is_breakpoint, digest or object()
 
 
 def _rewrite_ids(batch: Batch, checkpoint: Stored, ids: dict[str, str]) -> None:

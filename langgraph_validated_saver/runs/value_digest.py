@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, RemoveMessage
@@ -35,34 +38,83 @@ class ValueDigest(NamedTuple):
         return self.digest is not None and self.digest == other.digest
 
 
-def value_digest(codec: Codec, value: Any, with_metadata: bool = False) -> ValueDigest:
-    """A value's digest. A message's token counts and the like count only `with_metadata`."""
-    digester = _Digester(codec, () if with_metadata else _INCIDENTAL)
-    try:
-        digest = digester.digest(value)
-        if digester.ids:  # An id may be referred to before the message that has it.
-            digest = digester.digest(value)
-    except Exception:  # Too deep, or nothing that a checkpoint could hold.
-        return ValueDigest(None)
-    return ValueDigest(digest, tuple(digester.ids))
+def value_digest(codec: Codec, value: Any) -> ValueDigest:
+    """The digest of one value. It is stored for a `@task`'s arguments, so it must not change."""
+    return _Digester(codec, _INCIDENTAL, None).of(value)
+
+
+class StateDigests:
+    """Digests of many states that share their messages, each of which is read only once.
+
+    They can be compared with each other, and not with those of `value_digest`.
+
+    Args:
+        with_metadata: Whether a message's token counts and the like count.
+    """
+
+    def __init__(self, codec: Codec, with_metadata: bool) -> None:
+        self._codec = codec
+        self._left_out = () if with_metadata else _INCIDENTAL
+        # By a message's id: a copy of its fields, which shows whether it has changed since.
+        self._messages: dict[str | None, tuple[dict[str, Any], ValueDigest]] = {}
+
+    def of(self, value: Any) -> ValueDigest:
+        """The digest of a value."""
+        return _Digester(self._codec, self._left_out, self._of_message).of(value)
+
+    def _of_message(self, message: BaseMessage) -> ValueDigest:
+        fields, digest = self._messages.get(message.id, ({}, ValueDigest(None)))
+        with suppress(Exception):  # An artifact may refuse to be compared or copied.
+            if fields == vars(message):
+                return digest
+        digest = _Digester(self._codec, self._left_out, None).of(message)
+        with suppress(Exception):
+            self._messages[message.id] = deepcopy(vars(message)), digest
+        return digest
 
 
 class _Digester:
     """Turns a value into tokens, and hashes those.
 
     Ids count by their order of appearance, so which call a result answers still matters.
+
+    Args:
+        left_out: The fields of a message that do not count.
+        of_message: Gives a whole message's digest, in place of reading it here.
     """
 
-    def __init__(self, codec: Codec, left_out: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        codec: Codec,
+        left_out: tuple[str, ...],
+        of_message: Callable[[BaseMessage], ValueDigest] | None,
+    ) -> None:
         self._codec = codec
         self._left_out = left_out
+        self._of_message = of_message
         self.ids: dict[str, int] = {}
+        self._texts: set[str] = set()
 
-    def digest(self, value: Any) -> bytes:
+    def of(self, value: Any) -> ValueDigest:
+        try:
+            digest = self._digest(value)
+            if not self._texts.isdisjoint(self.ids):  # An id came before the message that has it.
+                digest = self._digest(value)
+        except Exception:  # Too deep, or nothing that a checkpoint could hold.
+            return ValueDigest(None)
+        return ValueDigest(digest, tuple(self.ids))
+
+    def _digest(self, value: Any) -> bytes:
         digest = hashlib.blake2b(digest_size=16)
         for token in self._tokens(value, in_message=False):
             digest.update(token.encode("utf-8", "surrogatepass") + b"\xff")
         return digest.digest()
+
+    def _message_token(self, message: ValueDigest) -> str:
+        if message.digest is None:
+            raise ValueError("The message cannot be compared.")
+        numbers = [self.ids.setdefault(one, len(self.ids)) for one in message.ids]
+        return f"m{message.digest.hex()}{numbers}"
 
     def _tokens(self, value: Any, in_message: bool) -> Iterator[str]:
         kind = type(value)
@@ -70,7 +122,10 @@ class _Digester:
             if len(value) >= _TELLING_LENGTH and value in self.ids:
                 yield f"i{self.ids[value]}"
             else:
+                self._texts.add(value)
                 yield f"s{value}"
+        elif self._of_message and _is_whole_message(kind):
+            yield self._message_token(self._of_message(value))
         elif value is None or kind in (int, float, bool, bytes):
             yield f"p{value!r}"
         elif isinstance(value, list | tuple):  # A stored tuple comes back as a list.
@@ -126,6 +181,12 @@ class _Digester:
         own = {name: fields[name] for name in _ID_FIELDS if isinstance(fields.get(name), str)}
         numbers = {name: self.ids.setdefault(id_, len(self.ids)) for name, id_ in own.items()}
         return {**fields, **numbers}
+
+
+@lru_cache(maxsize=256)
+def _is_whole_message(kind: type) -> bool:
+    """It is cached because `isinstance` is slow for a pydantic class."""
+    return issubclass(kind, BaseMessage) and not issubclass(kind, RemoveMessage)
 
 
 def _is_call(value: Mapping[Any, Any]) -> bool:

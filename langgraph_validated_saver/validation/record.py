@@ -399,7 +399,7 @@ class Record:
         return ormsgpack.packb(fields)
 
     @classmethod
-    def decode(cls, data: bytes) -> Record:
+    def decode(cls, data: bytes, with_uses: bool = True) -> Record:
         """The inverse of `encode`. Raises `Damaged` for anything else."""
         try:
             listed, flat, marks, classes, findings, breakpoints, level, *rest = unpack(data)
@@ -408,7 +408,7 @@ class Record:
             sources = [Source(*source) for source in listed]
             return cls(
                 source=sources[0],
-                uses=_decode_uses(flat, dict(details), sources),
+                uses=_decode_uses(flat, dict(details), sources) if with_uses else {},
                 marks=RunFlag(marks),
                 classes=frozenset((name, shape) for name, shape in classes),
                 findings=tuple(Change(**change) for change in json.loads(findings or "[]")),
@@ -424,9 +424,12 @@ class Record:
             raise Damaged("a run's record has the wrong shape") from error
 
 
-def record_in(data: bytes | None) -> Record | None:
-    """The record in a checkpoint's column. A checkpoint from another saver has none."""
-    return None if data is None else Record.decode(data)
+def record_in(data: bytes | None, with_uses: bool = True) -> Record | None:
+    """The record in a checkpoint's column. A checkpoint from another saver has none.
+
+    Its uses grow with the graph, so leave them out where every step of a run is read.
+    """
+    return None if data is None else Record.decode(data, with_uses)
 
 
 _INVALID = UseFlag.INVALID | UseFlag.INVALID_IN_PART

@@ -294,7 +294,7 @@ class RepairDirector:
                 )
             self._pause(run, breakpoints)
         self._passed_steps.add(passed)
-        if passed.record is None or passed.breakpoints:
+        if passed.brief_record is None or passed.breakpoints:
             run.pause_at(breakpoints)
             standins.note_approval(run)
             steering.as_if_resumed(run.watcher.loop)

@@ -10,7 +10,8 @@ from cachetools import LRUCache
 from ..._langgraph import names, steering, tool_nodes
 from ..._langgraph.flow import Flow
 from ...runs.graph_run import GraphRun
-from ...runs.value_digest import ValueDigest, value_digest
+from ...runs.value_digest import StateDigests, ValueDigest
+from ...storage.codec import Codec
 from ..history import RecordedStep
 
 # Some channels of a graph. None stands for the whole state.
@@ -52,10 +53,12 @@ class RecordedStates:
         saver: Holds the thread. A delta channel reads its earlier writes through it.
 
     Attributes:
+        digesters: What makes the digests, by whether the messages' metadata counts.
         digests: Those that have been worked out, so that no state is read twice for one purpose.
     """
 
-    def __init__(self, saver: Any) -> None:
+    def __init__(self, saver: Any, codec: Codec) -> None:
+        self.digesters = {counts: StateDigests(codec, counts) for counts in (False, True)}
         self._saver = saver
         self._values: LRUCache[RecordedStep, dict[str, Any]] = LRUCache(_STATES_IN_MEMORY)
         self.digests: _Digests = {}
@@ -105,8 +108,8 @@ class LiveStep:
         return {key: values[key] for key in sorted(keys) if key in values}
 
     def digest_of(self, value: Any, with_metadata: bool = False) -> ValueDigest:
-        """The digest of any value. See `value_digest`."""
-        return value_digest(self.run.store.codec, value, with_metadata)
+        """The digest of any value. See `StateDigests`."""
+        return self._recorded.digesters[with_metadata].of(value)
 
     def digest(
         self, step: RecordedStep | None, keys: Keys, with_metadata: bool = False
