@@ -63,11 +63,3 @@ def is_frameworks(runnable: Any) -> bool:
     functions = (getattr(runnable, name, None) for name in ("func", "afunc", "coroutine"))
     function = next(filter(None, functions), None)
     return str(getattr(function, "__module__", "")).startswith(_FRAMEWORKS)
-
-
-def needs_async(body: Any) -> bool:
-    """Whether a node's runnable is a `ToolNode` with a tool that has no sync form."""
-    if not is_tool_node(body):
-        return False
-    tools = body.tools_by_name.values()
-    return any(getattr(tool, "coroutine", None) and not tool.func for tool in tools)

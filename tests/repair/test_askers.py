@@ -4,7 +4,7 @@ import pytest
 from langgraph.types import Command
 
 from langgraph_validated_saver import SideEffectError, StaleCheckpointError, ValidatedSaver
-from langgraph_validated_saver.repair.side_effects.source import conduct_of
+from langgraph_validated_saver.repair.side_effects.question_code import behavior_of
 from tests.repair.test_approvals import AGENT, YES, questions
 from tests.support.releases import CONFIG, App
 
@@ -207,7 +207,7 @@ def test_what_is_read_from_a_nodes_code(tmp_path, body, is_sure_to_ask, may_act)
         "def timed(inner): return lambda state: [inner(), charge()]\nwrapped = timed(confirm)\n"
         f"def node(state):\n    {body}\nbuilder = chain(dict, node)"
     )
-    found = conduct_of(app.saver.fingerprint(app.graph).capture.nodes["node"].body)
+    found = behavior_of(app.saver.fingerprint(app.graph).capture.nodes["node"].body)
     assert (found.is_sure_to_ask, found.may_act) == (is_sure_to_ask, may_act)
 
 

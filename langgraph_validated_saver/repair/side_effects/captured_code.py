@@ -40,10 +40,29 @@ def functions_of(capture: Capture) -> tuple[CapturedFunction, ...]:
 
 def is_tool_unchanged(before: Capture, after: Capture, tool: str) -> bool:
     """Whether both captures hold this tool, and all that it reaches is the same in them."""
-    for capture in (before, after):
-        if not any(one.kind == "tool" and one.text == tool for one in reachable(root_of(capture))):
-            return False
-    return all(one.tool != tool for one in compare(before, after, (), frozenset([tool])))
+    old, new = (_tools_named(capture, tool) for capture in (before, after))
+    if not old or not new:
+        return False
+    if before.first_release is not None:
+        return not compare(before, after, (), frozenset([tool]))
+    # Each is compared by itself, because a helper that the node shares is not told as the tool's.
+    alone = (
+        Capture(Item(members=old), sees=before.sees),
+        Capture(Item(members=new), sees=after.sees),
+    )
+    return not compare(*alone)
+
+
+def _tools_named(capture: Capture, tool: str) -> dict[str, Member]:
+    """What runs when a tool of this name is called. Its description only speaks to the model."""
+    tools = (one for one in reachable(root_of(capture)) if one.kind == "tool" and one.text == tool)
+    found = {}
+    for index, item in enumerate(tools):
+        members = item.members.items()
+        found[str(index)] = Member(
+            Item(members={k: Member(m.item) for k, m in members if k != "description"})
+        )
+    return found
 
 
 def has_tools(node: NodeCapture) -> bool:

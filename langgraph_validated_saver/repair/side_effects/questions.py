@@ -13,7 +13,7 @@ from ...capture import NodeCapture
 from ..changes import NodeChanges
 from ..history import RecordedTask
 from ..node_names import is_review_gate
-from .source import QuestionBehavior, conduct_of
+from .question_code import QuestionBehavior, behavior_of
 
 WITHOUT_ASKING = "it would run again, and might now act without asking"
 
@@ -23,7 +23,7 @@ class QuestionAnalysis:
 
     def __init__(self, changes: NodeChanges) -> None:
         self._changes = changes
-        self._analyse = cache(conduct_of)
+        self._analyse = cache(behavior_of)
 
     # The code as it ran
 
