@@ -8,7 +8,7 @@ walk can read in these objects. What a walk reads in modules is covered by its `
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from pathlib import PosixPath, WindowsPath
 from types import CellType, FunctionType, GenericAlias, MemberDescriptorType, MethodType, UnionType
@@ -63,8 +63,8 @@ class Outline:
         self._units = units
         self.key = tuple(self._tokens(list(roots)))
 
-    def _tokens(self, waiting: list[Any]) -> list[Hashable]:
-        tokens: list[Hashable] = []
+    def _tokens(self, waiting: list[Any]) -> list[object]:
+        tokens: list[object] = []
         numbers: dict[int, int] = {}
         for value in waiting:  # Grows with what each value holds.
             cls = type(value)
@@ -151,7 +151,7 @@ def _open_function(function: FunctionType) -> list[Any] | None:
     if "<locals>" not in code.co_qualname:
         return None
     if not is_framework(str(function.__globals__.get("__name__"))):
-        inside = [function.__defaults__, function.__kwdefaults__, function.__name__]
+        inside: list[Any] = [function.__defaults__, function.__kwdefaults__, function.__name__]
         inside += [function.__doc__, held, function.__annotations__, id(function.__globals__)]
         return [code, *inside, *(function.__closure__ or ())]
     if "__wrapped__" in held:  # A walk sees through a library's decorator.

@@ -223,9 +223,9 @@ def mask(text: str) -> str:
     """The text with its credentials masked, and a marker for each piece that is private."""
     if len(text) < 6:
         return text
-    if 200 < len(text) < 1_000_000:
-        return _mask_long(text)
-    return _mask(text)
+    if len(text) <= 200:
+        return _mask_short(text)
+    return _mask_long(text) if len(text) < 1_000_000 else _mask(text)
 
 
 def scrub(text: str) -> str:
@@ -250,4 +250,5 @@ def _mask(text: str) -> str:
     return _TOKEN.sub(MASK, text)
 
 
+_mask_short = lru_cache(maxsize=8192)(_mask)
 _mask_long = lru_cache(maxsize=512)(_mask)

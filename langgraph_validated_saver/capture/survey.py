@@ -113,7 +113,9 @@ class Survey:
                 break
         self._reusable, self._units = {}, {}
         self.packages = (*settings.packages, *self._reader.installed_packages())
-        self.watch = Watch(*{id(walked.watch): walked.watch for walked in walks}.values())
+        self.watch = Watch()
+        for walked in walks:
+            self.watch.absorb(walked.watch)
         self.ambient_writes: list[Write] = [w for one in walks for w in one.reach.ambient_writes]
         self.folders = tuple(sorted({f for one in walks for f in one.reach.folders if f}))
 
@@ -268,6 +270,7 @@ class Survey:
 
         def start() -> Walked:
             walk = self._new_walk(self.settings.ignore + declaration.ignore, "code", tools)
+            walk.only_explores = not declaration.auto
             for index, root in enumerate(roots):
                 if callable(root):
                     walk.adopt(root)
@@ -281,7 +284,10 @@ class Survey:
             return walk.finish()
 
         use = "body", state.identity, *tools, *map(id, (*own, *given, *tools.values()))
-        walked = self._walk(use, [*roots, state.schema], (own, given), start)
+        try:
+            walked = self._walk(use, [*roots, state.schema], (own, given), start)
+        except TooLarge as limit:
+            raise TooLarge(f"{limit.name} in the node {path!r}", limit.excess) from None
         declared = labelled(declaration, own, walked.reach.declared)
         readers = [one for one in declared if one.is_read_each_run]
         return _Body(declaration, walked, readers, tools)

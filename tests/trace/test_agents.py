@@ -134,11 +134,17 @@ agent = create_deep_agent(Calling(calls=[call]), subagents=subagents)
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="The capture of `task` holds every subagent's prompt.")
 def test_only_a_subagent_that_was_used_counts(app):
     pause_after(app, SUBAGENTS)
     app.edit("Find faults.", "Praise.")
     assert app.changed("t") == ()
+    app.edit("Write well.", "Write fast.")
+    assert "agent/tools/writer" in app.changed("t")
+
+
+@pytest.mark.xfail(strict=True, reason="A subagent's own nodes are reported without its name.")
+def test_every_change_in_a_subagent_is_reported_under_its_name(app):
+    pause_after(app, SUBAGENTS)
     app.edit("Write well.", "Write fast.")
     assert app.changed("t") and all("writer" in path for path in app.changed("t"))
 

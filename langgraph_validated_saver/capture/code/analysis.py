@@ -75,10 +75,11 @@ def _analyse_source(
     # A literal that was masked in an earlier pass over this tree is known only to the source.
     secrets = source.notes.setdefault("masked literals", [])
     secrets += masked.literals
+    text = _text_of_function(definition)
     return Analysis(
         form=Form.FUNCTION,
-        text=_text_of_function(definition),
-        scan=scan(tree, masked.expressions),
+        text=text,
+        scan=scan(tree, masked.expressions, text),
         bytecode=bytecode_of(code, secrets if masked.literals else []),
         source=source,
         definition=definition,

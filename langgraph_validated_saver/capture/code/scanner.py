@@ -106,9 +106,14 @@ class Scan:
     forwards_to: str = ""
 
 
-def scan(function: Any, secrets: Set[ast.AST] = frozenset()) -> Scan:
-    """Scan a function's tree. `secrets` are the expressions in it that are used as credentials."""
-    scanner = _Scanner(function, secrets)
+def scan(function: Any, secrets: Set[ast.AST] = frozenset(), text: str = "") -> Scan:
+    """Scan a function's tree.
+
+    Args:
+        secrets: The expressions in it that are used as credentials.
+        text: Its source, if that is at hand. It spares a search of the tree.
+    """
+    scanner = _Scanner(function, secrets, not text or any(name in text for name in _OFFERS))
     scanner.visit_all(function.body)
     uses = tuple(dict.fromkeys(scanner.uses))
     given = [use for use in scanner.uses if use.chain.scope == "param" and not use.logged_by]
@@ -161,7 +166,7 @@ def passes_own_parameters(call: ast.Call, function: Any) -> bool:
 class _Scanner:
     """Visits a tree. The `use` that is passed down says what is done with the node's value."""
 
-    def __init__(self, function: Any, secrets: Set[ast.AST]) -> None:
+    def __init__(self, function: Any, secrets: Set[ast.AST], may_offer: bool) -> None:
         self.top = self.scope = Scope(function)
         self.secrets = secrets
         self.uses: list[Use] = []
@@ -173,7 +178,7 @@ class _Scanner:
         self.computed_globals: list[str] = []
         self.introspects = False
         self.forwards_to = ""
-        self.offered = _offered_variables(function)
+        self.offered = _offered_variables(function) if may_offer else {}
 
     def visit_all(self, nodes: Any, use: Use = _ANY_USE) -> None:
         for node in nodes:

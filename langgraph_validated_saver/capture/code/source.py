@@ -7,6 +7,7 @@ import ast
 import contextlib
 import importlib.util
 import linecache
+import re
 import sys
 import warnings
 from collections import defaultdict
@@ -26,6 +27,7 @@ _SIMPLE = frozenset({ast.Assign, ast.AnnAssign, ast.Expr, ast.Return, ast.Raise,
 MAX_SOURCE_CHARACTERS = 20_000_000
 _MAX_MODULES = 8192
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
+_CAPITALS = re.compile(r"""["']([A-Z][A-Z\d_]*+)["']""")
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
@@ -43,6 +45,13 @@ class Source:
             if len(self.text) <= MAX_SOURCE_CHARACTERS:
                 return ast.parse(self.text)
         return ast.Module([], [])
+
+    @cached_property
+    def capitals(self) -> frozenset[str]:
+        """The strings that may name an environment variable, such as "DATABASE_URL"."""
+        if "env" not in self.text.lower():
+            return frozenset()
+        return frozenset(_CAPITALS.findall(self.text))
 
     @cached_property
     def definitions(self) -> dict[tuple[str, int], list[tuple[Any, ast.AST | None]]]:

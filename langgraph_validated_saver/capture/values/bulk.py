@@ -38,7 +38,7 @@ MAX_OTHERS = 5_000
 _STATEFUL = re.compile(
     r"(?i).*(adapter|cache|channel|client|connection|console|cursor|engine|event|executor|faker"
     r"|generator|handler|iterator|limiter|lock|loop|manager|pool|queue|random|randomstate|registry"
-    r"|resource|semaphore|service|session|sessionmaker|socket|thread|var|wrapper|writer)"
+    r"|resource|semaphore|service|session|sessionmaker|socket|thread|var|writer)"
     r"|count|local"
 )
 # Attributes in which a library keeps what it has worked out or seen.

@@ -171,7 +171,7 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
             walk.value(factory, spot.child("~default", " (default)", Role.CALL))
     if walk.knows(id(mapping), ...):
         walk.value(WRITTEN_VALUE, spot.child("~written", " (as first made)"))
-    labels = [render(walk, key, spot) or data.label_of(key) for key, _ in entries]
+    labels = [_label_of_key(walk, key, spot) for key, _ in entries]
     if spot.role & Role.ITERATE and len(entries) > 1:
         order = spot.child("~order", " (order)", when=When.SHARED)
         data.describe_rendered(walk, "\n".join(labels), order)
@@ -193,6 +193,10 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
             walk.named(key, item, spot.labelled(label, When.READ if is_setting else When.ALWAYS))
         elif not (spot.role & Role.CONFIGURE and OPERATIONAL.fullmatch(label.strip('"'))):
             walk.setting(key, item, spot.labelled(label))
+
+
+def _label_of_key(walk: Walk, key: Any, spot: Spot) -> str:
+    return data.scalar(key) or render(walk, key, spot) or data.label_of(key)
 
 
 def _sets_up_a_model(spot: Spot) -> bool:

@@ -11,6 +11,7 @@ import re
 import uuid
 import zoneinfo
 from collections import deque
+from functools import lru_cache
 from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
@@ -211,13 +212,12 @@ def _without_private_pieces(walk: Walk, text: str, spot: Spot) -> str:
     """The text as it may be shown."""
     if spot.kind == "declared" or _NUMBER_OR_SWITCH.fullmatch(text):
         return text
-    if _is_a_models_name(text, spot):
-        return text
+    shown = text
     if spot.privacy >= Privacy.TEXT or (not spot.is_fixed and text in walk.environment):
-        return marker(text)
-    if spot.privacy is Privacy.ENVIRONMENT:
-        return _without_environment(walk, text)
-    return text
+        shown = marker(text)
+    elif not spot.is_fixed:
+        shown = _without_environment(walk, text, spot)
+    return text if shown != text and _is_a_models_name(text, spot) else shown
 
 
 def _is_a_models_name(text: str, spot: Spot) -> bool:
@@ -226,13 +226,22 @@ def _is_a_models_name(text: str, spot: Spot) -> bool:
     return is_word and _MODEL_SETTING.search(last_name) is not None
 
 
-def _without_environment(walk: Walk, text: str) -> str:
-    pieces = [mask(value) for value in walk.environment if len(value) >= _SHORTEST_PIECE]
-    found = [one for one in pieces if one in text and not _NUMBER_OR_SWITCH.fullmatch(one)]
+def _without_environment(walk: Walk, text: str, spot: Spot) -> str:
+    """Where it is not known how a text was made, any variable that the user names may be in it."""
+    is_known = spot.privacy is Privacy.ENVIRONMENT
+    pieces = _private_pieces(walk.environment if is_known else walk.named_environment)
+    found = [piece for piece in pieces if piece in text]
     if not found:
         return text
-    pattern = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
-    return re.sub(pattern, lambda match: marker(match[0]), text)
+    return re.sub("|".join(map(re.escape, found)), lambda match: marker(match[0]), text)
+
+
+@lru_cache(maxsize=4)
+def _private_pieces(environment: frozenset[str]) -> list[str]:
+    """The environment's texts as they stand in a masked text, the longest first."""
+    texts = [value for value in environment if not _NUMBER_OR_SWITCH.fullmatch(value)]
+    pieces = {mask(text) for text in texts if len(text) >= _SHORTEST_PIECE}
+    return sorted(pieces - {MASK}, key=lambda piece: (-len(piece), piece))
 
 
 def describe_rendered(walk: Walk, text: str, spot: Spot, formerly: str | None = None) -> None:
@@ -245,8 +254,8 @@ def describe_rendered(walk: Walk, text: str, spot: Spot, formerly: str | None = 
     shown = text
     if spot.privacy >= Privacy.TEXT and '"' in text:
         shown = marker(text)
-    elif spot.privacy is Privacy.ENVIRONMENT:
-        shown = _without_environment(walk, text)
+    elif not spot.is_fixed and spot.kind != "declared":
+        shown = _without_environment(walk, text, spot)
     _add(walk, spot, text, shown, _steady(walk, text, spot))
     if formerly is not None and (not has_marker(shown) or shown == text):
         steady = _steady(walk, without_credentials(walk, formerly), spot)
@@ -279,6 +288,8 @@ def _steady(walk: Walk, text: str, spot: Spot) -> str:
 
 def relative(text: str, home: str) -> str:
     """Paths count relative to the folder that holds the package, or to the one above it."""
+    if os.sep not in text:
+        return text
     for folder, label in ((home, _HOME), (os.path.dirname(home), f"{_HOME}/..")):
         if len(folder) > 1 and folder in text:
             pattern = rf"(?<![\w.]){re.escape(folder)}(?![\w.-])"

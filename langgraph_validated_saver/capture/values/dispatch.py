@@ -32,6 +32,7 @@ from .tools import describe_signature
 from .walk import Declared, Walk
 
 _MAX_WRAPPERS = 50
+_SMALL_TABLE = 12
 
 
 def describe(walk: Walk, value: Any, spot: Spot) -> None:
@@ -118,10 +119,20 @@ def _describe_container(walk: Walk, value: Any, spot: Spot) -> None:
         describe_offered_subagent(walk, value, spot)
     elif _has_no_room(spot):
         describe_in_bulk(walk, value, spot)
+    elif type(value) is dict and len(value) > _SMALL_TABLE and spot.depth <= 1:
+        _describe_table_once(walk, value, spot)
     else:
         describe_container(walk, value, spot)
     if cls not in data.CONTAINERS and walk.owns_class(cls):
         classes.describe_methods(walk, value, spot.child("methods"))
+
+
+def _describe_table_once(walk: Walk, table: dict[Any, Any], spot: Spot) -> None:
+    """Many functions name one table of settings, and those that use it alike share its items."""
+    manner = spot.name, spot.kind, spot.role, spot.privacy, spot.is_fixed, spot.only_offers_tools
+    shared = walk.share(spot, (id(table), manner), table)
+    if shared is not None:
+        describe_container(walk, table, spot.but(item=shared.item))
 
 
 def _describe_module(walk: Walk, module: Any, spot: Spot) -> None:

@@ -7,23 +7,21 @@ from __future__ import annotations
 
 import ast
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from types import FunctionType, ModuleType
+from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 from ..._langgraph import structure
-from ..code.analysis import analyse, analyse_statement, global_named
-from ..code.origins import Origin, definition_of, index_of
+from ..code.analysis import analyse_statement
+from ..code.origins import Origin
 from ..code.references import Step
 from ..code.source import FUNCTIONS, Source, users_sources
-from ..code.syntax import dotted, last_name, parameters_of
+from ..code.syntax import last_name, parameters_of
 from ..code.taints import Taint, narrow_through_calls, taints
-from ..peek import attributes_of, has_base, is_a, unwrapped
+from ..peek import has_base, is_a
 from ..schema import Fact, Form, Sight, When
 from . import data
-from .attributes import class_of, take
-from .constructors import CONSTRUCTORS, attribute_origins
+from .attributes import take
 from .containers import render
 from .frames import Frame
 from .spots import Privacy, Spot
@@ -173,63 +171,3 @@ def _calls_of(source: Source, name: str) -> list[tuple[ast.AST | None, ast.Call]
         source.notes[key] = [pair for pair in calls if last_name(pair[1].func) == name]
     found: list[tuple[ast.AST | None, ast.Call]] = source.notes[key]
     return found
-
-
-def start_up_calls(walk: Walk, name: str, namespace: Mapping[str, Any]) -> tuple[Origin, ...]:
-    """The calls at the top level of the user's modules to a function that writes this global."""
-    home = definition_of(name, namespace)
-    if home is None:
-        return ()
-    writers = [one for one in list(home.namespace.values()) if _writes(one, home.name)]
-    found = []
-    for source, names in users_sources(walk.installed_packages()) if writers else ():
-        if any(writer.__name__ in source.text for writer in writers):
-            for call in index_of(source).calls:
-                callee = unwrapped(global_named(names, dotted(call.func)))
-                if any(callee is writer for writer in writers):
-                    found.append(Origin(call, source, names))
-    return tuple(found)
-
-
-def _writes(function: Any, name: str) -> bool:
-    if type(function) is not FunctionType or name not in function.__code__.co_names:
-        return False
-    return any(write.chain.root == name for write in analyse(function).scan.writes)
-
-
-def may_be_set_later(walk: Walk, step: Step, holder: Any) -> bool:
-    """Whether some code of the user's assigns to this attribute, as a server's start-up does."""
-    if step.kind != "attr":
-        return False
-    if is_a(holder, ModuleType):
-        namespace = attributes_of(holder)
-        module = re.escape(str(namespace.get("__name__")).rpartition(".")[2])
-        from_outside = rf"\b{module}\.{re.escape(step.key)} *=[^=]"
-        is_its_own = is_assigned_later(walk, step.key, namespace)
-        return is_its_own or _is_in_users_code(walk, step.key, from_outside)
-    methods = (one.scope for one in attribute_origins(walk, class_of(holder), step.key))
-    if any(
-        isinstance(one, FUNCTIONS) and getattr(one, "name", "") not in CONSTRUCTORS
-        for one in methods
-    ):
-        return True
-    return _is_in_users_code(walk, step.key, rf"(?<!self)\.{re.escape(step.key)} *=[^=]")
-
-
-def may_be_filled_later(walk: Walk, name: object, value: Any) -> bool:
-    """Whether it is an empty container that a function of the user's fills, as a lifespan does."""
-    if type(name) is not str or type(value) not in (dict, list, set) or value:
-        return False
-    fills = r"\[.*\] *=[^=]|\.(add|append|extend|setdefault|update)\("
-    return _is_in_users_code(walk, name, rf"(?m)^[ \t]+([\w.]*\.)?{re.escape(name)}({fills})")
-
-
-def _is_in_users_code(walk: Walk, word: str, pattern: str) -> bool:
-    texts = (source.text for source, _ in users_sources(walk.installed_packages()))
-    return any(word in text and re.search(pattern, text) for text in texts)
-
-
-def is_assigned_later(walk: Walk, name: str, namespace: Mapping[str, Any]) -> bool:
-    """Whether a function of the module assigns to this global."""
-    home = definition_of(name, namespace)
-    return home is not None and bool(index_of(home.source).late_values.get(home.name))

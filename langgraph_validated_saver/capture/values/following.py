@@ -24,15 +24,11 @@ from .attributes import WRITTEN_VALUE, Instance, class_of, is_settings, take, wi
 from .chosen import describe_chosen
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
-from .expressions import (
-    describe_by_expression,
-    may_be_filled_later,
-    may_be_set_later,
-    start_up_calls,
-)
+from .expressions import describe_by_expression
 from .frames import Frame, callee_frame, record_writes, unlogged
 from .names import describe_library_name
 from .spots import Privacy, Spot
+from .start_up import may_be_filled_later, may_be_set_later, start_up_calls
 from .walk import Walk
 
 _READS_THE_GRAPH = words(
@@ -107,8 +103,8 @@ class Route:
                 if found.written:
                     spot.made_by += start_up_calls(walk, step.key, namespace)
             is_unfilled = is_unfilled or may_be_filled_later(walk, word, value)
-            is_empty = value is None or value is MISSING
-            if is_unfilled or (is_empty and may_be_set_later(walk, step, holder)):
+            is_empty = step.kind == "attr" and (value is None or value is MISSING)
+            if is_unfilled or (is_empty and may_be_set_later(walk, step.key, holder)):
                 spot.item.facts |= {Fact.UNSET}
 
     def _stops_at(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> bool:

@@ -11,23 +11,19 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ..code.origins import Origin, absolute, assignments, imported_from, index_of
-from ..code.references import Chain, Step, Steps, Usage, usages_of
+from ..code.references import Chain, Steps, Usage, usages_of
 from ..code.source import FUNCTIONS
 from ..code.syntax import defaults_of
 from ..peek import MISSING, is_a
-from ..schema import Fact, Form, Item, Reference
+from ..schema import Fact, Form, Item, Reference, When
 from ..secrets import words
 from .attributes import WRITTEN_VALUE, Instance, class_of
 from .computed import describe_computed_names
-from .expressions import (
-    describe_origin,
-    is_assigned_later,
-    may_be_set_later,
-    start_up_calls,
-)
+from .expressions import describe_origin
 from .following import Route, describe_library_table
 from .frames import Frame, frame_of, is_rebound, record_writes, start_of, unlogged
 from .spots import Privacy, Spot
+from .start_up import is_set_at_start_up, may_be_set_later, start_up_calls
 from .unloaded import describe_unloaded
 from .walk import Walk
 
@@ -127,7 +123,7 @@ def _describe_reference(walk: Walk, frame: Frame, usage: Usage, spot: Spot) -> S
     if is_global and chain.root in _ABOUT_THE_MODULE:
         return None
     if is_rebound(walk, frame, chain):
-        value = WRITTEN_VALUE
+        return _describe_rebound(walk, frame, usage, value, spot)
     if chain.scope == "import" and _is_unloaded(value, steps):
         walk.put(spot, Form.UNLOADED)
         return steps
@@ -138,10 +134,25 @@ def _describe_reference(walk: Walk, frame: Frame, usage: Usage, spot: Spot) -> S
     imported = imported_from(chain.root, frame.namespace) if is_global else None
     if imported and describe_library_table(walk, imported.module, imported.path[0], value, spot):
         return steps
-    if value is MISSING or (value is None and is_global and _may_be_set(walk, frame, chain.root)):
+    module = sys.modules.get(frame.namespace.get("__name__", "")) if is_global else None
+    if value is MISSING or (
+        value is None and module and may_be_set_later(walk, chain.root, module)
+    ):
         spot.item.facts |= {Fact.UNSET}
     origins = _origins(walk, frame, chain, value)
     return Route(walk, frame, usage).follow(chain.root, value, steps, origins, spot)
+
+
+def _describe_rebound(walk: Walk, frame: Frame, usage: Usage, value: Any, spot: Spot) -> Steps:
+    """A variable to which the graph's own code assigns."""
+    chain, steps = usage.chain, frame.mangled(usage.chain.steps)
+    origins = _origins(walk, frame, chain, WRITTEN_VALUE)
+    Route(walk, frame, usage).follow(chain.root, WRITTEN_VALUE, steps, origins, spot)
+    is_filled = frame.is_global(chain) and value is not None and value is not MISSING
+    if is_filled and is_set_at_start_up(walk, chain.root, frame.namespace):
+        now = spot.child("now", when=When.SHARED)
+        Route(walk, frame, usage).follow(chain.root, value, steps, origins, now)
+    return steps
 
 
 def _is_unloaded(module: Any, steps: Steps) -> bool:
@@ -151,13 +162,6 @@ def _is_unloaded(module: Any, steps: Steps) -> bool:
             break
         module = vars(module).get(step.key, MISSING)
     return module is MISSING
-
-
-def _may_be_set(walk: Walk, frame: Frame, name: str) -> bool:
-    module = sys.modules.get(frame.namespace.get("__name__", ""))
-    if is_assigned_later(walk, name, frame.namespace):
-        return True
-    return may_be_set_later(walk, Step("attr", name), module)
 
 
 def _is_local_of_statement(frame: Frame, chain: Chain) -> bool:

@@ -14,6 +14,7 @@ from ..._langgraph import structure
 from ...errors import UsageError
 from .. import ownership
 from ..code.references import Use, Write
+from ..code.source import users_sources
 from ..declaration import Declaration
 from ..ignore import is_ignored, is_setting_name
 from ..peek import attributes_of, bases_of, dict_descriptor, has_base, is_a, module_of, wrapped_by
@@ -34,6 +35,7 @@ MAX_TEXT, MAX_NODE_TEXT, MAX_LATE_TEXT = 200_000, 400_000, 2_000
 # `(id,)`: a node changes that container. `("package", name)`: that package is the user's.
 # `("state", id)`: that class is a state schema. `("runs", id)`: a node runs that function's tree.
 Finding = tuple[Any, ...]
+_SHELLS_OWN = ("_", "LANG", "OLDPWD", "PATH", "PWD", "SHELL", "TERM")
 _CODE = (FunctionType, MethodType, BuiltinFunctionType, ModuleType, type, partial)
 
 
@@ -41,7 +43,7 @@ class TooLarge(UsageError):
     """A value is past a stated limit, so the run is refused."""
 
     def __init__(self, name: str, excess: str) -> None:
-        name = name or "a node"
+        name = name or "a value"
         self.name, self.excess = name, excess
         super().__init__(
             f"Cannot tell whether {name:.200} has changed: it {excess}. Leave it out with "
@@ -140,6 +142,8 @@ class Walk:
         # Those of the words that are texts, in the code or in its data.
         self.texts: set[str] = set()
         self.findings: set[Finding] = set()
+        # Whether the items will be dropped, so that only subgraphs, tasks and writes matter.
+        self.only_explores = False
         self.credentials: frozenset[str] | None = None
         # What is being described right now, so that a cycle ends.
         self.active: set[Hashable] = set()
@@ -180,20 +184,19 @@ class Walk:
             portable: `content` without what differs from process to process.
         """
         text = content if shown is None else shown
-        digest = sha256(content)
         is_private = has_marker(text)
         room = MAX_TEXT if self._characters < MAX_NODE_TEXT else MAX_LATE_TEXT
         if len(text) > room:
-            tail = marker(content) if is_private else digest[:12]
+            tail = marker(content) if is_private else sha256(content)[:12]
             text = f"{text[:room]}\n… {len(text) - room} more characters ({tail})"
         self._characters += len(text)
         self.put(spot, Form.VALUE, text)
         item = spot.item
-        item.digest = "" if item.text == content else digest
+        item.digest = "" if item.text == content else sha256(content)
         item.portable_digest = "" if portable in (None, content) else sha256(str(portable))
         if is_private:
             item.facts |= {Fact.PRIVATE}
-            item.digest = keyed(digest)
+            item.digest = keyed(item.digest or sha256(content))
             item.portable_digest = item.portable_digest and keyed(item.portable_digest)
 
     def opaque(self, spot: Spot, label: str, note: str = "", *facts: Fact) -> None:
@@ -272,7 +275,9 @@ class Walk:
     def ignores(self, value: Any, spot: Spot) -> bool:
         """Whether the user's `ignore=` matches. Code is ignored only by its exact name."""
         patterns = self.ignore + spot.ignore
-        return bool(patterns) and is_ignored(spot.name, patterns) and not is_code(value)
+        if not patterns:
+            return False
+        return spot.name in patterns if is_code(value) else is_ignored(spot.name, patterns)
 
     def ignores_code(self, spot: Spot) -> bool:
         """Whether `ignore=` has the exact name of this function, class or tool. If so, say it."""
@@ -309,16 +314,20 @@ class Walk:
     def guarded(self, action: Callable[[], None], spot: Spot) -> None:
         """Run a step of the walk. An odd object does not fail a run, but a limit does."""
         self._visits += 1
-        if spot.depth > MAX_DEPTH:
-            raise TooLarge(spot.name, f"wraps objects more than {MAX_DEPTH} levels deep")
-        if self._visits > MAX_VISITS:
-            raise TooLarge(spot.name, f"is one of more than {MAX_VISITS:,} values of one node")
         try:
+            if spot.depth > MAX_DEPTH:
+                raise TooLarge(spot.name, f"wraps objects more than {MAX_DEPTH} levels deep")
+            if self._visits > MAX_VISITS:
+                raise TooLarge(spot.name, f"is one of more than {MAX_VISITS:,} values")
             action()
+        except TooLarge:
+            if not self.only_explores:
+                raise
         except UsageError:
             raise
         except RecursionError:
-            raise TooLarge(spot.name, "is nested too deeply for Python's stack") from None
+            if not self.only_explores:
+                raise TooLarge(spot.name, "is nested too deeply for Python's stack") from None
         except Exception as error:
             self.opaque(spot, "", f"could not be read ({type(error).__name__})")
 
@@ -355,6 +364,8 @@ class Walk:
         for label in self.root.item.members:
             self.root.item.members[label] = Member(Item(Form.IGNORED))
         self._unchecked.clear()
+        self._shared.clear()
+        self.only_explores, self._visits = False, 0
         self.reach.paths.clear()
 
     def finish(self) -> Walked:
@@ -381,8 +392,15 @@ class Walk:
 
     @cached_property
     def environment(self) -> frozenset[str]:
-        """The values of the environment's variables."""
-        return frozenset(os.environ.values())
+        """The values of the environment's variables, but for those that every shell sets."""
+        return frozenset(value for name, value in os.environ.items() if name not in _SHELLS_OWN)
+
+    @cached_property
+    def named_environment(self) -> frozenset[str]:
+        """The values of those variables that the user's source names."""
+        sources = [source for source, _ in users_sources(self.installed_packages())]
+        names = {name for source in sources for name in source.capitals}.intersection(os.environ)
+        return self.environment.intersection(os.environ[name] for name in names)
 
     def owns(self, module: str, namespace: dict[str, Any] | None = None) -> bool:
         """Whether a module is the user's."""
@@ -443,7 +461,10 @@ class Walk:
 
 def is_code(value: object) -> bool:
     """Whether it is a function, a class or a module, which count under any name."""
-    return issubclass(type(value), _CODE) or wrapped_by(value) is not None
+    cls = type(value)
+    if cls is str or cls is int or cls is dict:  # Most values.
+        return False
+    return issubclass(cls, _CODE) or wrapped_by(value) is not None
 
 
 def _may_be_a_path(text: str) -> bool:

@@ -31,9 +31,7 @@ def _has_items(read: Probe, items: list[Any]) -> bool:
 class Watch:
     """Reads values and records them. `holds` repeats all the reads in a few C loops."""
 
-    def __init__(self, *others: Watch) -> None:
-        # Kept whole, since each has been laid out for `holds` already and serves other graphs too.
-        self._others = others
+    def __init__(self) -> None:
         self._same: dict[Hashable, tuple[Probe, Any]] = {}
         self._equal: dict[Hashable, tuple[Probe, Any]] = {}
         self._contents: dict[Hashable, tuple[Collection[Any], list[Any]]] = {}
@@ -121,8 +119,7 @@ class Watch:
         self._same.update(other._same)
         self._equal.update(other._equal)
         self._contents.update(other._contents)
-        for inner in other._others:
-            self.absorb(inner)
+        self._kept.append(other)
         self._flat = None
 
     def holds(self) -> bool:
@@ -142,7 +139,6 @@ class Watch:
                 and list(map(len, views)) == sizes
                 and all(map(is_, chain.from_iterable(views), items))
                 and all(map(eq, map(call, readers), values))
-                and all(map(Watch.holds, self._others))
             )
         except (RuntimeError, ValueError):  # Resized by another thread, or a cell was emptied.
             return False
