@@ -74,6 +74,8 @@ class SealedProcess:
         self._limits = limits
         self._running: tuple[psutil.Popen, Connection] | None = None
         self._most_bytes = 0.0
+        # What nodes import late, and cannot be imported under the seal.
+        self._libraries: list[str] = []
         # The captures of the graph that the running process has imported.
         self._imported = Snapshot({})
 
@@ -103,7 +105,11 @@ class SealedProcess:
         except _Lost as lost:
             self.close()
             return Finding(problem=Problem("unknown", job.node, str(lost)))
-        if reply["is_spent"]:
+        if reply["library"] and reply["library"] not in self._libraries:
+            self._libraries.append(reply["library"])
+            self.close()
+            return self.replay(job, release)
+        if reply["is_spent"] or reply["library"]:
             self.close()
         problem = Problem(*reply["problem"]) if reply["problem"] else None
         return Finding(frozenset(reply["same"]), problem)
@@ -131,7 +137,7 @@ class SealedProcess:
                 start_new_session=True,
             )
         self._running = process, Connection(ours.detach())
-        setup = pickle.dumps((sys.path, self._load))
+        setup = pickle.dumps((sys.path, self._load, self._libraries))
         try:
             reply = self._ask(setup, _IMPORT_SECONDS, float("inf"))
         except _Lost as lost:

@@ -6,17 +6,21 @@ which the app does here can run there.
 
 from __future__ import annotations
 
+import importlib
 import json
 import logging
 import os
 import pickle
 import platform
 import sys
+import tempfile
 import threading
+import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
 from .._langgraph.steering import with_classes_of
+from ..capture.ownership import is_library_file
 from ..errors import UsageError
 from ..runs.checkpointer import Checkpointer
 from ..runs.trace import hooks
@@ -50,6 +54,8 @@ class _Worker:
         self._codec = Codec(with_classes_of(graph, graph.checkpointer).serde)
         self._loose_ends = LooseEnds()
         self._replay: Replay | None = None
+        # A library whose import, inside a node, has tried to reach outside.
+        self.library_to_import: str | None = None
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """End the replay at an attempt that Python announces, and so save a new import."""
@@ -60,6 +66,9 @@ class _Worker:
             return
         if event == "sqlite3.connect" and arguments[0] == ":memory:":
             return
+        self.library_to_import = self.library_to_import or _library_being_imported()
+        if event == "open":
+            replay.attempted(f"write the file {brief(arguments[0])}")
         replay.attempted(_ATTEMPTS[event])
 
     def finding(self, payload: bytes) -> Finding:
@@ -92,6 +101,17 @@ class _Worker:
             replay.spoil(f"the context's function raised {brief(error)}")
 
 
+def _library_being_imported() -> str | None:
+    """Some run a command when they are imported, as trio does to find a shared library."""
+    found = None
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "<module>" and frame.f_back:
+            if not is_library_file(frame.f_code.co_filename):
+                break
+            found = frame.f_globals.get("__name__")
+    return found
+
+
 def _captured(graph: Any, context: Any = None, configurable: Any = None) -> Current:
     """The graph's captures, by which the prover knows that it has imported the same code."""
     saver = getattr(graph, "checkpointer", None)
@@ -105,6 +125,7 @@ def _prepare(graph: Any) -> _Worker:
     logging.disable(logging.CRITICAL)
     sys.dont_write_bytecode = True
     platform.platform()
+    tempfile.gettempdir()
     worker = _Worker(graph)
     sys.addaudithook(worker.audit)
     return worker
@@ -114,10 +135,12 @@ def main(descriptor: int) -> None:
     """Serve the process at the other end of this socket, until it closes that."""
     connection = Connection(descriptor)
     try:
-        sys.path[:], load = connection.recv()
+        sys.path[:], load, libraries = connection.recv()
         hooks.install()
         graph = pickle.loads(load)()
         captured = _captured(graph).snapshot.encode().decode()
+        for name in libraries:
+            importlib.import_module(name)
         worker = _prepare(graph)
         unsealed, connection = connection, Connection(seal([descriptor])[0])
         unsealed.close()
@@ -135,4 +158,5 @@ def main(descriptor: int) -> None:
         # A thread that a failed replay has started or ended would change the next one.
         is_spent = problem is not None and set(threading.enumerate()) != threads
         reply = {"same": sorted(same), "problem": problem, "is_spent": is_spent}
+        reply["library"] = worker.library_to_import
         connection.send_bytes(json.dumps(reply).encode())

@@ -128,6 +128,22 @@ def test_prove_stores_what_check_only_shows(project):
     assert project.events("short") == ["proof"] and project.events("much longer") == []
 
 
+@needs_seal
+@pytest.mark.slow
+def test_a_late_import_that_reaches_outside_is_a_librarys_right_and_not_the_apps(project):
+    library = project.folder / "site-packages"
+    library.mkdir()
+    (library / "probing.py").write_text("import subprocess; subprocess.run(['true'])")
+    (project.folder / "paying.py").write_text("open('made.txt', 'w')")
+    project.start("probing", "paying")
+    project.source += "sys.path.append('site-packages')\n"
+    project.edit("# release", "__import__(state['way'])")
+    proofs = json.loads(project.command("prove", "app:graph", "--json").stdout)["threads"]
+    outcomes = {proof["thread_id"]: proof["outcome"] for proof in proofs}
+    assert outcomes == {"probing": "same", "paying": "unknown"}
+    assert not (project.folder / "made.txt").exists()
+
+
 WITH_A_CLIENT = """
 def context(thread_id):
     return {"client": client, "cut": 50}
@@ -186,7 +202,7 @@ def test_a_node_that_hangs_crashes_or_grows_costs_one_proof(project, server):
 def test_an_effect_that_is_left_for_later_is_an_attempt_too(project, server):
     ways = ["buffer", "thread", "event", "queue", "timer"]
     reasons = prove_carelessly(project, server, ways)
-    assert "write a file" in reasons["thread"] and "write a file" in reasons["event"]
+    assert "made.txt" in reasons["thread"] and "made.txt" in reasons["event"]
     assert "in a queue" in reasons["queue"] and "the seal stopped it" in reasons["buffer"]
 
 
