@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from .. import ValidatedSaver
+from .. import UsageError, ValidatedSaver
 from ..compare import NodeFingerprint
-from ..errors import UsageError
 from ..repair.node_names import is_entry
 from ..validation.report import counted
 from ..validation.snapshots import is_under, shown
@@ -35,31 +33,28 @@ def fingerprint(
     json: Json = False,
 ) -> None:
     """List what counts for each node, and what is unchecked. Reads no database."""
-    space, given = Workspace(call, graph, None, None), options.json_object("--context", context)
+    given = options.json_object("--context", context)
+    named = nodes or []
+    space = Workspace(call, graph, db=None, schema=None)
     with users_code(f"Fingerprinting {graph}"):
-        found = space.model.fingerprint(space.bare_graph, context=given)
-    for name in nodes or ():
-        require_node(space.model, space.bare_graph, name)
-    chosen = {
-        path: _as_data(node, found.capture.nodes[path].reads)
-        for path, node in found.nodes.items()
-        if not nodes or any(is_under(path, name) for name in nodes)
-    }
+        found = space.own_saver.fingerprint(space.bare_graph, context=given)
+    for name in named:
+        require_node(space.own_saver, space.bare_graph, name)
+    chosen = {}
+    for path, node in found.nodes.items():
+        if not named or any(is_under(path, name) for name in named):
+            chosen[path] = _as_data(node, found.capture.nodes[path].reads)
     if json:
         say_json({"nodes": [{"node": shown(path)} | node for path, node in chosen.items()]})
         return
-    for path, node in chosen.items():
-        say(shown(path) if is_entry(path) else f"{shown(path)}  {node['fingerprint']}", "bold")
-        parts = node["parts"]
-        for part in parts if nodes else parts[:_PARTS_SHOWN]:
-            say("\n".join(_lines(**part, in_full=bool(nodes))))
-        if not nodes and parts[_PARTS_SHOWN:]:
-            say(f"  … {len(parts) - _PARTS_SHOWN:,} more; name the node to see them all")
-        for what in node["unchecked"]:
-            say(f"  {'unchecked':<12} {what}", "yellow")
-    unchecked = sum(len(node["unchecked"]) for node in chosen.values())
+    for path, data in chosen.items():
+        _say_node(path, data, in_full=bool(named))
     total = counted(sum(not is_entry(path) for path in chosen), "node")
-    say(f"\n{total}, {counted(unchecked, 'thing') if unchecked else 'nothing'} unchecked.")
+    unchecked = sum(len(data["unchecked"]) for data in chosen.values())
+    if unchecked:
+        say(f"\n{total}, {counted(unchecked, 'thing')} unchecked.")
+    else:
+        say(f"\n{total}, nothing unchecked.")
 
 
 def require_node(saver: ValidatedSaver, graph: Any, name: str) -> None:
@@ -72,6 +67,7 @@ def require_node(saver: ValidatedSaver, graph: Any, name: str) -> None:
 
 
 def _as_data(node: NodeFingerprint, reads: frozenset[str] | None) -> dict[str, Any]:
+    """A node as data for JSON. A part that its code and its routers share is listed once."""
     every = node.body, node.routes, node.ambient
     parts = dict.fromkeys((part.kind, part.name, part.text) for one in every for part in one.parts)
     return {
@@ -82,12 +78,28 @@ def _as_data(node: NodeFingerprint, reads: frozenset[str] | None) -> dict[str, A
     }
 
 
-def _lines(kind: str, name: str, text: str, in_full: bool) -> Iterator[str]:
-    label, lines = f"  {kind:<12} {name}", text.split("\n")
-    if in_full and lines[1:]:
-        yield label
-        yield from (f"      {line}" for line in lines)
-    elif kind in _CODE or name.endswith(text):
-        yield label
+def _say_node(path: str, data: dict[str, Any], in_full: bool) -> None:
+    """Print one node's parts, and what is unchecked in it."""
+    if is_entry(path):  # The graph's start has only edges, and no code to give a digest of.
+        say(shown(path), "bold")
     else:
-        yield f"{label} = {text if in_full else brief(' '.join(text.split()), 60)}"
+        say(f"{shown(path)}  {data['fingerprint']}", "bold")
+    parts = data["parts"]
+    count = len(parts) if in_full else _PARTS_SHOWN
+    for part in parts[:count]:
+        say(_part_as_text(**part, in_full=in_full))
+    if len(parts) > count:
+        say(f"  … {len(parts) - count:,} more; name the node to see them all")
+    for what in data["unchecked"]:
+        say(f"  {'unchecked':<12} {what}", "yellow")
+
+
+def _part_as_text(kind: str, name: str, text: str, in_full: bool) -> str:
+    label = f"  {kind:<12} {name}"
+    if in_full and "\n" in text:
+        return "\n      ".join([label, *text.split("\n")])
+    if kind in _CODE or name.endswith(text):  # Such as "edge to review", whose text is "review".
+        return label
+    if not in_full:
+        text = brief(" ".join(text.split()), 60)
+    return f"{label} = {text}"

@@ -90,16 +90,16 @@ def _other_saver(space: Workspace, place: str, tables: Tables | None, writes: bo
     database = Database(place)
     holds = database.contents(may_be_new=writes)
     # Both kinds of table can live in one database, and threads can move between them there.
-    is_own_database = database.location == (space.database or space.model).location
+    is_own_database = database.location == (space.database or space.own_saver).location
     if tables is None:
         tables = _tables_in(database, holds.ours and not is_own_database, holds.stock)
     if tables == Tables.validated:
         if not writes:
             database.require_ours()
-        return space.stack.enter_context(database.saver_like(space.model))
+        return space.stack.enter_context(database.saver_like(space.own_saver))
     if not writes and not holds.stock:
         raise UsageError(f"{database.name} has no tables of a stock saver. Check the source.")
-    return space.stack.enter_context(database.stock_saver(space.model.serde, writes))
+    return space.stack.enter_context(database.stock_saver(space.own_saver.serde, writes))
 
 
 def _tables_in(database: Database, has_ours: bool, has_stock: bool) -> Tables:

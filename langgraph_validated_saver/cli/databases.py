@@ -72,11 +72,11 @@ class Database:
             remedy = "Check the URL and --schema"
         raise UsageError(f"{self.name} has no tables of a ValidatedSaver. {remedy}.")
 
-    def saver_like(self, model: ValidatedSaver) -> ValidatedSaver:
-        """A saver with the options and the serializer of `model`, on this database."""
-        if model.location == self.location:
-            return model
-        return model.with_database(self._address, schema=self._schema)
+    def saver_like(self, other: ValidatedSaver) -> ValidatedSaver:
+        """A saver with the options and the serializer of `other`, on this database."""
+        if other.location == self.location:
+            return other
+        return other.with_database(self._address, schema=self._schema)
 
     @contextmanager
     def stock_saver(self, serde: Any, writes: bool) -> Iterator[BaseCheckpointSaver[Any]]:

@@ -119,7 +119,7 @@ def load_graph(spec: str, db: str | None, schema: str | None) -> Any:
     """Import the app as the command did. This is called in the process that is to be sealed."""
     call: Any = SimpleNamespace(obj=_opened)
     space = Workspace(call, spec, db, schema)
-    return space.bare_graph.copy({"checkpointer": space.model})
+    return space.bare_graph.copy({"checkpointer": space.own_saver})
 
 
 def _resumable(survey: Survey, graph_index: int) -> list[str]:

@@ -70,7 +70,11 @@ def check(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Say which threads a release would refuse, why, and what settles it. Changes nothing."""
+    """Say which threads a release would refuse, why, and what settles it. Changes nothing.
+
+    It exits with 1 if a thread is stale, or if it cannot tell. Name all the graphs of a database
+    together, and each thread is judged by its own.
+    """
     if markdown and json:
         raise UsageError("Choose one of --markdown and --json.")
     spaces = [Workspace(call, graph, db, schema) for graph in dict.fromkeys(graphs)]
@@ -88,7 +92,10 @@ def check(
         loads = [partial(load_graph, str(space.spec), db, schema) for space in spaces]
         proofs = cleared_by_proof(survey, apps, loads, timeout, memory)
     if json:
-        say_json(survey.to_dict() | ({"proofs": proofs.to_dict()} if proofs else {}))
+        data = survey.to_dict()
+        if proofs:
+            data["proofs"] = proofs.to_dict()
+        say_json(data)
     elif markdown:
         sys.stdout.write(survey.to_markdown(advice))
     else:
@@ -120,7 +127,11 @@ def accept_change(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Decide once, for all threads, that a change to these nodes leaves their results good."""
+    """Decide once, for all threads, that a change to these nodes leaves their results good.
+
+    Run it before the deploy. It holds for a rollback too, covers no other change, and can be taken
+    back with revoke-change.
+    """
     _require_reason(reason)
     space = Workspace(call, graph, db, schema)
     decide = partial(
@@ -223,7 +234,11 @@ def accept(
     yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Keep some threads' stale results under this graph, and record who decided so and why."""
+    """Keep some threads' stale results under this graph, and record who decided so and why.
+
+    With --changed, only that node's changes are accepted. To decide for all threads at once, use
+    accept-change.
+    """
     choice = Choice(threads, every, status, waiting_at, idle_for, changed)
     _require_reason(reason)
     app = Workspace(call, graph, db, schema).app(context, context_from, configurable)

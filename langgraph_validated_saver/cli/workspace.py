@@ -65,7 +65,7 @@ class Workspace:
         self._only_reads = only_reads
 
     @property
-    def model(self) -> ValidatedSaver:
+    def own_saver(self) -> ValidatedSaver:
         """The graph's own saver, or one with the default options. Its database is not opened."""
         return self._loaded.saver
 
@@ -91,13 +91,15 @@ class Workspace:
     def open_saver(self, may_be_new: bool = False) -> ValidatedSaver:
         """The saver on the command's database. With `may_be_new`, that need not exist yet."""
         database = self.database or self._own_database()
-        if database is not None and may_be_new:
-            database.contents(may_be_new)
-        elif database is not None:
-            database.require_ours()
+        # The saver would create a file or tables wherever a mistyped address leads.
+        if database is not None:
+            if may_be_new:
+                database.contents(may_be_new)
+            else:
+                database.require_ours()
         if self.database is None:
-            return self.stack.enter_context(self.model)
-        return self.stack.enter_context(self.database.saver_like(self.model))
+            return self.stack.enter_context(self.own_saver)
+        return self.stack.enter_context(self.database.saver_like(self.own_saver))
 
     def app(
         self,
@@ -149,7 +151,7 @@ class Workspace:
 
     def _own_database(self) -> Database | None:
         """That of the graph's saver. None for a server, whose password only that saver knows."""
-        location = self.model.location
+        location = self.own_saver.location
         if location.startswith(":memory:"):
             raise UsageError("Name the database with --db, or in VALIDATED_SAVER_DB.")
         if is_postgres(location):

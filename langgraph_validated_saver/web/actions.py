@@ -172,8 +172,11 @@ class Actions:
             return await self._outcome(f"The thread was {verb}", query["thread"])
         thread_ids = await self._threads_of(job, cause)
         job.step, job.done, job.total = "", 0, len(thread_ids)
+        job.can_stop = True
         failures = {}
         for thread_id in thread_ids:
+            if job.is_stopping:
+                break
             try:
                 await settle_if_as_shown(thread_id)
             except StorageError:
@@ -181,8 +184,13 @@ class Actions:
             except Exception as error:  # One thread's trouble does not hold up the others.
                 failures[thread_id] = describe_error(error)
             job.advance()
-        settled = len(thread_ids) - len(failures)
-        return Page("settled", {"verb": verb, "count": settled, "failures": failures})
+        values = {
+            "verb": verb,
+            "count": job.done - len(failures),
+            "failures": failures,
+            "not_reached": len(thread_ids) - job.done,
+        }
+        return Page("settled", values)
 
     async def _threads_of(self, job: Job, cause: str) -> Sequence[str]:
         for found in (await self._survey(job)).causes:

@@ -31,6 +31,8 @@ class Job:
         done: How many threads it has got through.
         total: How many there are, if that is known.
         step: What it did last, in words.
+        can_stop: Whether it is going through threads, and so can end after any of them.
+        is_stopping: Whether it has been asked to.
     """
 
     title: str
@@ -38,6 +40,8 @@ class Job:
     done: int = 0
     total: int | None = None
     step: str = ""
+    can_stop: bool = False
+    is_stopping: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def advance(self, count: int = 1) -> None:
@@ -73,11 +77,18 @@ class Jobs:
         self._running[job.id] = Started(job, task)
         task.add_done_callback(retire)
 
+    @property
+    def running(self) -> list[Job]:
+        """The jobs that have not ended, oldest first."""
+        return [started.job for started in list(self._running.values())]
+
     def find(self, job_id: str) -> Started | None:
         """The job of this id, or None if it is no longer kept."""
         return self._running.get(job_id) or self._finished.get(job_id)
 
     async def finish(self) -> None:
-        """Wait for the running jobs, so that stopping the server cuts no run short."""
+        """Let each job end with the thread that it is at, so that no run is cut short."""
+        for job in self.running:
+            job.is_stopping = True
         if self._running:
             await asyncio.wait([started.task for started in self._running.values()])

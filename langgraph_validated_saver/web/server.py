@@ -28,7 +28,7 @@ from ..views.formatting import describe_error
 from .actions import Actions
 from .forms import Filled
 from .guard import Guard
-from .jobs import Job, Jobs, Page
+from .jobs import Job, Jobs, Page, Started
 from .pages import Pages, Query
 from .rendering import POLICY, render
 
@@ -60,7 +60,7 @@ class Site:
         self.app = app
         self.name = name
         self.token = secrets.token_urlsafe(24)
-        self._jobs = Jobs()
+        self.jobs = Jobs()
 
     @property
     def is_read_only(self) -> bool:
@@ -89,6 +89,7 @@ class Site:
             self._action("/repair", "Repairing", actions.repair),
             self._action("/accept", "Accepting", actions.accept),
             Route("/job", self._show_job),
+            Route("/stop", self._stop_job, methods=["POST"]),
         ]
         return Starlette(
             routes=routes,
@@ -100,7 +101,7 @@ class Site:
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
         yield
-        await self._jobs.finish()
+        await self.jobs.finish()
 
     def _respond(self, page: Page) -> Response:
         return HTMLResponse(render(page.template, site=self, **page.values), page.status, _HEADERS)
@@ -127,15 +128,28 @@ class Site:
             form = await request.form(max_files=0, max_part_size=_LARGEST_FIELD)
             filled = {name: str(value) for name, value in form.items()}
             job = Job(title, request.query_params.get("thread"))
-            self._jobs.start(job, partial(_run, action, request.query_params, filled))
-            return RedirectResponse(self.url("/job", id=job.id), HTTPStatus.SEE_OTHER, _HEADERS)
+            self.jobs.start(job, partial(_run, action, request.query_params, filled))
+            return self._redirect_to(job)
 
         return Route(path, start, methods=[method])
 
-    async def _show_job(self, request: Request) -> Response:
-        started = self._jobs.find(request.query_params.get("id", ""))
+    def _job_of(self, request: Request) -> Started:
+        started = self.jobs.find(request.query_params.get("id", ""))
         if started is None:
             raise HTTPException(HTTPStatus.NOT_FOUND, "That result is no longer kept.")
+        return started
+
+    def _redirect_to(self, job: Job) -> Response:
+        return RedirectResponse(self.url("/job", id=job.id), HTTPStatus.SEE_OTHER, _HEADERS)
+
+    async def _stop_job(self, request: Request) -> Response:
+        job = self._job_of(request).job
+        job.is_stopping = True
+        return self._redirect_to(job)
+
+    async def _show_job(self, request: Request) -> Response:
+        """The page that the job ends with, or if it takes long, one that shows its progress."""
+        started = self._job_of(request)
         await asyncio.wait([started.task], timeout=PATIENCE_SECONDS)
         if started.task.done():
             return await asyncio.to_thread(self._respond, started.task.result())

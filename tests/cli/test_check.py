@@ -173,14 +173,18 @@ def test_a_damaged_thread_is_named(project):
 
 
 def test_fingerprint_lists_parts_and_the_unchecked_but_no_secret(project):
-    project.append('\nAPI_KEY = "sk-0123456789abcdef0123"\nCALLS = []\n')
-    project.edit("    return {}", "    CALLS.append(API_KEY)\n    return {'ok': len(CALLS)}")
+    project.append("""
+        from langgraph.pregel.remote import RemoteGraph
+        API_KEY = "sk-0123456789abcdef0123"
+        REMOTE = RemoteGraph("mailer")
+    """)
+    project.edit("    return {}", "    return REMOTE.invoke({'key': API_KEY})")
 
     text = project.run("fingerprint", "shop:graph", db=False).stdout
     nodes = {one["node"]: one for one in project.json("fingerprint", "shop:graph")["nodes"]}
 
     assert "PROMPT = Answer the customer. Be brief." in text
-    assert "unchecked" in text.partition("send  ")[2] and "CALLS" in nodes["send"]["unchecked"][0]
+    assert "unchecked" in text.partition("send  ")[2] and "REMOTE" in nodes["send"]["unchecked"][0]
     assert "0123456789" not in text + str(nodes)
     assert nodes["write"]["reads"] == ["facts"]
     only = project.run("fingerprint", "shop:graph", "write").stdout

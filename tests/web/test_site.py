@@ -3,6 +3,7 @@
 import operator
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from inspect import signature
 from typing import Annotated, Any, Literal, TypedDict
@@ -17,6 +18,7 @@ from pydantic import BaseModel
 from langgraph_validated_saver import ValidatedSaver, declare, progress
 from langgraph_validated_saver.web import pages, server
 from langgraph_validated_saver.web.forms import FormField, SchemaForm
+from tests.released import graphs, samples
 from tests.web.conftest import Forms
 
 CONFIG = {"configurable": {"thread_id": "t"}}
@@ -405,6 +407,44 @@ def test_long_work_shows_its_progress_and_a_failure_its_cause(saver, visit, monk
     assert "Your answer was taken" in visitor.client.get(job).text
 
 
+def test_a_repair_of_many_threads_can_be_found_again_and_stopped(saver, visit, monkeypatch):
+    began, go_on = threading.Event(), threading.Event()
+
+    def build(version):
+        @declare(auto=False, version=version)
+        def assess(state):
+            if version == "new":
+                began.set()
+                go_on.wait(60)
+
+        return line(saver, assess, review)
+
+    for name in "abc":
+        build("old").invoke({}, {"configurable": {"thread_id": name}})
+    visitor = visit(build("new"))
+    causes = visitor.get("/stale")
+    monkeypatch.setattr(server, "PATIENCE_SECONDS", 0)
+    visitor.submit(causes, "/repair")
+    assert began.wait(60)
+
+    (job,) = [one for one in Forms(visitor.get("/threads")).addresses if one.startswith("/job")]
+    page = visitor.client.get(job).text
+    assert "0 of 3 threads" in page and "stops after" in visitor.submit(page, "/stop")
+    monkeypatch.setattr(server, "PATIENCE_SECONDS", 120)
+    go_on.set()
+
+    assert re.search("(?s)1 thread repaired.*2 threads still to go", visitor.client.get(job).text)
+    assert saver.check_all(build("new")).stale == 2
+
+
+def test_a_page_that_outlived_a_deploy_says_so(saver, visit):
+    old = priced(saver, 10)
+    old.invoke({}, CONFIG)
+    saver.rerun(priced(saver, 20), CONFIG)
+
+    assert "restart the page" in visit(old).open_question()
+
+
 def test_trying_again_finishes_a_failed_run_and_approves_nothing(saver, visit):
     outage = [ConnectionError("the bank is down")]
 
@@ -476,3 +516,38 @@ def test_who_answered_through_the_app_is_shown(saver, visit):
     page = visit(graph).get("/thread", thread="t")
 
     assert re.search(r"(?s)Answers.*returns.*Pay 10\?.*fine", page)
+
+
+@pytest.mark.parametrize("version", samples.VERSIONS)
+def test_the_threads_of_an_earlier_release_are_shown_and_answered(version, sqlite_path, visit):
+    with graphs.open_saver(samples.restore(version, sqlite_path)) as saver:
+        saver.delete_thread("encrypted")  # This saver has no key.
+        for visitor in (visit(saver=saver), visit(graphs.renewal(saver))):
+            assert "<code>paused</code>" in visitor.get("/")
+            for thread in saver.threads():
+                assert "Timeline" in visitor.get("/thread", thread=thread.thread_id)
+
+        visitor.submit(visitor.open_question("paused"), "/answer", {"as": "yes"})
+
+        assert saver.thread("paused").status == "done"
+
+
+def test_two_clicks_at_once_pay_once(saver, visit):
+    graph = priced(saver, 10)
+    graph.invoke({}, CONFIG)
+    visitor = visit(graph)
+    address = visitor.site.url("/answer", thread="t", id=saver.questions()[0].id)
+
+    with ThreadPoolExecutor() as pool:
+        clicks = [pool.submit(visitor.client.post, address, data={"as": "yes"}) for _ in range(4)]
+
+    assert sorted(click.result().status_code for click in clicks) == [200, 409, 409, 409]
+    assert values(graph)["log"] == ["paid 10"]
+
+
+def test_a_database_that_is_out_of_reach_gets_a_plain_error(tmp_path, visit):
+    with ValidatedSaver(tmp_path / "no such folder" / "runs.db") as saver:
+        visitor = visit(priced(saver, 10))
+
+        for path in ("/", "/threads", "/stale"):
+            assert "The database cannot be used" in visitor.get(path, 503)
