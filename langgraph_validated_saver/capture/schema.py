@@ -244,6 +244,12 @@ class Capture:
         members = self.root.members.items()
         return frozenset(name for name, one in members if Fact.DEFAULT not in one.item.facts)
 
+    @cached_property
+    def passed(self) -> frozenset[str]:
+        """`fields`, and those that the caller's context object has at their defaults."""
+        members = self.root.members.items()
+        return self.fields | {name for name, one in members if Fact.PASSED in one.item.facts}
+
     def items(self, tools: Collection[str] | None = None) -> list[Item]:
         """Every item once, the root first. With `tools`, no other tool's body is entered."""
         return reachable(self.root, tools)

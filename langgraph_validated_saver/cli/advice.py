@@ -46,11 +46,16 @@ class Advisor:
             yield f"If the results still hold: {command}"
         if not cause.thread_ids:
             return
+        if cause.report.for_new_input or "migration" in kinds:
+            return
+        chosen = ["--changed", changes.nodes[0]] if changes.nodes else ["--all"]
         if cause.report.other_context:
-            yield "If they have contexts of their own, pass --context-from MODULE:NAME."
-        elif not cause.report.for_new_input and "migration" not in kinds:
-            chosen = ["--changed", changes.nodes[0]] if changes.nodes else ["--all"]
-            yield f"To redo them: {self._command('rerun', cause, *chosen, *self._of_runs())}"
+            if not self.context_from:
+                yield "If they have contexts of their own, pass --context-from MODULE:NAME."
+                return
+            command = self._command("accept", cause, *chosen, *self._of_runs(), "--reason", "WHY")
+            yield f"If they hold under the new context: {command}"
+        yield f"To redo them: {self._command('rerun', cause, *chosen, *self._of_runs())}"
 
     def _on_doubt(self, group: Undecided) -> Iterator[str]:
         if group.graph_in_doubt:

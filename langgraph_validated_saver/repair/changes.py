@@ -95,7 +95,7 @@ class NodeChanges:
         old, node = check.snapshot(source.ambient), self.nodes.get(shown(path))
         if old is None or node is None or path not in old.bodies:
             return
-        absent = sorted(old.bodies[path].fields - node.ambient.fields)
+        absent = sorted(old.bodies[path].fields - node.ambient.passed)
         missing = [field for field in absent if mentions(node.body, field.rpartition(".")[2])]
         if missing:
             self.missing_context[shown(path)] = missing

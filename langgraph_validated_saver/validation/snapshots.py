@@ -157,7 +157,7 @@ class Snapshot:
         if self.is_of_graph:
             label = _hash(json.dumps(self.version), 4)
             return contents[0] + label, contents[1] + label
-        shapes = {path: sorted(capture.fields) for path, capture in self.bodies.items()}
+        shapes = {path: _context_shape(capture) for path, capture in self.bodies.items()}
         start = CONTEXT_PREFIX + _hash(json.dumps(shapes), 4)
         return start + contents[0], start + contents[1]
 
@@ -211,6 +211,12 @@ def _keys_from_json(level: Mapping[str, Any]) -> dict[str, KeyCapture]:
         name: KeyCapture(Capture.from_json(reducer), type_, required)
         for name, (reducer, type_, required) in level.items()
     }
+
+
+def _context_shape(capture: Capture) -> list[Any]:
+    """Which fields the caller chose, and whether the others are defaults of a context or absent."""
+    members = capture.root.members.items()
+    return [sorted(capture.fields), sorted((name, member.when) for name, member in members)]
 
 
 def _hash(text: str, size: int) -> bytes:

@@ -30,7 +30,7 @@ def continued_record(check: Check, record: Record) -> Record:
     def home(path: str, source: Source) -> UseKey:
         then = check.snapshot(source.ambient)
         former_path = record.uses[path, source].basis(source).path_then(path)
-        given = check.current.ambient.body(path).fields
+        given = check.current.ambient.body(path).passed
         # A context value that this call leaves out must stay on record for the next.
         if then is None or not then.body(former_path).fields <= given:
             return path, source

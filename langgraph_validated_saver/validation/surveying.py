@@ -149,6 +149,11 @@ class Surveyor:
                 check = setting.subject.migrated(thread.store, check.current, check.head.thread_id)
             check = replace(check, checker=replace(check.checker, scope="graph"))
             report = replace(check.report(), other_context=check.other_context())
+        assert check.record is not None
+        if writer := check.snapshot(check.record.source.graph):  # No old worker can call these.
+            new_tools = set(check.current.snapshot.tool_paths) - set(writer.tool_paths)
+            changes = Changes(change for change in report.changes if change.node not in new_tools)
+            report = replace(report, changes=changes)
         return ahead_of_resume(check, report, setting.context, has_configurable=True)
 
     def _survey_thread(self, thread: _Thread) -> None:

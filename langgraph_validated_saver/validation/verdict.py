@@ -343,7 +343,7 @@ class Check:
             then = self.snapshot(basis.source.ambient)
             if then and self.current.declared(path, "on_stale") != "ignore":
                 had = then.body(basis.path_then(path)).fields
-                missing |= had - self.current.ambient.body(path).fields
+                missing |= had - self.current.ambient.body(path).passed
         return sorted(missing)
 
     def other_context(self) -> tuple[str, ...]:

@@ -75,6 +75,20 @@ def test_a_change_that_no_waiting_thread_has_met_can_be_settled_ahead(project):
     assert project.run("check", "shop:graph").stdout == "0 stale, 1 fresh.\n"
 
 
+def test_a_threads_own_context_that_has_changed_is_accepted_for_that_thread(project):
+    project.edit("def write(state):", "def write(state, runtime):")
+    project.edit("{PROMPT} ", "{PROMPT} {runtime.context['plan']} ")
+    project.append("def context_of(thread_id):\n    return {'plan': 'pro'}")
+    project.pause("upgraded", context={"plan": "free"})
+    check = "check", "shop:graph", "--context-from", "shop:context_of"
+
+    report = project.run(*check, status=1).stdout
+    assert "accept-change" not in report
+    project.run(*advised(report, "accept"), "-y")
+
+    project.run(*check)
+
+
 def test_mistakes_change_nothing(project):
     project.pause("a")
     assert "--reason" in project.run("accept-change", "shop:graph", "write", status=2).stderr

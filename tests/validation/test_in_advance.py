@@ -169,6 +169,26 @@ def test_a_changed_default_counts_although_no_context_is_given(deploy):
     warm.answer("t", context={"email": "ann"})
 
 
+def test_a_thread_that_had_no_context_does_not_stand_for_one_that_had_the_defaults(deploy):
+    source = TENANTS.replace("runtime.context.email + runtime.context.prompt", "prompt_of(runtime)")
+    source += """
+    def prompt_of(runtime):
+        return runtime.context.prompt if runtime.context is not None else ""
+    """
+    deploy(source).start("none").start("defaults", context={"email": "ann"})
+    warm = deploy(source, "Be brief", "Be warm")
+
+    survey = warm.saver.check_all(warm.graph)
+
+    assert (survey.fresh, [cause.thread_ids for cause in survey.causes]) == (1, [["defaults"]])
+
+
+def test_a_context_object_leaves_no_field_out_although_it_has_the_default(deploy):
+    app = deploy(TENANTS).start("t", context={"email": "ann", "prompt": "Be formal."})
+    report = app.saver.check(app.graph, config_of("t"), context=app.module.Context("ann"))
+    assert (report.missing_context, report.other_context) == ((), ("context.prompt",))
+
+
 def test_a_callers_context_is_kept_as_a_digest_that_goes_with_its_run(deploy, database):
     app = deploy(TENANTS)
     app.start("other", context={"email": "cy@example.com"})

@@ -143,3 +143,17 @@ def test_a_changed_file_is_accepted_only_for_the_nodes_that_are_named(deploy, tm
 
     assert [(change.node, change.name) for change in accepted.changes] == [("tidy", "tidied.txt")]
     assert app.changed("t", context=CONTEXT) == ("inner/polish",)
+
+
+def test_a_tool_that_came_with_an_accepted_change_survives_a_rollback(deploy):
+    old = deploy(SHOP)
+    start(old, "before")
+    tool = '@tool\n    def ask() -> str:\n        "Asks."\n        return "asked"\n\n    def tidy('
+    new = deploy(SHOP, "def tidy(", tool, "[look_up]", "[look_up, ask]", '"look_up"', '"ask"')
+
+    survey = new.saver.check_all(new.graph, context=CONTEXT)
+    assert ([cause.nodes for cause in survey.causes], survey.upcoming) == ([("plan",)], [])
+    new.saver.accept_change(new.graph, "plan", reason="harmless")
+
+    start(new, "canary")
+    finish(old, "canary")
