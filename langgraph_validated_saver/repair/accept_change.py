@@ -20,6 +20,7 @@ from ..validation import accepted
 from ..validation.accepted import AcceptedChange, Equivalence, Forms, ValueChange
 from ..validation.build_site import BuildSite
 from ..validation.checker import Checker
+from ..validation.differences import without_renames
 from ..validation.evidence import Unreadable, load_capture
 from ..validation.files import FileText, read_now
 from ..validation.graph_identity import GraphIdentity, Relation, relation
@@ -240,7 +241,14 @@ class Proposal:
             if new is None:
                 yield Change(shown(path), "removed", shown(path), None, "is gone")
             else:
-                yield from (as_change(path, found) for found in how.of_forms(old, new))
+                found = without_renames(how.of_forms(old, new), self._new_names)
+                yield from (as_change(path, difference) for difference in found)
+
+    @cached_property
+    def _new_names(self) -> dict[str, str]:
+        """The last part of each path that a migration renames, and what that becomes."""
+        pairs = (pair for one in self.checker.migrations for pair in (one.renames or {}).items())
+        return {old.rpartition("/")[2]: new.rpartition("/")[2] for old, new in pairs}
 
     # What they read
 

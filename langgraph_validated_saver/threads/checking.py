@@ -37,13 +37,14 @@ def check_thread(target: Target) -> Report:
     settle(store, thread_id)
     with reporting_damage(store, thread_id):
         check, other_graph = takeover.read(store, thread_id, partial(_read, target=target))
+        is_fingerprinted = check.record is not None  # A migration gives it a baseline.
         if check.pending_migrations:
             try:
                 check = _check_migrated(target)
             except RepairError as error:
                 return replace(failed_migration(check, error), other_graph=other_graph)
         report = ahead_of_resume(check, check.full_report(), target.context, has_configurable=True)
-    return replace(report, other_graph=other_graph)
+    return replace(report, other_graph=other_graph, fingerprinted=is_fingerprinted)
 
 
 def check_all(subjects: Sequence[Subject], request: SurveyRequest) -> Survey:

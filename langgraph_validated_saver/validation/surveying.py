@@ -242,6 +242,7 @@ class Surveyor:
         """The thread's own verdict, and whether that holds for every thread of its kind."""
         subject, context, current = setting
         check = _load(setting, thread)
+        is_fingerprinted = check.record is not None  # A migration gives it a baseline.
         converts_values = any(one.migrate is not None for one in check.pending_migrations)
         if check.pending_migrations:
             try:
@@ -250,7 +251,7 @@ class Surveyor:
                 report = failed_migration(check, error)
                 return replace(report, for_new_input=not thread.is_resumed), False
         if thread.is_resumed:
-            report = check.report()
+            report = replace(check.report(), fingerprinted=is_fingerprinted)
             if report.stale:
                 report = replace(report, other_context=check.other_context())
             report = ahead_of_resume(check, report, context, self._request.configurable is not None)

@@ -148,7 +148,8 @@ def test_threads_that_the_stock_tables_still_hold_are_checked(deploy, database):
 
     migration = Migration("approve", renames={"review": "approve"})
     migrated = deploy(TENANTS, "review", "approve", migrations=[migration])
-    assert migrated.saver.check_all(migrated.graph).passed
+    survey = migrated.saver.check_all(migrated.graph)
+    assert (survey.passed, survey.unfingerprinted) == (True, 1)
     assert migrated.changed("waiting") == ()
     assert "__interrupt__" not in migrated.answer("waiting", context={"email": "waiting"})
 

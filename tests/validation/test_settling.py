@@ -2,7 +2,7 @@
 
 import pytest
 
-from langgraph_validated_saver import StaleCheckpointError
+from langgraph_validated_saver import Migration, StaleCheckpointError
 
 SHOP = """
     import os, pathlib
@@ -157,3 +157,14 @@ def test_a_tool_that_came_with_an_accepted_change_survives_a_rollback(deploy):
 
     start(new, "canary")
     finish(old, "canary")
+
+
+def test_a_renaming_that_a_migration_makes_is_no_part_of_an_accepted_change(deploy):
+    start(deploy(SHOP), "t")
+    migration = Migration("shine", renames={"inner": "shine"})
+    new = deploy(SHOP, *EDITS["code"], '("inner"', '("shine"', migrations=[migration])
+
+    accepted = new.saver.accept_change(new.graph, "tidy", reason="harmless")
+
+    assert [change.kind for change in accepted.changes] == ["code"]
+    finish(new, "t")
