@@ -19,7 +19,8 @@ from ..context import fields_in_use, is_chosen, is_of_context, with_fields
 from ..difference import Difference, distinguishable, shown
 from ..pairing import tool_through
 from ..reading import Reading, late_imports_in, unloaded_in
-from .matching import LOSSY_RULES, Matcher
+from .losses import LOSSY_RULES
+from .matching import Matcher
 from .parts import (
     LABEL,
     REPEAT,
@@ -184,6 +185,8 @@ class _Reader:
                 return part
         if SKIPPED in {part.kind for part in earlier}:
             return None
+        if item.form in (Form.STATEMENT, Form.LABEL) and set(map(self._is_kept, earlier)) == {True}:
+            return None  # It is the source of something that is also held as it was loaded.
         # A label may be another item's: a middleware is named after its function.
         gone = [part for part in earlier if not self._is_kept(part)]
         candidates = gone + [part for part in earlier if is_content(part)]
@@ -254,8 +257,8 @@ class _Reader:
             return False
         if part.kind == LABEL:  # Only a LangChain object inside another could go unnoticed.
             return part.text[:1].isupper() and not is_code(holder)
-        if is_code(part):
-            return True
+        if is_code(part):  # It listed a module's later assignments under the first.
+            return part.kind != "value" or part.name != holder.name
         if is_code(holder):  # An argument that 0.1.0 took for a key. Its caller's text shows it.
             return part.kind != "closure"
         # A constant that only its class's methods read is now named after those.

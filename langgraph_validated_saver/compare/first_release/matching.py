@@ -7,57 +7,21 @@ import re
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
-from typing import Any
 
 from ...capture.code.bytecode import Bytecode
 from ...capture.code.masking import mask_secrets
-from ...capture.code.references import MUTATORS
 from ...capture.code.syntax import text_of
-from ...capture.ignore import is_setting_name
 from ...capture.privacy import keyed, replace_markers
 from ...capture.schema import FirstReleasePart, Form, Item
-from ...capture.secrets import MASK, mask, words
+from ...capture.secrets import MASK, mask
 from ..code.binding import literal_of
-from ..code.function import Function
-from ..code.rewriting import rule
 from ..code.shape import Shape, shape_of
-from ..code.trees import Shown, last_name, nodes_of
+from ..code.trees import nodes_of
 from ..codebase import Codebase
-from ..rules import RULES
 from ..values import digests_of
 from .parts import LABEL, is_code
 
-_KEPT_IN_LOG_LINES = MUTATORS | words("ainvoke batch interrupt invoke next result send")
-_TUNING = re.compile(r"(?i).*timeout.*|.*max_retries|.*seed|.*backoff.*|.*retry_delay.*")
 _MARKER = re.compile(r"<private \w+>")
-
-
-@rule(Shown)
-def _lost_with_log_lines(node: Shown, function: Function) -> Any:
-    """0.1.0 dropped a log line with all its arguments, unless they called one of a few names."""
-    if any(last_name(call.func) in _KEPT_IN_LOG_LINES for call in nodes_of(ast.Call, node)):
-        return None
-    return []
-
-
-@rule(ast.keyword, ast.Assign)
-def _lost_numbers(node: Any, function: Function) -> Any:
-    """0.1.0 wrote `...` for a number that was given a name such as `timeout`."""
-    match node:
-        case ast.keyword(str(name), ast.Constant(int() | float())):
-            pass
-        case ast.Assign([target], ast.Constant(int() | float())):
-            name = last_name(target)
-        case _:
-            return None
-    if not (_TUNING.fullmatch(name) and is_setting_name(name)):
-        return None
-    node.value = ast.Constant(...)
-    return node
-
-
-# Today's rules, and what 0.1.0 lost besides.
-LOSSY_RULES = (_lost_with_log_lines, _lost_numbers, *RULES)
 
 
 class Matcher:
@@ -75,8 +39,8 @@ class Matcher:
 
     def is_same(self, part: FirstReleasePart, item: Item) -> bool:
         """Whether they stand for the same thing. Their names are not looked at."""
-        if part.kind == LABEL:  # For `google.genai.Client` it had `google.Client`.
-            return part.text in (item.text, re.sub(r"\.\w+\.", ".", item.text, count=1))
+        if part.kind == LABEL:
+            return _is_same_label(part.text.split("."), item.text.split("."))
         if item.is_code != is_code(part):
             return False
         if item.is_code:
@@ -107,6 +71,13 @@ class Matcher:
         if shape is None:
             return set()
         return {link.item for link in shape.links}
+
+
+def _is_same_label(old: list[str], new: list[str]) -> bool:
+    """The releases may follow a library's dotted name to different depths."""
+    if old == ["(itself)"] or all(first == second for first, second in zip(old, new, strict=False)):
+        return True
+    return (old[0], old[-1]) == (new[0], new[-1])  # As `google.Client` is `google.genai.Client`.
 
 
 def _is_same_value(part: FirstReleasePart, item: Item) -> bool:
