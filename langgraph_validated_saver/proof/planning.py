@@ -1,37 +1,48 @@
-"""From a thread's stored run to the jobs that would prove its stale results."""
+"""From a thread's stored run to the jobs that would prove its stale results.
+
+A job replays one node of the root graph in one step. Within it, a task's code runs if its node is
+stale or holds a stale node. Every other task only repeats what it wrote.
+"""
 
 from __future__ import annotations
 
+import enum
 import itertools
-import operator
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import START
 
 from .._langgraph import names, replaying, tasks
-from ..compare import mentions
 from ..repair.history import RecordedRun, RecordedStep, RecordedTask
 from ..runs.trace.stored import StoredTask
 from ..storage.reading import Stored
-from ..validation.differences import CONTEXT_KINDS
 from ..validation.evidence import delta_keys
-from ..validation.node_changes import comparison_for
-from ..validation.record import UseFlag
-from ..validation.snapshots import shown
-from ..validation.verdict import Check, StaleUse
-from .callees import unchanged_callees
-from .jobs import PastRun, PastStep, PastTask, ReplayJob, StartingCheckpoint, Unchanged
+from . import obstacles
+from .jobs import PastRun, PastStep, PastTask, ReplayJob, StartingCheckpoint
+from .obstacles import handled_error, is_built_on
+from .stale_nodes import StaleNodes
 
 # The keys of a checkpoint's metadata that LangGraph sets, and not the caller.
 _OWN_METADATA = ("source", "step", "parents", names.DELTA_COUNTERS)
 
 
-class NotReplayable(Exception):
+class _NotReplayable(Exception):
     """The record lacks something that a replay needs. The message says what."""
+
+
+class _Doubt(enum.IntEnum):
+    """How far the tasks of a graph are in doubt, because of changed code around them."""
+
+    # They are other nodes of the step, and have jobs of their own.
+    NOT_CHOSEN = 0
+    # Only the stale ones run.
+    NONE = 1
+    # It may be another graph than the one that ran, so all run.
+    GRAPH = 2
+    # It may get another config or context, which its tools can read. So those run too.
+    CONFIG = 3
 
 
 @dataclass
@@ -39,266 +50,180 @@ class PlannedJob:
     """A job, with the numbers of the tasks that must come out the same for each stale node."""
 
     job: ReplayJob
-    needed: dict[str, set[int]] = field(default_factory=dict)
+    needed: dict[str, set[int]]
 
 
 class Planner:
     """Makes the jobs for one thread.
+
+    Args:
+        saver: Reads what the starting checkpoints are rebuilt from.
+        stale: The nodes to prove.
+        configurable, context: What the replays run under.
 
     Attributes:
         obstacles: For each stale node that cannot be replayed, why not.
     """
 
     def __init__(
-        self,
-        saver: BaseCheckpointSaver[Any],
-        check: Check,
-        stale: list[StaleUse],
-        config: Mapping[str, Any],
-        context: Any,
+        self, saver: Any, stale: StaleNodes, configurable: Mapping[str, Any], context: Any
     ) -> None:
         self._saver = saver
-        self._check = check
-        self._config = config
+        self._stale = stale
+        self._configurable = configurable
         self._context = context
-        self._stale: dict[str, list[StaleUse]] = {}
-        for use in stale:
-            self._stale.setdefault(shown(use.key[0]), []).append(use)
-        self._unchanged: dict[str, Unchanged] = {}
-        self._numbers = itertools.count()
-        self._needed: dict[str, set[int]] = {}
         self.obstacles: dict[str, str] = {}
 
     def jobs(self, run: RecordedRun) -> Iterator[PlannedJob]:
         """One job for each root node and step that has a task of a stale node in it."""
-        self._find_obstacles(run)
+        for name in self._stale:
+            reason = obstacles.of_node(name, self._stale, run)
+            if reason:
+                self.obstacles[name] = reason
         for step in run.steps:
-            for node in dict.fromkeys(_owner(task, step) for task in step.tasks):
-                own = [task for task in step.tasks if _owner(task, step) == node]
-                inside = {
-                    one.name for task in own for one in task.with_inner_tasks() if _stands(one)
-                }
-                wanted = (inside & self._stale.keys()) - self.obstacles.keys()
+            for node, own in _tasks_by_node(step).items():
+                inside = {task.name for task in _with_inner_tasks(own) if is_built_on(task)}
+                wanted = inside.intersection(self._stale) - self.obstacles.keys()
                 if not wanted:
                     continue
                 try:
                     yield self._job(step, node, own)
-                except NotReplayable as error:
+                except _NotReplayable as error:
                     self.obstacles.update(dict.fromkeys(wanted, str(error)))
 
-    def _find_obstacles(self, run: RecordedRun) -> None:
-        recorded = {task.name for task in run.all_tasks() if _stands(task)}
-        dropped = {row.node for step in run.all_steps() for row in step.edited_away}
-        cut_off = {task.name for task in run.all_tasks() if _was_cut_off(task)}
-        for name, uses in self._stale.items():
-            if any(map(self._has_changed_edit_routers, uses)):
-                self.obstacles[name] = "update_state ran its routers, and that leaves no trace"
-            elif name in dropped:
-                self.obstacles[name] = "update_state replaced one of its results"
-            elif name in cut_off:
-                self.obstacles[name] = "one of its tasks handed off or failed, and left no result"
-            elif name not in recorded:
-                self.obstacles[name] = "none of its tasks is stored"
-
-    def _has_changed_edit_routers(self, use: StaleUse) -> bool:
-        check, (path, source) = self._check, use.key
-        assert check.record is not None
-        if not check.record.uses[use.key].flags & UseFlag.ROUTED:
-            return False
-        old, now = check.snapshot(source.graph), check.current.snapshot.form(path)
-        then = old.form(path) if old else None
-        if then is None or now is None:
-            return True
-        how = comparison_for(check.checker, check.current, path)
-        return bool(how.of_captures(then.routes, now.routes))
-
     def _job(self, step: RecordedStep, node: str, own: list[RecordedTask]) -> PlannedJob:
-        self._numbers, self._needed = itertools.count(), {}
-        past = [self._task(task, False, is_chosen=task in own) for task in step.tasks]
-        run = PastRun(0, self._snapshot(step.stored), None, [PastStep(past, _state_after(step))])
-        inside = (one for task in own for one in task.with_inner_tasks())
-        traces = [trace for one in inside if (trace := _stored(one).trace)]
+        # Each job counts from 0, so that equal jobs of different threads can share a replay.
+        numbers = itertools.count()
+        past = [
+            self._task(task, _Doubt.NONE if task in own else _Doubt.NOT_CHOSEN, numbers)
+            for task in step.tasks
+        ]
+        start = self._start_of_step(step.stored)
+        run = PastRun(0, start, None, [PastStep(past, _state_after(step))])
+        traces = [task.trace for task in _with_inner_tasks(own) if task.trace]
         if not traces:
-            raise NotReplayable(_NO_TRACE)
-        metadata = {k: v for k, v in step.stored.skeleton[1].items() if k not in _OWN_METADATA}
-        config = {**self._config, "metadata": metadata}
+            raise _NotReplayable(obstacles.NO_TRACE)
+        config, first = self._config_of(step), traces[0]
+        job = ReplayJob(node, run, config, self._context, first.is_async, first.span.start)
+        needed: dict[str, set[int]] = {}
+        for task in run.all_tasks():
+            if task.is_replayed and task.name in self._stale:
+                needed.setdefault(task.name, set()).add(task.number)
+        return PlannedJob(job, needed)
+
+    def _config_of(self, step: RecordedStep) -> dict[str, Any]:
+        stored = step.stored.skeleton[1]
+        metadata = {key: value for key, value in stored.items() if key not in _OWN_METADATA}
+        config: dict[str, Any] = {"configurable": self._configurable, "metadata": metadata}
         if step.record and step.record.recursion_limit:
             config["recursion_limit"] = step.record.recursion_limit
-        job = ReplayJob(node, run, config, self._context, traces[0].is_async, traces[0].span.start)
-        return PlannedJob(job, self._needed)
+        return config
 
-    def _task(self, task: RecordedTask, is_forced: bool, is_chosen: bool = True) -> PastTask:
-        """With `is_forced`, the task is replayed although nothing is known against it."""
-        holds_stale = any(one.name in self._stale for one in task.with_inner_tasks())
-        is_replayed = is_chosen and _stands(task) and (is_forced or holds_stale)
+    def _task(self, task: RecordedTask, doubt: _Doubt, numbers: Iterator[int]) -> PastTask:
         past = PastTask(
-            number=next(self._numbers),
+            number=next(numbers),
             name=task.name,
             path=task.path,
-            is_replayed=is_replayed,
+            is_replayed=self._must_run(task, doubt),
             writes=task.writes() if task.result else None,
-            error=_handled_error(task),
+            error=handled_error(task),
             arguments=task.note.arguments,
         )
-        if not is_replayed:
+        if not past.is_replayed:
             return past
-        stored = _stored(task)
-        self._check_replayable(task, stored)
-        if task.name in self._stale:
-            self._needed.setdefault(task.name, set()).add(past.number)
-        past.answers, past.trace, past.shown = task.answers(), stored.trace, stored.shown
-        past.unchanged = self._unchanged_callees(task)
-        if task.has_inner_tasks:  # A tool's reply would hide the tasks that ran inside it.
-            past.unchanged = replace(past.unchanged, tools=frozenset())
-        past.calls = [self._task(call, is_forced) for call in task.calls]
-        past.subgraphs = [self._subgraph(task, inner, is_forced) for inner in task.subgraphs]
-        return past
+        _require_no(obstacles.of_task(task, self._stale))
+        unchanged = self._stale.unchanged_callees(task.name)
+        # A tool's reply would also hide the tasks that ran inside it.
+        if doubt == _Doubt.CONFIG or task.has_inner_tasks:
+            unchanged = replace(unchanged, tools=frozenset())
+        return replace(
+            past,
+            answers=task.answers(),
+            trace=task.trace,
+            shown=StoredTask(task.step.stored, task.rows).shown,
+            unchanged=unchanged,
+            calls=[self._task(call, doubt, numbers) for call in task.calls],
+            subgraphs=[self._subgraph(task, run, doubt, numbers) for run in task.subgraphs],
+        )
 
-    def _check_replayable(self, task: RecordedTask, stored: StoredTask) -> None:
-        if stored.trace is None and (task.result or not task.has_inner_tasks):
-            raise NotReplayable(f"{task.name}: {_NO_TRACE}")
-        if stored.trace and stored.trace.is_partial:
-            raise NotReplayable(f"{task.name} did more than its trace lists")
-        if task.progress or task.note.consulted:
-            raise NotReplayable(f"{task.name} used saved progress or other nodes' outputs")
-        is_accounted_for = task.result or task.is_asking or _handled_error(task)
-        if not is_accounted_for and not task.has_inner_tasks:
-            raise NotReplayable(f"{task.name} stopped part of the way through")
-        if task.name in self._stale and any(map(_was_cut_off, task.inner_tasks())):
-            raise NotReplayable(f"a subgraph of {task.name} was left by a handoff or an error")
-        is_declared_to_act = self._check.current.declared(task.name, "side_effects")
-        has_only_own_work = task.result and not task.has_inner_tasks
-        if is_declared_to_act and has_only_own_work and stored.trace and not stored.trace.acts:
-            raise NotReplayable(f"{task.name} is declared to have side effects, and none was seen")
-        for key in self._untracked_keys(task):
-            raise NotReplayable(f"{task.name} uses the UntrackedValue {key}, which is not stored")
+    def _must_run(self, task: RecordedTask, doubt: _Doubt) -> bool:
+        if doubt == _Doubt.NOT_CHOSEN or not is_built_on(task):
+            return False
+        holds_stale = any(one.name in self._stale for one in task.with_inner_tasks())
+        return holds_stale or doubt > _Doubt.NONE
 
-    def _untracked_keys(self, task: RecordedTask) -> list[str]:
-        captured = self._check.current.prints
-        keys = [
-            k for level in captured.levels.values() for k in replaying.untracked_keys(level.graph)
-        ]
-        nodes = [node for path, node in captured.nodes.items() if keys and shown(path) == task.name]
-        code = [capture for node in nodes for capture in (node.body, node.routes)]
-        for use in self._stale.get(task.name, ()):
-            old = self._check.snapshot(use.key[1].graph)
-            if old and keys:
-                code.append(old.body(use.key[0]))
-        return [key for key in keys if any(mentions(capture, key) for capture in code)]
-
-    def _subgraph(self, outer: RecordedTask, run: RecordedRun, is_forced: bool) -> PastRun:
-        first, *later = run.steps
-        if first.stored.row.origin != "input" or any(s.stored.row.origin != "step" for s in later):
-            raise NotReplayable(
-                f"a subgraph of {outer.name} was edited, or stored only at its exit"
-            )
-        is_forced |= first.is_built_inside_a_node or self._may_call_another_graph(outer)
+    def _subgraph(
+        self, outer: RecordedTask, run: RecordedRun, doubt: _Doubt, numbers: Iterator[int]
+    ) -> PastRun:
+        _require_no(obstacles.of_subgraph(run))
+        first = run.steps[0]
+        if self._stale.may_configure_its_subgraph(outer.name):
+            doubt = _Doubt.CONFIG
+        elif first.is_built_inside_a_node or self._stale.may_call_another_graph(outer.name):
+            doubt = max(doubt, _Doubt.GRAPH)
         steps = [
-            PastStep([self._task(task, is_forced) for task in step.tasks], _state_after(step))
+            PastStep([self._task(task, doubt, numbers) for task in step.tasks], _state_after(step))
             for step in run.steps
             if step.tasks
         ]
-        start = None
-        if first.stored.row.parent:
-            start = self._earlier_snapshot(first.stored)
         given = first.stored.to_tuple().checkpoint["channel_values"].get(START)
-        return PastRun(replaying.subgraph_position(run.ns), start, given, steps)
+        position = replaying.subgraph_position(run.ns)
+        return PastRun(position, self._start_of_subgraph(first.stored), given, steps)
 
-    def _may_call_another_graph(self, outer: RecordedTask) -> bool:
-        """Changed code that reaches several graphs may now call another one of the same shape."""
-        if outer.name not in self._stale:
-            return False
-        olds = [self._check.snapshot(use.key[1].graph) for use in self._stale[outer.name]]
-        prefixes = [p for one in (*olds, self._check.current.snapshot) if one for p in one.keys]
-        return any(
-            "#" in prefix and shown(prefix).startswith(f"{outer.name}/") for prefix in prefixes
-        )
-
-    def _unchanged_callees(self, task: RecordedTask) -> Unchanged:
-        if task.name not in self._unchanged:
-            self._unchanged[task.name] = self._compare_callees(task.name)
-        return self._unchanged[task.name]
-
-    def _compare_callees(self, name: str) -> Unchanged:
-        check = self._check
-        changes = [change for use in self._stale.get(name, ()) for change in use.changes]
-        if any(change.kind in ("file", *CONTEXT_KINDS) for change in changes):
-            return Unchanged()  # Any callee may have read the file or the context.
-        found = []
-        for path, source in check.record.uses if check.record else ():
-            if shown(path) != name:
-                continue
-            old, now = check.snapshot(source.graph), check.current.snapshot.form(path)
-            then = old.form(path) if old else None
-            if then is None or now is None:
-                return Unchanged()
-            how = comparison_for(check.checker, check.current, path)
-            found.append(unchanged_callees(then, now, how))
-        return reduce(operator.and_, found) if found else Unchanged()
-
-    def _snapshot(self, stored: Stored) -> StartingCheckpoint:
+    def _start_of_step(self, stored: Stored) -> StartingCheckpoint:
+        """The checkpoint with the run's input, but with no answer and no task's writes."""
         saved = stored.to_tuple()
-        given = [w for w in saved.pending_writes or () if w[0] == names.INPUT_TASK]
-        saved = saved._replace(pending_writes=[w for w in given if w[1] != names.RESUME])
-        return self._with_history(saved, delta_keys(stored))
+        given = [
+            (task_id, channel, value)
+            for task_id, channel, value in saved.pending_writes or ()
+            if task_id == names.INPUT_TASK and channel != names.RESUME
+        ]
+        return self._with_history(saved._replace(pending_writes=given), delta_keys(stored))
 
-    def _earlier_snapshot(self, first: Stored) -> StartingCheckpoint:
-        """Where a subgraph with checkpointer=True stood before this run of it."""
-        saved = self._saver.get_tuple(first.to_tuple().parent_config or {})
+    def _start_of_subgraph(self, first: Stored) -> StartingCheckpoint | None:
+        """Where a subgraph with checkpointer=True stood before this run. Others begin empty."""
+        if not first.row.parent:
+            return None
+        saved = self._saver.get_tuple(first.to_tuple().parent_config)
         if saved is None:
-            raise NotReplayable("the earlier state of a subgraph has been pruned")
+            raise _NotReplayable("the earlier state of a subgraph has been pruned")
         counted = saved.metadata.get(names.DELTA_COUNTERS) or ()
-        keys = [key for key in counted if key not in saved.checkpoint["channel_values"]]  # type: ignore[attr-defined]
+        keys = [key for key in counted if key not in saved.checkpoint["channel_values"]]
         return self._with_history(saved._replace(pending_writes=[]), keys)
 
-    def _with_history(self, saved: Any, keys: list[str]) -> StartingCheckpoint:
-        saver: Any = self._saver
-        deltas = saver.get_delta_channel_history(config=saved.config, channels=keys) if keys else {}
-        transcripts = {
+    def _with_history(self, saved: Any, delta_channels: list[str]) -> StartingCheckpoint:
+        """Add what the sealed process would otherwise have to read from the database."""
+        saver, deltas = self._saver, {}
+        if delta_channels:
+            deltas = saver.get_delta_channel_history(config=saved.config, channels=delta_channels)
+        transcripts: dict[Any, Any] = {
             tuple(value): saver.get_transcript(config=saved.config, ref=value)
             for value in saved.checkpoint["channel_values"].values()
             if isinstance(value, names.TranscriptRef)
         }
-        return StartingCheckpoint(saved, deltas, transcripts)  # type: ignore[arg-type]
+        return StartingCheckpoint(saved, deltas, transcripts)
 
 
-_NO_TRACE = "it has no trace, as a result of release 0.1, another saver or the node cache has not"
+def _require_no(obstacle: str | None) -> None:
+    if obstacle:
+        raise _NotReplayable(obstacle)
 
 
-def _stored(task: RecordedTask) -> StoredTask:
-    return StoredTask(task.step.stored, task.rows)
+def _with_inner_tasks(outer: list[RecordedTask]) -> Iterator[RecordedTask]:
+    return (one for task in outer for one in task.with_inner_tasks())
 
 
-def _stands(task: RecordedTask) -> bool:
-    """Whether a resume would build on something that the task did, and not just run it anew."""
-    has_stored = task.result or task.progress or task.has_inner_tasks
-    return bool(has_stored or task.is_asking or task.took_an_answer or _handled_error(task))
-
-
-def _owner(task: RecordedTask, step: RecordedStep) -> str:
-    """The node that a task is replayed with. An error handler needs its node's error."""
-    if tasks.is_handler(task.path):
-        for other in step.tasks:
-            if _handled_error(other) and replaying.is_handler_of(task.path, other.path):
-                return other.node
-    return task.node
-
-
-def _handled_error(task: RecordedTask) -> str | None:
-    if task.result or not task.rows:
-        return None
-    slots = dict(task.rows[-1].slots)
-    if names.ERROR_SOURCE not in slots:
-        return None
-    error = task.step.stored.blobs.value(slots[names.ERROR])
-    return error if isinstance(error, str) else repr(error)
-
-
-def _was_cut_off(task: RecordedTask) -> bool:
-    """Whether the task around it went on without its result, as after a handoff to the parent."""
-    if task.result or _handled_error(task) or task.is_call:
-        return False
-    return task.outer is not None and not task.outer.is_waiting
+def _tasks_by_node(step: RecordedStep) -> dict[str, list[RecordedTask]]:
+    """An error handler's task goes with the node that failed, since it needs that one's error."""
+    found: dict[str, list[RecordedTask]] = {}
+    for task in step.tasks:
+        node = task.node
+        if tasks.is_handler(task.path):
+            for other in filter(handled_error, step.tasks):
+                if replaying.is_handler_of(task.path, other.path):
+                    node = other.node
+        found.setdefault(node, []).append(task)
+    return found
 
 
 def _state_after(step: RecordedStep) -> dict[str, Any] | None:

@@ -1,11 +1,11 @@
-"""Proving threads one by one, and storing the proofs."""
+"""Proving threads one by one: which nodes are stale, what their replays show, and what is left."""
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from cachetools import LRUCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -13,44 +13,30 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from .. import telemetry
 from ..errors import CorruptCheckpointError, ThreadNotFoundError
 from ..repair.history import RecordedRun
-from ..repair.history_reader import HistoryReader
-from ..repair.target import whoever
-from ..runs.lease import is_held
-from ..storage import captures, events, reading, threads
-from ..storage.backend import Transaction
 from ..storage.integrity import reporting_damage
-from ..storage.keys import thread_key
-from ..storage.reading import Stored
 from ..storage.store import Store
-from ..storage.writing import Batch, ThreadWriter
 from ..validation.checker import Checker
 from ..validation.in_advance import as_a_run_gets_it
-from ..validation.record import Record, RunFlag, record_in
-from ..validation.report import UNSET, Change, Changes
+from ..validation.report import Change, Changes
 from ..validation.snapshots import Current, shown
 from ..validation.surveying import is_context_function
-from ..validation.verdict import Check, StaleUse, check_of
-from .jobs import ContextToMake, Finding, ReplayJob
+from . import obstacles
+from .jobs import ContextToMake, Finding, Problem, ReplayJob
 from .planning import Planner
 from .process import SealedProcess
 from .results import NodeProof, Proof, Proofs
 from .sharing import sharing_key
+from .stale_nodes import StaleNodes
+from .stored_proofs import ThreadMoved, read_thread, store_proofs, with_proofs
 
 _FINDINGS_REMEMBERED = 10_000
-
-
-class _Reading(NamedTuple):
-    """A thread at one moment."""
-
-    check: Check
-    # Its counter, which moves with every write.
-    counter: int
-    # Its current run. None if not all of that is stored.
-    run: RecordedRun | None
-
-
-class _Moved(Exception):
-    """The thread has been written to, or is running."""
+# What a reason says of a change that no replay can settle, by the change's kind.
+_UNPROVABLE = {
+    "declared": "what is declared has changed",
+    "invalidated": "it was invalidated",
+    "removed": "it is gone or renamed",
+    "waiting": "it is waiting to run, but is gone or renamed",
+}
 
 
 @dataclass
@@ -110,80 +96,70 @@ class Prover:
         return proof
 
     def _prove_nodes(self, thread_id: str) -> list[NodeProof]:
-        context = self.context
-        if is_context_function(self.graph, context):
-            context = context(thread_id)
-        context = as_a_run_gets_it(self.graph, context)
-        bound = (self.graph.config or {}).get("configurable") or {}
-        configurable = {**bound, **self.configurable, "thread_id": thread_id}
+        """One outcome for each stale node. A thread that is fresh has none."""
+        context, configurable = self._settings_of(thread_id)
         current = self.checker.current(self.store, self.graph, context, configurable)
-        found = self.store.read(lambda tx: self._read(tx, current, thread_id))
-        check = found.check
+        check, counter, run = read_thread(self.store, self.checker, current, thread_id)
         changes = check.report().changes
         if not changes:
             return []
-        stale = [use for use in check.stale_uses() if any(c in changes for c in use.changes)]
-        obstacle = _obstacle(found, changes)
+        obstacle = obstacles.of_thread(check, changes, run)
         if obstacle:
             return [NodeProof(change.node, "unknown", obstacle) for change in changes]
-        assert found.run is not None and check.record is not None
-        provable = [use for use in stale if use.provable]
-        if is_context_function(self.graph, self.context) and not _can_be_pickled(context):
-            context = ContextToMake(self.context, current.source.ambient)
-        planner = Planner(self.saver, check, provable, {"configurable": configurable}, context)
-        outcomes = self._replay(planner, found.run, provable, current)
-        record = check.record
-        for use in provable:
-            if outcomes[shown(use.key[0])].outcome == "same":
-                basis = record.uses[use.key].basis(use.key[1])
-                record = record.with_proof(use.key, check.present_basis(basis))
-        left = _with_record(check, record).report().changes
-        failed = [name for name, one in outcomes.items() if one.outcome != "same"]
-        unsettled = [c for c in left if not any(_is_of(c, name) for name in failed)]
-        nodes = [*outcomes.values(), *map(_unprovable, unsettled)]
-        if self.stores and record != check.record:
-            proven = [name for name in outcomes if name not in failed]
+        assert run is not None
+
+        # A node with on_stale="ignore" has stale results, but no change in the report.
+        counted = [use for use in check.stale_uses() if any(c in changes for c in use.changes)]
+        uses = [use for use in counted if use.provable]
+        stale = StaleNodes(check, uses)
+        planner = Planner(self.saver, stale, configurable, self._to_send(context, current))
+        outcomes = self._replay(planner, run, current)
+        nodes = [outcomes[name] for name in stale]
+
+        proven = [node.node for node in nodes if node.outcome == "same"]
+        after = with_proofs(check, [use for use in uses if shown(use.key[0]) in proven])
+        nodes += _beyond_proof(after.report().changes, explained=set(stale) - set(proven))
+        if self.stores and proven:
             try:
-                self._store(found, record, proven, is_fresh=not left)
-            except _Moved:
+                store_proofs(self.store, after, counter, proven)
+            except ThreadMoved:
                 said = "the thread went on while it was being proven. Prove it again"
-                return [NodeProof(one.node, "unknown", said) for one in nodes]
+                return [NodeProof(node.node, "unknown", said) for node in nodes]
         return nodes
 
-    def _read(self, tx: Transaction, current: Current, thread_id: str) -> _Reading:
-        thread = threads.find(tx, thread_key(thread_id))
-        check = check_of(tx, self.store, self.checker, current, thread_id)
-        line = _current_run(tx, self.store, check.head) if check.stale_uses() else None
-        run = None
-        if line:
-            run = HistoryReader(tx, self.store, thread_id, current.prints.levels).read_run(line)
-        return _Reading(check, thread.counter if thread else 0, run)
+    def _settings_of(self, thread_id: str) -> tuple[Any, dict[str, Any]]:
+        """The context and the `configurable` that a resume of this thread would have."""
+        context = self.context
+        if is_context_function(self.graph, context):
+            context = context(thread_id)
+        bound = dict(self.graph.config or {}).get("configurable", {})
+        configurable = {**bound, **self.configurable, "thread_id": thread_id}
+        return as_a_run_gets_it(self.graph, context), configurable
 
-    def _replay(
-        self, planner: Planner, run: RecordedRun, stale: list[StaleUse], current: Current
-    ) -> dict[str, NodeProof]:
+    def _to_send(self, context: Any, current: Current) -> Any:
+        """The context in a form that can reach the sealed process."""
+        if is_context_function(self.graph, self.context) and not _can_be_pickled(context):
+            return ContextToMake(self.context, current.source.ambient)
+        return context
+
+    def _replay(self, planner: Planner, run: RecordedRun, current: Current) -> dict[str, NodeProof]:
         """Replay until each node is shown to be the same in all its tasks, or is not in one."""
+        same: dict[str, NodeProof] = {}
         failed: dict[str, NodeProof] = {}
         for planned in planner.jobs(run):
             if planned.needed.keys() <= failed.keys():
                 continue
-            same, problem = self._finding(planned.job, current)
+            finding = self._finding(planned.job, current)
             for name, numbers in planned.needed.items():
-                if numbers <= same or name in failed:
-                    continue
-                if problem and problem.node == name:
-                    failed[name] = NodeProof(name, problem.outcome, problem.reason)
-                elif problem:
-                    reason = f"in {problem.node or name}: {problem.reason}"
-                    failed[name] = NodeProof(name, "unknown", reason)
+                if numbers <= finding.same:
+                    same[name] = NodeProof(name, "same")
                 else:
-                    failed[name] = NodeProof(name, "unknown", "the replay did not reach it")
-        for name, reason in planner.obstacles.items():
-            failed.setdefault(name, NodeProof(name, "unknown", reason))
-        names = dict.fromkeys(shown(use.key[0]) for use in stale)
-        return {name: failed.get(name) or NodeProof(name, "same") for name in names}
+                    failed.setdefault(name, _failure(name, finding.problem))
+        unknown = {name: NodeProof(name, "unknown", why) for name, why in planner.obstacles.items()}
+        return same | unknown | failed
 
     def _finding(self, job: ReplayJob, current: Current) -> Finding:
+        """What a job shows. One that is bound to come out as an earlier one did is not run."""
         key = sharing_key(job, current)
         if key and key in self._findings:
             return self._findings[key]
@@ -193,62 +169,29 @@ class Prover:
             self._findings[key] = finding
         return finding
 
-    def _store(self, found: _Reading, record: Record, nodes: list[str], is_fresh: bool) -> None:
-        check, store = found.check, self.store
-        head = check.head
-        encoders = {key: one.encode for key, one in check.current.by_digest().items()}
-        encoders |= {file.version.digest: file.encode for file in check.files_to_store()}
 
-        def write(tx: Transaction) -> None:
-            thread = threads.find(tx, thread_key(head.thread_id), lock=True)
-            if thread is None or thread.counter != found.counter or is_held(thread, tx.now()):
-                raise _Moved
-            batch = Batch(tx, ThreadWriter(store, head.thread_id), thread)
-            captures.use(tx, store, thread.tk, encoders)
-            batch.set_record("", head.row.id, record.encode)
-            for live in check.evidence.subgraphs if is_fresh else ():
-                # A subgraph that is built inside a node was replayed with that node.
-                if live.record and live.record.level is None:
-                    row = live.stored.row
-                    batch.set_record(row.ns, row.id, live.record.marked(RunFlag.ADOPTS).encode)
-            batch.flush()
-            details = {"nodes": nodes, "version": self.checker.version}
-            events.add(tx, store.codec, thread, "proof", whoever(), "proven the same", details)
-            thread.summary = None
-            threads.save(tx, thread)
-
-        store.write(write)
+def _failure(name: str, problem: Problem | None) -> NodeProof:
+    """The outcome of a node that a replay did not show to be the same."""
+    if problem is None:
+        return NodeProof(name, "unknown", "the replay did not reach it")
+    if problem.node == name:
+        return NodeProof(name, problem.outcome, problem.reason)
+    return NodeProof(name, "unknown", f"in {problem.node or name}: {problem.reason}")
 
 
-def _current_run(tx: Transaction, store: Store, head: Stored) -> list[Stored] | None:
-    """The run's checkpoints from its input on, or None if some are pruned or were never stored."""
-    line = []
-    for stored in reading.line_of(tx, store, head.thread_id, "", head.row.id):
-        line.append(stored)
-        record = record_in(stored.row.record)
-        if stored.row.origin == "leap" or record is None:
-            return None
-        if record.marks & RunFlag.BEGINS_RUN and stored.row.origin != "fork":
-            return line[::-1]
-    return None
+def _beyond_proof(left: Changes, explained: set[str]) -> list[NodeProof]:
+    """An outcome for each change that is left, but for those of nodes that have their reason."""
+    found = []
+    for change in left:
+        if explained.isdisjoint(_node_or_its_tool(change)):
+            said = _UNPROVABLE.get(change.kind, f"{change.name} has changed")
+            found.append(NodeProof(change.node, "unknown", f"{said}, and no proof overrules that"))
+    return found
 
 
-def _obstacle(found: _Reading, changes: Changes) -> str | None:
-    """Why nothing of a thread can be replayed, if that is so."""
-    check = found.check
-    if check.pending_migrations:
-        return "the thread has yet to go through a migration, which its next run applies"
-    if not check.stale_uses():
-        return "no proof overrules a finding about the graph's structure or its scope"
-    if found.run is None:
-        return 'not all of its run is stored. It was pruned, imported or run with durability="exit"'
-    for change in changes:
-        if change.kind == UNSET:
-            return f"{change.name} is not set until the app has started"
-    missing = check.context_left_out()
-    if missing:
-        return f"it ran with {', '.join(missing)}. Pass --context, --context-from or --configurable"
-    return None
+def _node_or_its_tool(change: Change) -> tuple[str, str]:
+    """The node that a change may be of. One in a tool has the node's path and the tool's name."""
+    return change.node, change.node.rpartition("/")[0]
 
 
 def _can_be_pickled(value: Any) -> bool:
@@ -257,23 +200,3 @@ def _can_be_pickled(value: Any) -> bool:
     except Exception:  # A class of the app's may raise anything.
         return False
     return True
-
-
-def _with_record(check: Check, record: Record) -> Check:
-    head = replace(check.evidence.head, record=record)
-    return replace(check, evidence=replace(check.evidence, head=head))
-
-
-def _is_of(change: Change, node: str) -> bool:
-    """Whether the change is in the node or in one of its tools."""
-    return node in (change.node, change.node.rpartition("/")[0])
-
-
-def _unprovable(change: Change) -> NodeProof:
-    said = {
-        "declared": "what is declared has changed",
-        "invalidated": "it was invalidated",
-        "removed": "it is gone or renamed",
-        "waiting": "it is waiting to run, but is gone or renamed",
-    }.get(change.kind, f"{change.name} has changed")
-    return NodeProof(change.node, "unknown", f"{said}, and no proof overrules that")

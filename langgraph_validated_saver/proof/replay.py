@@ -13,7 +13,6 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any, NoReturn
 
 import time_machine
@@ -26,16 +25,12 @@ from .._langgraph.checkpoint_ids import CheckpointIds
 from .._langgraph.discovery import Start, find_start, task_of
 from .._langgraph.loop import Ending, Listener, Task, Watcher
 from .._langgraph.outbox import Bypass
-from ..runs.trace.model import Span, Trace
-from ..runs.trace.moments import TwoRuns
-from ..runs.trace.recorder import Recorder, at
-from ..runs.trace.tracer import TaskTracer
+from ..runs.trace.recorder import at
 from ..runs.value_digest import value_digest
 from ..storage.codec import Codec
 from .jobs import Finding, PastRun, PastStep, PastTask, Problem, ReplayJob, StartingCheckpoint
-from .matching import Matcher
 from .reasons import brief
-from .serving import TraceServer
+from .task_replay import TaskReplay
 
 
 class Stopped(BaseException):
@@ -43,7 +38,12 @@ class Stopped(BaseException):
 
 
 class Replay:
-    """One job. The first problem that any task meets is its outcome."""
+    """One job. The first problem that any task meets is its outcome.
+
+    Attributes:
+        same: The numbers of the tasks that have done just what they had done.
+        has_ended: Whether the root graph's step has run to its end.
+    """
 
     def __init__(self, graph: Any, codec: Codec, job: ReplayJob) -> None:
         self.graph = graph
@@ -133,125 +133,6 @@ class Replay:
         return past.start.saved._replace(config=_in_namespace(past.start.saved.config, ns))
 
 
-class TaskReplay(TaskTracer):
-    """One task whose code runs again, with its calls served from its trace."""
-
-    def __init__(
-        self, replay: Replay, task: Task, past: PastTask, outer: TaskReplay | None
-    ) -> None:
-        super().__init__(task, None, Recorder(replay.codec, keeps_all=False))
-        self.past = past
-        self._replay = replay
-        self._outer = outer
-        self._stop = partial(replay.stop, past.name)
-        # A task that only stands around a waiting subgraph may have stored nothing.
-        started_at = outer.then.start if outer else replay.job.started_at
-        self._trace = past.trace or Trace(Span(started_at, started_at))
-        self.then: Span = self._trace.span
-        self._server = TraceServer(replay.codec, past, self._trace, self._stop)
-        self.recorder.interceptors.append(self._server)
-        self._subgraphs = {run.position: run for run in past.subgraphs}
-        self._error: BaseException | None = None
-        self._writes: list[names.Write] | None = None
-        self._given = task.live.input
-
-    def __enter__(self) -> None:
-        if self.recorder.started:
-            self._stop("unknown", f"it raised {brief(self._error)}")
-        self._replay.set_clock(self.then.start)
-        super().__enter__()
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._error = error
-        self._replay.set_clock(self.then.start)
-        super().__exit__(kind, error, traceback)
-        if self._outer:
-            self._replay.set_clock(self._outer.then.start)
-
-    def asking(self, value: Any) -> None:
-        """Stop at a question that is not the one that was shown."""
-        index = len(self.recorder.questions)
-        super().asking(value)
-        with at(None):
-            if index >= len(self._trace.questions):
-                self._stop("differs", f"it asks a question that it did not ask: {brief(value)}")
-            was, now = self._trace.questions[index], self.recorder.questions[-1]
-            if was.digest == now.digest:
-                return
-            if was.digest not in self.past.shown:
-                self._stop("differs", f"it now asks {brief(value)}")
-            # The trace lists the UUIDs of the last attempt, and an earlier one may have asked.
-            is_latest = was.span.start >= self.then.start
-            matcher = self.matcher(was.span, checks_uuids=is_latest)
-            self._require(matcher.difference("its question", self.past.shown[was.digest], value))
-
-    def subgraph(self, ns: str) -> PastRun:
-        """The recorded run of a subgraph that the task is starting."""
-        past = self._subgraphs.pop(replaying.subgraph_position(ns), None)
-        if past is None:
-            self._stop("differs", "it runs a subgraph that it did not run")
-        return past
-
-    def check_input(self, past: PastRun, given: Any) -> None:
-        """Stop unless the task gives a subgraph the input that it gave it."""
-        self._require(self.matcher().difference("its subgraph's input", past.given, given))
-
-    def wrote(self, writes: Sequence[names.Write]) -> None:
-        """Judge the task's result, and put the recorded one in its place.
-
-        Later tasks then see the very ids and times that they saw when the thread ran.
-        """
-        channels = {channel for channel, _ in writes}
-        if names.ERROR in channels:
-            if brief(self._error) != brief(_Repr(self.past.error)):
-                self._stop("unknown", f"it raised {brief(self._error)}")
-        elif names.has_finished(channels):
-            if self.past.writes is None:
-                self._stop("differs", "it now finishes, where it had not")
-            self._check_calls()
-            self._require(self.matcher().difference_in_writes(self.past.writes, writes))
-            self._writes = list(writes)
-            replaying.replace_writes(self.task, self.past.writes)
-
-    def check_ended(self) -> None:
-        """Stop unless the task has ended as it had."""
-        if not self.recorder.started or self.recorder.is_running:
-            self._stop("unknown", "it did not run to its end")
-        if self.past.writes is not None and self._writes is None:
-            self._stop("differs", "it no longer finishes")
-        if self.past.error is not None and traced.is_question(self._error):
-            self._stop("differs", "it now waits, where it had failed")
-        was_waiting = self.past.writes is None and self.past.error is None
-        if was_waiting and not traced.is_question(self._error):
-            self._stop("differs", "it no longer waits")
-        self._check_calls()
-
-    def _check_calls(self) -> None:
-        if self._subgraphs:
-            self._stop("differs", "it no longer runs one of its subgraphs")
-        new = self.recorder.finished(())
-        if len(new.questions) != len(self._trace.questions):
-            self._stop("differs", "it no longer asks its question")
-        self._server.check_complete(new)
-
-    def matcher(self, then: Span | None = None, checks_uuids: bool = True) -> Matcher:
-        """Compares what the task made then with what it makes now."""
-        old_uuids = self._trace.uuids if checks_uuids else None
-        now = Span(self.then.start, self.then.start)
-        runs = TwoRuns(then or self.then, now, self.recorder.uuids, old_uuids, is_ordered=True)
-        return Matcher(self._replay.codec, runs, self._given)
-
-    def _require(self, difference: str | None) -> None:
-        if difference:
-            self._stop("differs", difference)
-
-
-class _Repr(str):
-    """Text that is already a `repr`."""
-
-    __repr__ = str.__str__
-
-
 class GraphReplay(Listener):
     """Listens to one loop, and pairs each of its tasks with the recorded one."""
 
@@ -279,6 +160,7 @@ class GraphReplay(Listener):
         self._watcher.report_to(self)
 
     def began(self) -> None:
+        """Switch off breakpoints and the node cache, and compare a subgraph's input."""
         loop = self._watcher.loop
         steering.take_over(loop)
         if self._outer:
@@ -290,6 +172,7 @@ class GraphReplay(Listener):
             raise Stopped
 
     def scheduled(self, more: bool) -> bool:
+        """Pair the next step's tasks with the recorded ones. The root graph takes one step."""
         if not self._outer and not self._steps:
             return False
         if more != bool(self._steps):
@@ -302,6 +185,7 @@ class GraphReplay(Listener):
         return more
 
     def called(self, task: Task) -> None:
+        """Pair a `@task` or an error handler, which joins a step that is under way."""
         past = self._pair(task)
         if not (past.arguments and task.caller_id):
             return
@@ -310,6 +194,7 @@ class GraphReplay(Listener):
             self._replay.stop(self._node, "differs", said)
 
     def _pair(self, task: Task) -> PastTask:
+        """Have a task run under a `TaskReplay`, or else only end as the recorded one did."""
         past = self._unpaired.pop(steering.path_of(task), None)
         if past is None or past.name.rpartition("/")[2] != task.name.rpartition("/")[2]:
             self._replay.stop(self._node, "differs", f"it runs {task.name}, which it did not")
@@ -350,6 +235,7 @@ class GraphReplay(Listener):
                 self._replayed[task_id].wrote(self._written.pop(task_id))
 
     def end(self, ending: Ending | None) -> Future[None] | None:
+        """Judge a last step that made no checkpoint, and the way in which the loop ended."""
         with suppress(Stopped):
             if ending in ("done", "paused") and self._step:
                 self._end_step()
@@ -361,6 +247,7 @@ class GraphReplay(Listener):
         return None
 
     def _end_step(self) -> None:
+        """Count the step's tasks as the same, once nothing about the step has differed."""
         step, replayed, self._step, self._replayed = self._step, self._replayed, None, {}
         assert step is not None
         self.may_go_on()

@@ -157,6 +157,6 @@ def main(descriptor: int) -> None:
         same, problem = worker.finding(payload)
         # A thread that a failed replay has started or ended would change the next one.
         is_spent = problem is not None and set(threading.enumerate()) != threads
-        reply = {"same": sorted(same), "problem": problem, "is_spent": is_spent}
-        reply["library"] = worker.library_to_import
+        library = worker.library_to_import
+        reply = {"same": sorted(same), "problem": problem, "is_spent": is_spent, "library": library}
         connection.send_bytes(json.dumps(reply).encode())

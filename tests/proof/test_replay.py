@@ -340,6 +340,44 @@ def test_subgraphs(app, outer, is_answered):
     assert app.graph.invoke(None, CONFIG)["out"] == 1 and app.calls() == ["finish"]
 
 
+CONFIGURED = """
+    from langgraph.config import get_config
+    from langgraph.runtime import get_runtime
+    def tone():
+        return get_config()["configurable"].get("tone") or get_runtime().context["tone"]
+    @tool
+    def speak(query: str) -> str:
+        "Speak."
+        return tone()
+    sub = chain(State, ("inner", lambda state: {"out": CALL})).compile()
+    def call(state):
+        return sub.invoke({}, PASSED)
+    builder = graph_of(call)
+"""
+
+
+@pytest.mark.parametrize("call", ["tone()", 'speak.invoke("q")'])
+@pytest.mark.parametrize("passed", ['{"configurable": {"tone": "dry"}}', 'context={"tone": "dry"}'])
+def test_a_node_that_gives_its_subgraph_another_config_or_context(app, call, passed):
+    app.start(CONFIGURED.replace("CALL", call).replace("PASSED", passed)).invoke({}, CONFIG)
+    assert not app.outcome("dry", "warm").startswith("same")
+
+
+def test_a_tool_is_served_without_the_keys_that_nothing_reads_but_not_past_an_override(app):
+    before = """
+from langchain_core.runnables import RunnableConfig
+@tool
+def speak(query: str, config: RunnableConfig) -> str:
+    "Speak."
+    ran("speak")
+    return config["configurable"].get("tone", "")
+"""
+    source = node('return {"out": speak.invoke("q", {"configurable": {"tone": "dry"}})}', before)
+    app.start(source).invoke({}, {"configurable": {"thread_id": "t", "request": "17"}})
+    assert app.outcome(*UNUSED) == "same: " and app.calls() == []
+    assert app.outcome("dry", "warm") == "differs: out was 'dry', and is now 'warm'"
+
+
 FUNCTIONAL = """
     TASK, ENTRY = 100, 100
     @task

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -196,6 +196,8 @@ class Recorder:
         self.started = self.ended = 0.0
         # The caller's task, where this one belongs to another thread and acts on its behalf.
         self.outer: Position | None = None
+        # The `configurable` of the task's own config.
+        self.configurable: Mapping[str, Any] = {}
         self.answers = 0
         self.calls: list[OpenCall] = []
         self.acts: list[Act] = []

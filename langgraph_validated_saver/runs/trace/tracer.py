@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..._langgraph import names, traced
-from ..._langgraph.loop import Task
+from ..._langgraph.loop import Task, configurable_of
 from ...capture import NodeCapture
 from ...validation import file_names
 from ...validation.files import FileText
@@ -53,6 +53,7 @@ class TaskTracer:
     ) -> None:
         self.task = task
         self.recorder = recorder
+        recorder.configurable = configurable_of(task)
         self.earlier = earlier
         self.gate: traced.Gate | None = None
         self.reports_to_caller = False

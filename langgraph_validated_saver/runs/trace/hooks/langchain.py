@@ -55,6 +55,8 @@ def _model_call(model: Any, form: str, prompt: Any, arguments: Mapping[str, Any]
 
 
 class _ChatModel(CallHook):
+    """A chat model's whole reply. One model inside another is part of the outer one's call."""
+
     def describe(self, position: Position, *args: Any, **kwargs: Any) -> Outgoing | None:
         if position.kind == CallKind.MODEL:
             return None
@@ -72,6 +74,8 @@ class _ChatModel(CallHook):
 
 
 class _TextModel(CallHook):
+    """The reply of a model that completes text."""
+
     def describe(self, position: Position, *args: Any, **kwargs: Any) -> Outgoing | None:
         if position.kind == CallKind.MODEL:
             return None
@@ -157,17 +161,20 @@ def _wrap_streams(model: Any) -> None:
 
 
 class _Tool(CallHook):
+    """A tool's call, which is an act unless the tool is known to change nothing."""
+
     def describe(self, position: Position, *args: Any, **kwargs: Any) -> Outgoing | None:
         tool, *rest = args
         given = rest[0] if rest else kwargs.get("tool_input")
         call_id = kwargs.get("tool_call_id")
         arguments, injected = _split_arguments(tool, given, call_id)
+        overridden = _overridden(kwargs.get("config"), position.recorder.configurable)
         outgoing = Outgoing(
             CallKind.TOOL,
             tool.name,
             tool,
             {"arguments": arguments, "as_message": call_id is not None},
-            [injected, _configured(kwargs.get("config")), _own_fields(tool)],
+            [injected, overridden, _own_fields(tool)],
         )
         if (tool.metadata or {}).get("readOnlyHint") is not True:
             outgoing.may_act_inside = True
@@ -218,14 +225,14 @@ def _own_fields(tool: BaseTool) -> Any:
     return [type(tool).__name__, settings_of(tool)]
 
 
-def _configured(config: Any) -> dict[str, Any]:
-    """The plain values of `configurable`, which a tool can read."""
-    given = (config or {}).get("configurable") or {}
-    return {
-        name: given[name]
-        for name in sorted(given)
-        if isinstance(given[name], SCALARS) and not name.startswith(("__", "checkpoint_"))
-    }
+def _overridden(config: Any, own: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of `configurable` that a node gives a tool in place of the run's own."""
+    given = (config or {}).get("configurable", {})
+    users = sorted(name for name in given if not name.startswith(("__", "checkpoint_")))
+    found = {name: given[name] for name in users if given[name] is not own.get(name)}
+    if "thread_id" in own and "thread_id" not in given:  # It has left the run's values out.
+        found["thread_id"] = None
+    return found
 
 
 def _is_frameworks(tool: BaseTool) -> bool:
@@ -237,6 +244,8 @@ def _is_frameworks(tool: BaseTool) -> bool:
 
 
 class _Retriever(CallHook):
+    """A retriever's lookup. Nothing inside it is an act."""
+
     def describe(self, position: Position, *args: Any, **kwargs: Any) -> Outgoing | None:
         retriever, *rest = args
         arguments = dict(zip(("input", "config"), rest, strict=False)) | kwargs

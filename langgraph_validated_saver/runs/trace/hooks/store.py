@@ -59,6 +59,8 @@ def _list_operations(cls: Any) -> None:
 
 
 class _Operation(CallHook):
+    """One method of the Store. The calls that it makes of the others are part of it."""
+
     def __init__(self, operation: str) -> None:
         self._operation = operation
 
