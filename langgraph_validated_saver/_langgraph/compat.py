@@ -6,7 +6,7 @@ release each name must exist, so a rename in a later release is an error and nev
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +21,9 @@ __all__ = [
     "TranscriptEntry",
     "TranscriptRef",
     "TranscriptWrite",
+    "fork_at_start",
     "question_id",
+    "snapshot_next",
 ]
 
 if TYPE_CHECKING or find_spec("langgraph.channels.transcript"):
@@ -86,3 +88,22 @@ def question_id(task_ns: str, answered: int) -> str:
     if hasattr(langgraph.types, "_interrupt_id"):
         return langgraph.types._interrupt_id(task_ns, answered)
     return langgraph.types.Interrupt.from_ns(None, task_ns).id
+
+
+def fork_at_start(loop: Any) -> None:
+    """Have a loop that starts from a named checkpoint begin a new branch, whatever made that one.
+
+    Before LangGraph 1.2.13, it goes on in place from a checkpoint that an edit or a fork made.
+    """
+    if hasattr(loop, "_addressed_checkpoint_superseded"):
+        loop._addressed_checkpoint_superseded = True
+    else:
+        loop.checkpoint_metadata = {**loop.checkpoint_metadata, "source": "loop"}
+
+
+def snapshot_next(loop: Any, channels: Iterable[str]) -> None:
+    """Have a loop's next checkpoint hold the whole value of these `DeltaChannel`s."""
+    if hasattr(loop, "_delta_channels_forced_snapshot"):
+        loop._delta_channels_forced_snapshot.update(channels)
+    else:
+        loop._delta_channels_with_overwrite.update(channels)

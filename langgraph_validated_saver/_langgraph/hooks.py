@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph._internal import _constants as keys
 
+from .compat import fork_at_start
+
 if TYPE_CHECKING:
     from .loop import Watcher
 
@@ -36,7 +38,7 @@ def hooked(base: Any) -> type:
             watcher = self.watcher
             watcher.starting()
             if watcher.always_forks:
-                self._addressed_checkpoint_superseded = True
+                fork_at_start(self)
             _mark_removed_channels_seen(self.checkpoint, self.channels)
             updated = super()._first(**arguments)
             watcher.started()

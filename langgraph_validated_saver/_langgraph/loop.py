@@ -320,7 +320,7 @@ class Watcher:
         assert outbox is not None
         if loop is not None and work is loop.checkpointer_put_writes:
             return outbox.writes(self.listener.write_context(args[2]), work, args)
-        if loop is not None and work is loop._checkpointer_put_after_previous:
+        if loop is not None and work == loop._checkpointer_put_after_previous:
             return outbox.checkpoint(self.listener.write_context(None), work, args)
         future = outbox.submit(work, *args, **kwargs)
         if self.is_streamed and args and isinstance(args[0], PregelExecutableTask):
