@@ -90,15 +90,11 @@ def attributes_of(value: object) -> dict[str, Any]:
 
 
 def wrapped_by(value: object) -> Any:
-    """What a decorator or a tracer's proxy keeps as `__wrapped__`, or None."""
+    """What a decorator keeps as `__wrapped__`, or None."""
     if type(value) is FunctionType:
         return value.__dict__.get("__wrapped__")
     if is_a(value, type):
         return None
-    # `wrapt` keeps it outside the dict, and gives the dict of the wrapped object as its own.
-    field = class_attribute(type(value), "__wrapped__")
-    if type(field) is GetSetDescriptorType:
-        return field.__get__(value)
     return attributes_of(value).get("__wrapped__")
 
 

@@ -90,6 +90,8 @@ class Sight(StrEnum):
 
     COMPUTED_NAMES = "computed names"
     CONTEXT_DEFAULTS = "context defaults"
+    # Where an edge leads, past the nodes of an agent that run no code.
+    IDLE_NODES = "idle nodes"
     LARGE_VALUES = "large values"
     LIBRARY_DATA = "library data"
     # Values with the name of a setting or of a secret.

@@ -22,7 +22,7 @@ from .results import EMPTY, KeyCapture, Level, NodeCapture, ToolCapture
 from .schema import Capture
 from .twins import Twins
 from .values.dispatch import describe
-from .values.graphs import Input, describe_input, describe_routes, state_class
+from .values.graphs import Input, describe_input, describe_routes, past_idle_nodes, state_class
 from .values.names import library_name
 from .values.schemas import describe_state_type, required_keys
 from .values.walk import Finding, TooLarge, Walk, Walked
@@ -68,6 +68,8 @@ class _Nesting(NamedTuple):
     # Inside a named subagent: the graph's prefix by that name, and what is declared for the agent.
     named_prefix: str = ""
     declared: tuple[Declaration, ...] = ()
+    # Of the innermost graph. See `past_idle_nodes`.
+    idle: tuple[tuple[str, str], ...] = ()
 
 
 class _Body(NamedTuple):
@@ -162,7 +164,8 @@ class Survey:
         watch = self._reader.watch
         nodes = watch.attribute(graph, "nodes")
         schema = graph.context_schema or outer.context_schema
-        nesting = outer._replace(graphs=(*outer.graphs, graph), context_schema=schema)
+        idle = tuple(past_idle_nodes(graph).items())
+        nesting = outer._replace(graphs=(*outer.graphs, graph), context_schema=schema, idle=idle)
         for name, node in zip(watch.keys(nodes), watch.values(nodes), strict=True):
             watch.attribute(node, "bound")
             self._node(graph, name, prefix + name, nesting, keys if narrows else None)
@@ -189,7 +192,7 @@ class Survey:
             body = self._body(path, [runnable], Input(state_class(schema), reads, view), nesting)
         ignore = self.settings.ignore + body.declaration.ignore
         main = next(iter(structure.schemas_of(graph)), None) if found.routers else None
-        routes = self._routes(graph, node, found, Input(state_class(main), route_reads), ignore)
+        routes = self._routes(node, found, Input(state_class(main), route_reads), ignore, nesting)
         if reaches_state_otherwise(body.walked.reach.words | routes.reach.words):
             reads = route_reads = None
         capture = NodeCapture(body.walked.capture, routes.capture, reads=reads)
@@ -293,17 +296,29 @@ class Survey:
         return _Body(declaration, walked, readers, tools)
 
     def _routes(
-        self, graph: Any, node: Any, found: structure.Routes, given: Input, ignore: tuple[str, ...]
+        self,
+        node: Any,
+        found: structure.Routes,
+        given: Input,
+        ignore: tuple[str, ...],
+        nesting: _Nesting,
     ) -> Walked:
         def start() -> Walked:
             walk = self._new_walk(ignore, "router")
-            describe_routes(walk, graph, node, walk.root.but(kind="router"))
+            walk.past_idle_nodes = dict(nesting.idle)
+            describe_routes(walk, nesting.graphs[-1], node, walk.root.but(kind="router"))
             walk.guarded(lambda: describe_input(walk, given), walk.root)
             return walk.finish()
 
         functions = [one for router in found.routers for one in _callables_of(router.function)]
         maps = [router.path_map for router in found.routers]
-        use: tuple[Hashable, ...] = "routes", tuple(found.edges), ignore, given.identity
+        use: tuple[Hashable, ...] = (
+            "routes",
+            tuple(found.edges),
+            ignore,
+            given.identity,
+            nesting.idle,
+        )
         if found.outputs or any(type(label) is not str for one in maps for label in one):
             return self._walk(use, [*functions, given.schema, found.outputs, *maps], None, start)
         labels = tuple(tuple(one.items()) for one in maps)

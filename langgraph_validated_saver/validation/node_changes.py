@@ -67,9 +67,11 @@ class NodeComparer:
         if then is None:
             return []
         if now is None:
-            if self._is_accepted(path, "", then, now, how):
-                return []
             name = shown(path).rpartition("/")[2]
+            # A tracer makes an agent run each middleware's empty hooks as nodes.
+            ran_no_code = "." in name and then.body.is_empty
+            if ran_no_code or self._is_accepted(path, "", then, now, how):
+                return []
             return [Change(shown(path), "removed", name, None, "is gone or renamed")]
         found = without_renames(how.of_forms(then, now), dict(basis.renames))
         tools = {difference.tool for difference in found}

@@ -1,11 +1,15 @@
 """A tool and a named subagent have paths of their own, and count only where they were called."""
 
+import opentelemetry.trace
 import pytest
+import wrapt
+from langchain.agents.middleware import AgentMiddleware
 
 from langgraph_validated_saver import declare
 from langgraph_validated_saver.capture import Capturer
 from langgraph_validated_saver.capture.values.walk import Walk
 from langgraph_validated_saver.compare import compare
+from tests.capture.programs import CONFIG, differences
 
 TOOLS = '''
 from langchain_core.language_models import GenericFakeChatModel
@@ -168,3 +172,60 @@ def test_a_request_whose_agent_differs_is_not_taken_for_the_others(edit, load):
         return {path: node.body for path, node in found.nodes.items()}
 
     assert bodies(capturer.graph(graph)) == bodies(Capturer().graph(graph)) != bodies(before)
+
+
+TRACED = """
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage
+
+class Scripted(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+def build(saver):
+    call = {"name": "refund", "args": {"amount": 5}, "id": "1"}
+    model = Scripted(messages=itertools.cycle([AIMessage("", tool_calls=[call])]))
+    review = HumanInTheLoopMiddleware({"refund": True})
+    return create_agent(model, [refund], middleware=[review], checkpointer=saver)
+"""
+
+
+@pytest.mark.parametrize("traced_first", [False, True])
+def test_a_tracer_that_wraps_every_hook_is_no_change(traced_first, load, saver):
+    """OpenTelemetry's instrumentation does this, and the agent gains a node for each hook."""
+    program = load(f"import itertools\n{TOOLS}{TRACED}")
+
+    def pass_on(wrapped, instance, arguments, keywords):
+        return wrapped(*arguments, **keywords)
+
+    def build(is_traced):
+        with pytest.MonkeyPatch.context() as patch:
+            for hook in ("before_agent", "before_model", "after_agent") if is_traced else ():
+                wrapper = wrapt.FunctionWrapper(vars(AgentMiddleware)[hook], librarys(pass_on))
+                patch.setattr(AgentMiddleware, hook, wrapper)
+            return program.build(saver)
+
+    before, after = build(traced_first), build(not traced_first)
+    before.invoke({"messages": ["Hi"]}, CONFIG)
+
+    assert len(before.nodes) != len(after.nodes)
+    assert not saver.check(after, CONFIG).stale
+
+
+def librarys(function):
+    function.__module__ = opentelemetry.trace.__name__
+    return function
+
+
+def test_a_wrapt_decorator_of_the_users_counts_with_what_it_wraps(load):
+    source = (
+        "import wrapt\n@wrapt.decorator\n"
+        "def doubled(wrapped, instance, args, kwargs): return wrapped() * 2\n"
+        "@doubled\ndef price(): return 7\nnode = lambda state: {'out': price()}"
+    )
+    before = load(source).node
+
+    assert not differences(before, load(source).node)
+    assert differences(before, load(source.replace("* 2", "* 3")).node)
+    assert differences(before, load(source.replace("7", "8")).node)

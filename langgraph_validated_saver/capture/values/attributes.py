@@ -18,6 +18,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from ..code.references import Step
+from ..ownership import is_library
 from ..peek import (
     MISSING,
     attributes_of,
@@ -28,6 +29,7 @@ from ..peek import (
     members_of,
     module_of,
     name_of,
+    wrapped_by,
 )
 from .data import ATOMS, size_of
 from .schemas import enum_members, unindented
@@ -73,16 +75,34 @@ def is_mock(value: object) -> bool:
 
 
 def without_spy(value: Any) -> Any:
-    """What a mock hands its calls on to, as `Mock(wraps=f)` does. Anything else is itself."""
-    mock = vars(value).get("mock") if type(value) is FunctionType else value
-    if not is_mock(mock):
+    """What a mock or a tracer's proxy hands its calls on to. Anything else is itself."""
+    if type(value) in (str, int, dict):  # Most values.
         return value
+    if type(value) is FunctionType:
+        mock = vars(value).get("mock")  # An autospec is a function with a mock behind it.
+        return _spied_on(mock, vars(value)) if is_mock(mock) else value
+    if is_mock(value):
+        return _spied_on(value, {})
+    return _behind_proxy(value)
+
+
+def _spied_on(mock: object, autospec: dict[str, Any]) -> Any:
     held = attributes_of(mock)
-    effect = held.get("_mock_side_effect") or attributes_of(value).get("side_effect")
-    for inner in (held.get("_mock_wraps"), attributes_of(effect).get("__wrapped__")):
+    effect = held.get("_mock_side_effect") or autospec.get("side_effect")
+    for inner in (held.get("_mock_wraps"), wrapped_by(effect)):
         if inner is not None:
             return inner
     return mock
+
+
+def _behind_proxy(value: Any) -> Any:
+    """What one of `wrapt`'s wrappers stands for, with the wrapping code if that is the user's."""
+    while has_base(type(value), "", "_FunctionWrapperBase"):
+        wrapper = value._self_wrapper
+        if type(wrapper) is FunctionType and not is_library(wrapper.__module__):
+            return partial(wrapper, value.__wrapped__)
+        value = value.__wrapped__
+    return value
 
 
 def is_settings(walk: Walk, cls: type) -> bool:

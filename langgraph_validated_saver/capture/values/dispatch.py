@@ -21,7 +21,7 @@ from .expressions import describe_written
 from .factories import describe_library_function
 from .frames import Frame, parameter_names
 from .functions import Bound, describe_function, describe_statement
-from .graphs import describe_graph
+from .graphs import describe_graph, is_empty_hook
 from .langchain import describe_langchain, describe_steps
 from .libraries import describe_library_object
 from .names import describe_library_name
@@ -179,7 +179,7 @@ def _describe_callable(walk: Walk, value: Any, spot: Spot) -> None:
     elif walk.owns_function(value):
         given, keywords = _describe_users_function(walk, value, given, keywords, spot)
         describe_keyword = walk.named
-    elif value.__qualname__.startswith("AgentMiddleware."):  # A hook that is not overridden.
+    elif is_empty_hook(value):
         return
     else:
         describe_library_function(walk, value, spot)

@@ -6,9 +6,10 @@ import os
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..code.references import Role
+from ..code.references import Role, quoted
 from ..ownership import is_framework
 from ..peek import MISSING, module_of, name_of, unwrapped
+from ..privacy import sha256
 from ..schema import Fact, Form, When
 from .names import describe_library_name
 from .spots import Spot
@@ -41,6 +42,9 @@ def describe_library_function(walk: Walk, function: FunctionType, spot: Spot) ->
             describe_middleware(walk, value, at)
         elif is_table_of_subagents(value):
             describe_subagents(walk, value, at)
+        elif type(value) is str and value in walk.past_idle_nodes:
+            walk.value(walk.past_idle_nodes[value], at)
+            at.item.first_release_digest = sha256(quoted(value))
         elif value is not None and value is not MISSING:
             walk.setting(name, value, at)
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
+
+from langgraph.constants import END
 
 from ..._langgraph import structure
 from ..code.references import Role
 from ..peek import is_a
-from ..schema import INPUT, When
+from ..schema import INPUT, Item, Sight, When
+from .attributes import without_spy
 from .classes import describe_default, describe_member, own_members, when_mentioned
 from .data import label_of, scalar
 from .schemas import fields_of, is_typed_dict
@@ -38,8 +42,13 @@ def describe_routes(walk: Walk, graph: Any, node: Any, spot: Spot) -> None:
     routes = structure.routes_of(graph, node)
     edges = spot.child("edges").but(kind="edge")
     for target, sides in routes.edges:
-        text = f"{target}, once {' and '.join(sides)} have finished" if sides else target
-        walk.add(edges.child(text).but(name=f"edge to {target}"), text)
+        if target in walk.past_idle_nodes:
+            _describe_edge(walk, target, sides, edges, When.SHARED)
+            target = walk.past_idle_nodes[target]
+            if target != END:
+                _describe_edge(walk, target, sides, edges).sight = Sight.IDLE_NODES
+        else:
+            _describe_edge(walk, target, sides, edges)
     for channel, output in sorted(routes.outputs.items()):
         walk.value(output, spot.child("outputs").attribute(channel, Role.CALL))
     for index, router in enumerate(routes.routers):
@@ -48,6 +57,39 @@ def describe_routes(walk: Walk, graph: Any, node: Any, spot: Spot) -> None:
         for label, target in router.path_map.items():
             shown = scalar(label) or label_of(label)
             walk.add(edges.child(f"{index}:{shown}").but(name=f"path for {shown}"), target)
+
+
+def _describe_edge(
+    walk: Walk, target: str, sides: tuple[str, ...], edges: Spot, when: When = When.ALWAYS
+) -> Item:
+    text = f"{target}, once {' and '.join(sides)} have finished" if sides else target
+    spot = edges.child(text, when=when).but(name=f"edge to {target}")
+    walk.add(spot, text)
+    return spot.item
+
+
+def past_idle_nodes(graph: Any) -> dict[str, str]:
+    """Each node that only runs a middleware's empty hook, with the first real node after it.
+
+    An agent has such nodes under OpenTelemetry, whose wrappers make every hook look overridden.
+    """
+    following = {}
+    for name, node in graph.nodes.items():
+        hooks = structure.wrapped_callables(node.bound) if "." in name else None
+        if hooks and all(is_empty_hook(without_spy(hook)) for hook in hooks):
+            routes = structure.routes_of(graph, node)
+            if not routes.routers and len(routes.edges) <= 1:
+                following[name] = routes.edges[0][0] if routes.edges else END
+    for name in following:
+        for _ in following:
+            following[name] = following.get(following[name], following[name])
+    return following
+
+
+def is_empty_hook(hook: Any) -> bool:
+    """Whether it is a hook of a middleware that does not override it."""
+    function = hook.__func__ if type(hook) is MethodType else hook
+    return type(function) is FunctionType and function.__qualname__.startswith("AgentMiddleware.")
 
 
 class Input(NamedTuple):

@@ -144,6 +144,8 @@ class Walk:
         self.findings: set[Finding] = set()
         # Whether the items will be dropped, so that only subgraphs, tasks and writes matter.
         self.only_explores = False
+        # For a walk of routes. See `graphs.past_idle_nodes`.
+        self.past_idle_nodes: Mapping[str, str] = {}
         self.credentials: frozenset[str] | None = None
         # What is being described right now, so that a cycle ends.
         self.active: set[Hashable] = set()
