@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from tests.support.postgres import PostgresServer, postgres_binaries
 
 from .bench import Bench
+from .fingerprints import fingerprints
 from .many import many_threads
 from .memory import huge_value
 from .proofs import proofs
@@ -29,6 +30,7 @@ PARTS = {
     "reads": reads,
     "long": long_threads,
     "many": many_threads,
+    "fingerprints": fingerprints,
     "proofs": proofs,
     "memory": huge_value,
     "tracing": tracing,
