@@ -1,6 +1,7 @@
 """`migrations=`, and new input to state that the graph would misread."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langgraph.types import Command
@@ -59,6 +60,33 @@ def test_are_applied_in_order_and_once_to_old_threads_only(deploy, database):
     assert new.answer("old")["paid"] == new.answer("half")["paid"] == 2501
     assert [event.reason for event in new.saver.events("old")] == ["cents, fee"]
     assert new.saver.events("new") == []
+
+
+def test_a_rollback_undoes_migrations_by_adding_their_opposites(deploy):
+    till(deploy, "untouched", "migrated")
+    new = deploy(TILL, *RENAMED, migrations=[CENTS, APPROVE]).start("new", given={"amount": 2500})
+    new.graph.invoke(None, config_of("migrated"))
+    undo = Migration(
+        "undo",
+        renames={"approve": "review"},
+        migrate=lambda old: {**old, "amount": old["amount"] // 100},
+    )
+
+    back = deploy(TILL, migrations=[CENTS, APPROVE, undo])
+
+    assert back.saver.check_all(back.graph).passed
+    assert [back.answer(name)["paid"] for name in ("untouched", "migrated", "new")] == [25] * 3
+
+
+def test_workers_that_meet_a_thread_at_once_convert_it_once(deploy, database):
+    till(deploy)
+    workers = [deploy(TILL, migrations=[CENTS], on_busy="wait") for _ in range(4)]
+
+    with ThreadPoolExecutor(4) as pool:
+        states = list(pool.map(lambda worker: worker.graph.invoke({}, CONFIG), workers))
+
+    assert [state["amount"] for state in states] == [2500] * 4
+    assert len(workers[0].saver.events("t")) == 1
 
 
 def test_an_async_run_is_migrated(deploy):
