@@ -53,11 +53,8 @@ class TraceServer(Interceptor):
             return None
         if recorded.call.reply is None and recorded.call.kind == CallKind.MODEL:
             self._stop("unknown", f"{named(recorded.call)} failed or was not read to its end")
-        self._stop(
-            "unknown",
-            f"the reply to {named(recorded.call)} was not kept. A ValidatedSaver with "
-            "record=True keeps it, unless the call fails or is made with requests' stream=True",
-        )
+        missing = f"the reply to {named(recorded.call)} was not kept"
+        self._stop("unknown", f"{missing}. With record=True the saver keeps replies")
 
     def before_act(self, act: Act) -> None:
         """Stop at any act but the call of a tool, which runs under the seal."""

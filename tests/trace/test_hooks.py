@@ -22,8 +22,9 @@ import pytest
 import requests
 import sqlalchemy
 from langchain_core.embeddings import Embeddings
-from langchain_core.language_models import FakeListChatModel, FakeListLLM
+from langchain_core.language_models import FakeListChatModel, FakeListLLM, GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.output_parsers import StrOutputParser
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import tool
 from langgraph.store.base import PutOp
@@ -423,6 +424,26 @@ def test_a_reply_is_not_kept_twice_and_a_changed_one_is_not_served(recording):
     reply.content = "edited"
     with recording(interceptor=Serving(first, [("messages", [reply])])):
         assert model.invoke("hi").content == "other"
+
+
+@pytest.mark.parametrize(
+    ("metadata", "is_kept"),
+    [
+        ({"normalized_finish_reason": "stop", "usage": {"input": 3, "service_tier": "x"}}, True),
+        ({"created_at": "2025-01-01T00:00:00Z", "done": True, "logprobs": None}, True),
+        ({"grounding": {"query": "Ann's address"}}, False),
+        ({"citations": ["https://example.com"]}, False),
+    ],
+)
+def test_the_rest_of_a_reply_is_kept_only_if_it_is_impersonal(recording, metadata, is_kept):
+    model = GenericFakeChatModel(messages=iter([AIMessage("Dear", response_metadata=metadata)]))
+    with recording() as first:
+        writes = [("draft", (model | StrOutputParser()).invoke("hi"))]
+    [call] = first.finished(writes).calls
+    assert bool(call.kept) == is_kept
+    if is_kept:
+        with recording(interceptor=Serving(first, writes)):
+            assert model.invoke("hi").content == "Dear"
 
 
 def test_an_interceptor_prevents_an_act(recording, server):

@@ -15,12 +15,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage
-
 from ..._langgraph.names import Write
 from ...storage.codec import Codec
 from .digests import canonical, digest, digest_of
 from .files import FileLog
+from .kept_replies import without_its_text
 from .model import (
     Act,
     ActKind,
@@ -36,17 +35,12 @@ from .model import (
     TracedQuestion,
 )
 from .moments import Moment
-from .replies import Replies, pieces, reply_digest
+from .replies import Replies, reply_digest
 
 # The most calls, acts, keys or files of one task that a trace lists, and its kept replies' size.
 MAX_ENTRIES = 10_000
 MAX_KEPT_BYTES = 64 * 2**20
 _LISTED_UUIDS = 64
-# The fields of a reply's metadata that say nothing of the conversation.
-_IMPERSONAL = frozenset(
-    """finish_reason id model model_name model_provider service_tier stop_reason
-    system_fingerprint token_usage usage""".split()  # noqa: SIM905
-)
 
 _position: ContextVar[Position | None] = ContextVar("validated_saver_task", default=None)
 
@@ -394,8 +388,7 @@ class Recorder:
         """The trace of a task that has a result. Replies that the result holds are not kept."""
         if self.has_only_computed:
             return Trace(self.span, is_async=self.is_async)
-        result = _Result(writes)
-        calls = [one.call._replace(kept=self._to_keep(one, result)) for one in self.calls]
+        calls = [one.call._replace(kept=self._to_keep(one, writes)) for one in self.calls]
         return self._trace(calls)
 
     def waiting(self) -> Trace:
@@ -420,19 +413,14 @@ class Recorder:
     def _before_wait(trace: Trace) -> Trace:
         return replace(trace, calls=trace.calls[: trace.calls_before_wait])
 
-    def _to_keep(self, call: OpenCall, result: _Result) -> KeptReply | None:
+    def _to_keep(self, call: OpenCall, writes: Sequence[Write]) -> KeptReply | None:
         if self.keeps_all:
             return call.copy
-        message = call.value
-        if not isinstance(message, AIMessage) or result.holds(message):
+        rest = without_its_text(call.value, writes)
+        if rest is None or reply_digest(call.value) != call.call.reply:  # The node has changed it.
             return None
-        # Most nodes return only a reply's text. The rest of it is token counts and the like.
-        if not _is_only_text(message) or not result.holds(message.content):
-            return None
-        rest = self.copy_of(message.model_copy(update={"content": ""}))
-        if rest is None or reply_digest(message) != call.call.reply:
-            return None
-        return rest._replace(content_digest=digest_of(message.content))
+        kept = self.copy_of(rest)
+        return kept._replace(content_digest=digest_of(call.value.content)) if kept else None
 
     def _trace(self, calls: Sequence[Call]) -> Trace:
         return Trace(
@@ -449,22 +437,6 @@ class Recorder:
             is_async=self.is_async,
             is_partial=not (self._is_complete and self.files.is_complete),
         )
-
-
-class _Result:
-    """The objects that a task's writes are made of."""
-
-    def __init__(self, writes: Sequence[Write]) -> None:
-        self._writes = writes
-
-    def holds(self, value: Any) -> bool:
-        return any(piece is value for piece in pieces(self._writes))
-
-
-def _is_only_text(message: AIMessage) -> bool:
-    if message.tool_calls or message.invalid_tool_calls or any(message.additional_kwargs.values()):
-        return False
-    return all(name in _IMPERSONAL for name, value in message.response_metadata.items() if value)
 
 
 def _subagent_of(request: Request) -> list[str]:

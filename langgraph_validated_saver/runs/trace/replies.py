@@ -80,7 +80,9 @@ class _Source:
     def by_digest(self) -> dict[bytes, Any]:
         found = list(pieces(self.writes))
         values = itertools.chain(_CONSTANTS, _written_as_json(found), found)
-        return {reply_digest(value): value for value in values}
+        # An output parser's text is of a subclass of `str`, which the reply's was not.
+        plain = (str.__str__(value) if isinstance(value, str) else value for value in values)
+        return {reply_digest(value): value for value in plain}
 
 
 @dataclass
