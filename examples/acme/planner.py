@@ -23,6 +23,8 @@ Reply with one JSON object: the lists "urgent", "routine" and "skip", and a stri
 
 
 class RenewalPlan(BaseModel):
+    """The model's reply: each domain in one of three groups."""
+
     urgent: list[str]
     routine: list[str]
     skip: list[str]

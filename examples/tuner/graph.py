@@ -16,6 +16,8 @@ MAX_TRIALS = 10_000  # every save holds all the trials so far
 
 
 class TunerState(TypedDict):
+    """What to search for, and then what the search found."""
+
     strategy: str
     space: dict[str, list[float]]
     budget: int

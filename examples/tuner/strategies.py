@@ -14,11 +14,15 @@ Space = Mapping[str, Sequence[float]]
 
 
 class Trial(TypedDict):
+    """One point of the search space, and how badly it did."""
+
     params: Params
     loss: float
 
 
 class Strategy(Protocol):
+    """Proposes `total` trials in turn. It goes by the finished ones alone, so it can resume."""
+
     total: int
 
     def propose(self, finished: Sequence[Trial]) -> Params: ...
@@ -44,6 +48,8 @@ class GridSearch:
 
 
 class RandomSearch:
+    """Uniform draws, each seeded by the number of its trial."""
+
     def __init__(self, space: Space, budget: int, seed: int) -> None:
         self._space, self._seed, self.total = space, seed, budget
 

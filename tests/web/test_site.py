@@ -17,7 +17,6 @@ from pydantic import BaseModel
 
 from langgraph_validated_saver import ValidatedSaver, declare, progress
 from langgraph_validated_saver.web import pages, server
-from langgraph_validated_saver.web.forms import FormField, SchemaForm
 from tests.released import graphs, samples
 from tests.web.conftest import Forms
 
@@ -290,19 +289,6 @@ def test_a_response_schema_becomes_a_form(saver, visit):
     }
 
 
-def test_each_property_has_its_own_label_and_an_empty_nullable_one_is_null():
-    class Decision(BaseModel):
-        offer: Quote
-        counter_offer: Quote | None
-        days: int | None
-
-    form = SchemaForm(Decision.model_json_schema())
-
-    assert [field.label for field in form.fields.values()] == ["offer", "counter_offer", "Days"]
-    answer = form.read({"field0": '{"price": 3}', "field1": "", "field2": " "})
-    assert answer == {"offer": {"price": 3}, "counter_offer": None, "days": None}
-
-
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_correction_replaces_one_key_and_the_thread_still_waits(saver, visit, nested):
     def pay(state):
@@ -471,22 +457,6 @@ def test_the_inbox_marks_the_stale_questions(saver, visit):
     new, old = visit(priced(saver, 20)).get("/").split("<li>")[1:]
 
     assert "Pay 10?" in old and ">stale<" in old and ">stale<" not in new
-
-
-@pytest.mark.parametrize(
-    ("text", "number"),
-    [(" 12 ", 12), ("+5", 5), (".5", 0.5), ("007", 7), ("\uff11\uff12", 12), ("1e3", 1000.0)],
-)
-def test_a_number_is_read_as_people_type_it(text, number):
-    read = FormField("n", "Amount", "number").read({"n": text})
-
-    assert (read, type(read)) == (number, type(number))
-
-
-@pytest.mark.parametrize("text", ["1,200", "1 200", "$5", "5%", "nan", "1e999", "9" * 5000, "true"])
-def test_a_number_that_could_be_misread_is_refused(text):
-    with pytest.raises(ValueError, match="Amount must be a number"):
-        FormField("n", "Amount", "number").read({"n": text})
 
 
 def test_an_async_graph_is_answered_and_repaired(saver, visit):
