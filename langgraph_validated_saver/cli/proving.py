@@ -12,8 +12,8 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import Proofs, Survey
-from ..validation.report import counted
+from .. import Proofs, Survey, UsageError
+from ..validation.report import counted, printable
 from ..views.app import App
 from . import options
 from .loading import users_code
@@ -47,9 +47,14 @@ def prove(
     formerly: Formerly = None,
     timeout: Timeout = 30,
     memory: Memory = 1024,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, for a pull request's comment.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Replay the changed nodes of stale threads, sealed off, and clear those that do the same."""
+    if markdown and json:
+        raise UsageError("Choose one of --markdown and --json.")
     space = Workspace(call, graph, db, schema)
     app = space.app(context, context_from, configurable)
     load = partial(load_graph, graph, db, schema)
@@ -63,6 +68,8 @@ def prove(
         left = _beyond_proof(survey)
     if json:
         say_json({**proofs.to_dict(), "not_tried": left})
+    elif markdown:
+        _say_markdown("\n".join([str(proofs), *map(printable, left)]))
     else:
         say_report(str(proofs))
         for line in left:
@@ -91,10 +98,15 @@ def cleared_by_proof(
 def say_proofs(proofs: Proofs, markdown: bool) -> None:
     """Print what `check --prove` has found, after the survey."""
     text = f"{proofs}\nNo proof was stored. `validated-saver prove` stores them."
-    if markdown:  # Indented, so that nothing in a reason is read as Markdown.
-        sys.stdout.write(f"\n### Proofs\n\n{textwrap.indent(text, '    ')}\n")
+    if markdown:
+        _say_markdown(text)
     else:
         say_report(f"\n{text}")
+
+
+def _say_markdown(text: str) -> None:
+    """Indented as code, so that nothing in an id or a reason is read as Markdown."""
+    sys.stdout.write(f"\n### Proofs\n\n{textwrap.indent(text, '    ')}\n")
 
 
 def proofs_of(

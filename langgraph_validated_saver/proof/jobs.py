@@ -13,6 +13,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from .._langgraph.names import Write
 from ..runs.trace.model import CallKind, Trace
+from ..validation.files import FileText
 
 Outcome = Literal["same", "differs", "unknown"]
 
@@ -172,7 +173,9 @@ class Finding(NamedTuple):
     Attributes:
         same: The numbers of the tasks that did just what they had done.
         problem: What ended the replay, if something did.
+        files: The prompt and settings files that the new code read, each with its node's path.
     """
 
     same: frozenset[int] = frozenset()
     problem: Problem | None = None
+    files: frozenset[tuple[str, FileText]] = frozenset()

@@ -20,6 +20,7 @@ import psutil
 
 from ..errors import UsageError
 from ..validation.differences import Comparison
+from ..validation.files import FileText
 from ..validation.snapshots import Snapshot, shown
 from .jobs import Finding, Problem, ReplayJob
 from .reasons import brief
@@ -112,7 +113,8 @@ class SealedProcess:
         if reply["is_spent"] or reply["library"]:
             self.close()
         problem = Problem(*reply["problem"]) if reply["problem"] else None
-        return Finding(frozenset(reply["same"]), problem)
+        files = frozenset((node, FileText(*fields)) for node, *fields in reply["files"])
+        return Finding(frozenset(reply["same"]), problem, files)
 
     def close(self) -> None:
         """End the process, with those that the app's import started."""

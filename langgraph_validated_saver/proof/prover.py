@@ -16,6 +16,7 @@ from ..repair.history import RecordedRun
 from ..storage.integrity import reporting_damage
 from ..storage.store import Store
 from ..validation.checker import Checker
+from ..validation.files import FileText
 from ..validation.in_advance import as_a_run_gets_it
 from ..validation.report import Change, Changes
 from ..validation.snapshots import Current, shown
@@ -113,11 +114,11 @@ class Prover:
         uses = [use for use in counted if use.provable]
         stale = StaleNodes(check, uses)
         planner = Planner(self.saver, stale, configurable, self._to_send(context, current))
-        outcomes = self._replay(planner, run, current)
+        outcomes, files = self._replay(planner, run, current)
         nodes = [outcomes[name] for name in stale]
 
         proven = [node.node for node in nodes if node.outcome == "same"]
-        after = with_proofs(check, [use for use in uses if shown(use.key[0]) in proven])
+        after = with_proofs(check, [use for use in uses if shown(use.key[0]) in proven], files)
         nodes += _beyond_proof(after.report().changes, explained=set(stale) - set(proven))
         if self.stores and proven:
             try:
@@ -142,21 +143,29 @@ class Prover:
             return ContextToMake(self.context, current.source.ambient)
         return context
 
-    def _replay(self, planner: Planner, run: RecordedRun, current: Current) -> dict[str, NodeProof]:
-        """Replay until each node is shown to be the same in all its tasks, or is not in one."""
+    def _replay(
+        self, planner: Planner, run: RecordedRun, current: Current
+    ) -> tuple[dict[str, NodeProof], set[tuple[str, FileText]]]:
+        """Replay until each node is shown to be the same in all its tasks, or is not in one.
+
+        Returns:
+            Each node's outcome, and the prompt files that the nodes' new code has read.
+        """
+        files: set[tuple[str, FileText]] = set()
         same: dict[str, NodeProof] = {}
         failed: dict[str, NodeProof] = {}
         for planned in planner.jobs(run):
             if planned.needed.keys() <= failed.keys():
                 continue
             finding = self._finding(planned.job, current)
+            files |= finding.files
             for name, numbers in planned.needed.items():
                 if numbers <= finding.same:
                     same[name] = NodeProof(name, "same")
                 else:
                     failed.setdefault(name, _failure(name, finding.problem))
         unknown = {name: NodeProof(name, "unknown", why) for name, why in planner.obstacles.items()}
-        return same | unknown | failed
+        return same | unknown | failed, files
 
     def _finding(self, job: ReplayJob, current: Current) -> Finding:
         """What a job shows. One that is bound to come out as an earlier one did is not run."""

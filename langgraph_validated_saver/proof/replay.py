@@ -25,9 +25,11 @@ from .._langgraph.checkpoint_ids import CheckpointIds
 from .._langgraph.discovery import Start, find_start, task_of
 from .._langgraph.loop import Ending, Listener, Task, Watcher
 from .._langgraph.outbox import Bypass
+from ..capture import GraphCapture
 from ..runs.trace.recorder import at
 from ..runs.value_digest import value_digest
 from ..storage.codec import Codec
+from ..validation.files import FileText
 from .jobs import Finding, PastRun, PastStep, PastTask, Problem, ReplayJob, StartingCheckpoint
 from .reasons import brief
 from .task_replay import TaskReplay
@@ -42,14 +44,17 @@ class Replay:
 
     Attributes:
         same: The numbers of the tasks that have done just what they had done.
+        files: The prompt files that those tasks read, each with its node's path.
         has_ended: Whether the root graph's step has run to its end.
     """
 
-    def __init__(self, graph: Any, codec: Codec, job: ReplayJob) -> None:
-        self.graph = graph
+    def __init__(self, captures: GraphCapture, codec: Codec, job: ReplayJob) -> None:
+        self.captures = captures
+        self.graph = captures.levels[""].graph
         self.codec = codec
         self.job = job
         self.same: set[int] = set()
+        self.files: set[tuple[str, FileText]] = set()
         self.problem: Problem | None = None
         self.has_ended = False
         # The replayed tasks by their ids, for the subgraphs that they start.
@@ -61,7 +66,7 @@ class Replay:
     @property
     def finding(self) -> Finding:
         """What the replay has shown so far."""
-        return Finding(frozenset(self.same), self.problem)
+        return Finding(frozenset(self.same), self.problem, frozenset(self.files))
 
     def run(self) -> None:
         """Run the step with the clock pinned."""
@@ -254,6 +259,7 @@ class GraphReplay(Listener):
         with at(None):
             for one in replayed.values():
                 one.check_ended()
+                self._replay.files.update(one.files_read(self._replay.captures))
             for past in self._unpaired.values():
                 if past.writes is not None or not tasks.is_handler(past.path):
                     self._replay.stop(self._node, "differs", f"it no longer runs {past.name}")

@@ -6,7 +6,7 @@ results are valid, in the record of the thread's latest checkpoint.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,8 +21,9 @@ from ..storage.reading import Stored
 from ..storage.store import Store
 from ..storage.writing import Batch, ThreadWriter
 from ..validation.checker import Checker
+from ..validation.files import FileText
 from ..validation.record import RunFlag, record_in
-from ..validation.snapshots import Current
+from ..validation.snapshots import Current, shown
 from ..validation.verdict import Check, StaleUse, check_of
 
 
@@ -73,15 +74,26 @@ def _current_run(tx: Transaction, store: Store, head: Stored) -> list[Stored] | 
     return None
 
 
-def with_proofs(check: Check, proven: Iterable[StaleUse]) -> Check:
-    """The same check, as it will be once these results are stored as proven."""
-    record = check.record
+def with_proofs(
+    check: Check, proven: Iterable[StaleUse], files: Collection[tuple[str, FileText]]
+) -> Check:
+    """The same check, as it will be once these results are stored as proven.
+
+    Args:
+        files: What each node's new code read. A proof holds only for these versions, also of a
+            file that the old code did not read, as when a prompt has moved into one.
+    """
+    record, files_now = check.record, dict(check.evidence.files_now)
     assert record is not None
     for use in proven:
-        basis = record.uses[use.key].basis(use.key[1])
-        record = record.with_proof(use.key, check.present_basis(basis))
+        path, source = use.key
+        read = [file for node, file in files if node == shown(path)]
+        files_now = {file.name: file for file in read} | files_now
+        basis = check.present_basis(record.uses[use.key].basis(source))
+        versions = basis.files | {file.version for file in read}
+        record = record.with_proof(use.key, basis._replace(files=versions))
     head = replace(check.evidence.head, record=record)
-    return replace(check, evidence=replace(check.evidence, head=head))
+    return replace(check, evidence=replace(check.evidence, head=head, files_now=files_now))
 
 
 def store_proofs(store: Store, check: Check, counter: int, nodes: list[str]) -> None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._langgraph import names, replaying, traced
 from .._langgraph.loop import Task
+from ..capture import GraphCapture
 from ..runs.trace.model import Span, Trace
 from ..runs.trace.moments import TwoRuns
 from ..runs.trace.recorder import Recorder, at
 from ..runs.trace.tracer import TaskTracer
+from ..validation.files import FileText
+from ..validation.snapshots import shown
 from .jobs import PastRun, PastTask
 from .matching import Matcher
 from .reasons import brief
@@ -129,6 +132,16 @@ class TaskReplay(TaskTracer):
         if len(new.questions) != len(self._trace.questions):
             self._stop("differs", "it no longer asks its question")
         self._server.check_complete(new)
+
+    def files_read(self, captures: GraphCapture) -> Iterator[tuple[str, FileText]]:
+        """The files that count, each with its node. One that is built inside a node has that."""
+        owner: TaskReplay | None = self
+        while owner:
+            nodes = [one for path, one in captures.nodes.items() if shown(path) == owner.past.name]
+            for node in nodes:
+                for file in self.prompt_files(node, captures.folders, self.past.writes is None):
+                    yield owner.past.name, file
+            owner = None if nodes else owner._outer
 
     def matcher(self, then: Span | None = None, checks_uuids: bool = True) -> Matcher:
         """Compares what the task made then with what it makes now."""

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from dataclasses import astuple
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -49,8 +50,9 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 class _Worker:
     """Replays jobs on one graph."""
 
-    def __init__(self, graph: Any) -> None:
-        self._graph = graph
+    def __init__(self, current: Current) -> None:
+        graph = self._graph = current.graph
+        self._captures = current.prints
         self._codec = Codec(with_classes_of(graph, graph.checkpointer).serde)
         self._loose_ends = LooseEnds()
         self._replay: Replay | None = None
@@ -78,7 +80,7 @@ class _Worker:
         except Exception as error:  # A class of the app's may raise anything.
             reason = f"its state cannot be passed to the sealed process: {brief(error)}"
             return Finding(problem=Problem("unknown", "", reason))
-        replay = self._replay = Replay(self._graph, self._codec, job)
+        replay = self._replay = Replay(self._captures, self._codec, job)
         try:
             if isinstance(job.context, ContextToMake):
                 self._make_context(job, replay)
@@ -120,13 +122,13 @@ def _captured(graph: Any, context: Any = None, configurable: Any = None) -> Curr
     return saver._settings.checker.current(saver._store, graph, context, configurable)
 
 
-def _prepare(graph: Any) -> _Worker:
+def _prepare(current: Current) -> _Worker:
     # These would write a file or start a process, and are no part of any result.
     logging.disable(logging.CRITICAL)
     sys.dont_write_bytecode = True
     platform.platform()
     tempfile.gettempdir()
-    worker = _Worker(graph)
+    worker = _Worker(current)
     sys.addaudithook(worker.audit)
     return worker
 
@@ -137,26 +139,30 @@ def main(descriptor: int) -> None:
     try:
         sys.path[:], load, libraries = connection.recv()
         hooks.install()
-        graph = pickle.loads(load)()
-        captured = _captured(graph).snapshot.encode().decode()
+        current = _captured(pickle.loads(load)())
         for name in libraries:
             importlib.import_module(name)
-        worker = _prepare(graph)
+        worker = _prepare(current)
         unsealed, connection = connection, Connection(seal([descriptor])[0])
         unsealed.close()
     except BaseException as error:
         connection.send_bytes(json.dumps({"error": str(error) or repr(error)}).encode())
         return
-    connection.send_bytes(json.dumps({"captured": captured}).encode())
+    connection.send_bytes(json.dumps({"captured": current.snapshot.encode().decode()}).encode())
     while True:
         try:
             payload = connection.recv_bytes()
         except EOFError:
             return
         threads = set(threading.enumerate())
-        same, problem = worker.finding(payload)
+        same, problem, files = worker.finding(payload)
         # A thread that a failed replay has started or ended would change the next one.
         is_spent = problem is not None and set(threading.enumerate()) != threads
-        library = worker.library_to_import
-        reply = {"same": sorted(same), "problem": problem, "is_spent": is_spent, "library": library}
+        reply = {
+            "same": sorted(same),
+            "problem": problem,
+            "files": [[node, *astuple(file)] for node, file in files],
+            "is_spent": is_spent,
+            "library": worker.library_to_import,
+        }
         connection.send_bytes(json.dumps(reply).encode())

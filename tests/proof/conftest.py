@@ -36,10 +36,11 @@ class Unsealed:
     """Replays in this process, which is quick. test_command.py and test_seal.py use the seal."""
 
     def __init__(self, load, limits):
-        self.graph = load()
+        graph = load()
+        self.captures = graph.checkpointer.fingerprint(graph).capture
 
     def replay(self, job, release):
-        replay = Replay(self.graph, Codec(), pickle.loads(pickle.dumps(job)))
+        replay = Replay(self.captures, Codec(), pickle.loads(pickle.dumps(job)))
         replay.run()
         return replay.finding
 

@@ -117,7 +117,8 @@ def project(tmp_path, server):
 @pytest.mark.slow
 def test_prove_stores_what_check_only_shows(project):
     project.start("short", "much longer")
-    project.edit("[:99]", "[:5]")
+    (project.folder / "cut.txt").write_text("5")
+    project.edit("[:99]", '[: int(open("cut.txt").read())]')
     checked = project.command("check", "app:graph", "--prove", "--json")
     report = json.loads(checked.stdout)
     assert (checked.returncode, report["stale"], report["proofs"]["same"]) == (1, 1, 1)
@@ -126,6 +127,9 @@ def test_prove_stores_what_check_only_shows(project):
     assert proven.returncode == 1 and "1 proven the same, 1 differs" in proven.stdout
     assert "out was 'much longer', and is now 'much '" in proven.stdout
     assert project.events("short") == ["proof"] and project.events("much longer") == []
+    (project.folder / "cut.txt").write_text("4")
+    proven = project.command("prove", "app:graph", "short", "--markdown")
+    assert proven.returncode == 1 and "### Proofs" in proven.stdout and "'shor'" in proven.stdout
 
 
 @needs_seal

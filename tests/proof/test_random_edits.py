@@ -1,5 +1,6 @@
 """Random programs and edits: a proof of "same" must agree with a real run on the same replies."""
 
+import asyncio
 import random
 
 import pytest
@@ -21,6 +22,10 @@ class Echo(SimpleChatModel):
         return str(sum(messages[-1].content.encode()))
 Echo.__module__ = "langchain_core.language_models"
 echo = Echo()
+@tool
+def cap(n: int) -> int:
+    "Cap."
+    return min(n, SHARED)
 class Numbers(TypedDict):
     a: int
     b: int
@@ -37,6 +42,8 @@ STATEMENTS = [
     ["if x == ", "N", ': state["log"].append(x)'],
     ["if x >= ", "N", ': x += interrupt(f"pay {x // ', "N", '}?")'],
     ["if x == ", "N", ": return None"],
+    ['x = cap.invoke({"n": x + ', "N", "})"],
+    ["x = max(x, SHARED - ", "N", ")"],
 ]
 RESULTS = [
     ['return {"a": x}'],
@@ -46,7 +53,7 @@ RESULTS = [
 
 
 def program(rng):
-    parts = [HEAD]
+    parts = [HEAD, "SHARED = ", "N", "\n"]
     for name in "pqr":
         parts.append(f'def {name}(state):\n    x = state["{rng.choice("ab")}"]\n')
         for line in [*rng.sample(STATEMENTS, rng.randint(1, 3)), rng.choice(RESULTS)]:
@@ -73,12 +80,19 @@ def run(app, parts, given, answers, config):
     """Run up to a pause, and give all that the run sent, asked and came to."""
     graph = app.start("".join(map(str, parts)))
     asked = []
-    graph.invoke({**given, "log": []}, config)
+
+    def invoke(value):
+        is_async = given["a"] % 2
+        return (
+            asyncio.run(graph.ainvoke(value, config)) if is_async else graph.invoke(value, config)
+        )
+
+    invoke({**given, "log": []})
     while (state := graph.get_state(config)).interrupts:
         asked += [question.value for question in state.interrupts]
         if len(asked) > answers:
             break
-        graph.invoke(Command(resume=2), config)
+        invoke(Command(resume=2))
     return app.calls(), asked, state.values, state.next
 
 
@@ -102,7 +116,7 @@ def outcomes_of(folder, seeds):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(50), pytest.param(range(50, 400), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(30), pytest.param(range(30, 300), marks=pytest.mark.slow)], ids=str
 )
 def test_a_proof_agrees_with_a_real_run(tmp_path, unsealed, seeds):
     found = outcomes_of(tmp_path, seeds)

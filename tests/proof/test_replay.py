@@ -585,6 +585,19 @@ def test_a_prompt_file_whose_used_part_is_unchanged(app, tmp_path):
     assert app.outcome().startswith("differs")
 
 
+def test_a_prompt_that_has_moved_into_a_file_is_guarded_there(app, tmp_path):
+    prompt = tmp_path / "prompt.txt"
+    prompt.write_text("Be kind.")
+    old = app.start(node('llm.invoke("Be kind.")'))
+    old.invoke({}, CONFIG)
+    from_file = '(pathlib.Path(__file__).parent / "prompt.txt").read_text()'
+    assert app.outcome('"Be kind."', from_file) == "same: "
+    assert app.saver.check_all(app.graph).passed
+    prompt.write_text("Be curt.")
+    assert app.saver.check(app.graph, CONFIG).stale and not app.saver.check(old, CONFIG).stale
+    assert not app.saver.check_all(app.graph).passed
+
+
 def test_no_proof_overrules_a_decision(app):
     app.start(node("pass").replace("def work", "@declare(version=1)\ndef work")).invoke({}, CONFIG)
     assert "declared" in app.outcome("version=1", "version=2")

@@ -78,11 +78,6 @@ _templates: WeakKeyDictionary[Any, FileContent] = WeakKeyDictionary()
 _reading = threading.local()
 
 
-def is_libraries(path: str) -> bool:
-    """Whether the file belongs to Python or to an installed package."""
-    return is_library_file(path)
-
-
 class FileLog:
     """The files of one task, by their absolute paths."""
 
@@ -105,7 +100,7 @@ class FileLog:
         """Note a template, in the version that the engine loaded."""
         if template not in _templates:
             _templates[template] = file_names.read(path)
-        if not is_libraries(path) and self._has_room(self.read):
+        if not is_library_file(path) and self._has_room(self.read):
             was_relative = not os.path.isabs(template.filename)
             self.read[path] = Read(_templates[template], was_relative, is_template=True)
 
@@ -135,7 +130,7 @@ class FileLog:
 
 def note_read_outside_tasks(path: str) -> None:
     """Note a file that start-up code may be reading into a cache."""
-    if not _is_text(path) or getattr(_reading, "is_on", False) or is_libraries(path):
+    if not _is_text(path) or getattr(_reading, "is_on", False) or is_library_file(path):
         return
     _reading.is_on = True
     try:
@@ -151,6 +146,7 @@ def _is_text(path: str) -> bool:
 
 
 def _may_count(path: str) -> bool:
+    """False for a file that is data or a secret whoever reads it, so that it is never opened."""
     stem = os.path.splitext(os.path.basename(path))[0]
     if path in _written or _NEVER.search(path):
         return False
@@ -174,6 +170,7 @@ def _folders_around(path: str) -> Iterator[str]:
 
 
 def _readers() -> frozenset[Reader]:
+    """The running functions that may keep what is being read, as `lru_cache` does."""
     return frozenset(
         Reader(frame.f_code.co_filename, frame.f_code.co_name)
         for frame in task_frames()
@@ -259,6 +256,7 @@ class PromptFiles:
         return found
 
     def _counts(self, path: str, read: Read) -> bool:
+        """Whether a file is part of the release, and not data. docs/traces.md has the table."""
         if read.content == file_names.TOO_LARGE:
             return False
         if read.is_template:
@@ -295,6 +293,7 @@ class PromptFiles:
         return {path: read for path, read in found.items() if self._counts(path, read)}
 
     def _asks_for(self, path: str) -> bool:
+        """Whether the node, its input or its settings name the file, as `load("greeting")` does."""
         stem = os.path.basename(path).partition(".")[0]
         if self._code_names(path) or canonical(stem).data in self._input + self._settings:
             return True
@@ -309,12 +308,14 @@ class PromptFiles:
         return given in self._input or given in read.tool_arguments
 
     def _code_names(self, path: str) -> bool:
+        """Whether the node's code, its settings or the environment name this very file."""
         name = os.path.basename(path)
         if ("." in name and self._mentions(name)) or path in self._node.paths:
             return True
         return path in os.environ.values() or os.fsencode(path) in self._settings
 
     def _names_folder(self, path: str) -> bool:
+        """The same for a folder around it, such as a mounted folder of prompts."""
         if _is_in_environment(path):
             return True
         for folder in _folders_around(path):

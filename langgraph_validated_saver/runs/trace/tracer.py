@@ -150,17 +150,20 @@ class TaskTracer:
                 trace = recorder.failed()
             else:
                 trace = recorder.finished(writes)
-            files = self._prompt_files(folders, is_waiting)
+            files = self.prompt_files(self._node, folders, is_waiting)
         if files:
             listed = tuple(PromptFile(file.name, file.text is not None) for file in files)
             trace = replace(trace, prompt_files=listed)
         return Traced(trace, recorder.tools, files)
 
-    def _prompt_files(self, folders: Sequence[str], is_waiting: bool) -> tuple[FileText, ...]:
+    def prompt_files(
+        self, node: NodeCapture | None, folders: Sequence[str], is_waiting: bool
+    ) -> tuple[FileText, ...]:
+        """Those of the files that the task has used which count as this node's code does."""
         log, task = self.recorder.files, self.task
-        if self._node is None or not PromptFiles.may_have_any(log):
+        if node is None or not PromptFiles.may_have_any(log):
             return ()
-        picker = PromptFiles(self._node, folders, task.live.input, lambda: traced.settings_of(task))
+        picker = PromptFiles(node, folders, task.live.input, lambda: traced.settings_of(task))
         return tuple(FileText.of(*found) for found in picker.of(log, is_waiting).items())
 
 

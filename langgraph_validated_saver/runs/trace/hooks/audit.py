@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ....capture.ownership import is_library_file
 from .. import files
 from ..callers import Purpose, is_called_by, purpose
 from ..model import ActKind
@@ -55,8 +56,9 @@ def _act(position: Position, kind: ActKind, description: str) -> None:
 
 
 def _opened(position: Position, given: Any, mode: Any, flags: Any) -> None:
+    """To append or to change in place is an act. To replace a file can be repeated, so is none."""
     path = _absolute(given)
-    if not path or path.startswith(_DEVICES) or files.is_libraries(path):
+    if not path or path.startswith(_DEVICES) or is_library_file(path):
         return
     if purpose() == Purpose.HOUSEKEEPING:
         return
@@ -77,11 +79,12 @@ def _opened(position: Position, given: Any, mode: Any, flags: Any) -> None:
 
 def _listed(position: Position, given: Any) -> None:
     path = _absolute(given or ".")
-    if path and not files.is_libraries(path) and purpose() != Purpose.HOUSEKEEPING:
+    if path and not is_library_file(path) and purpose() != Purpose.HOUSEKEEPING:
         position.recorder.files.note_listed(path)
 
 
 def _made(position: Position, given: Any, *_: Any) -> None:
+    """A new folder or temporary file is the task's own, and so is all that it does to that."""
     path = _absolute(given)
     if path and not os.path.lexists(path) and purpose() != Purpose.HOUSEKEEPING:
         position.recorder.files.created.add(path)
@@ -127,6 +130,7 @@ def _ran(position: Position, program: Any, *_: Any) -> None:
 
 
 def _ran_in_shell(position: Position, *_: Any) -> None:
+    """`subprocess` may use these calls too, and has then announced its command already."""
     if not is_called_by("subprocess"):
         _act(position, ActKind.COMMAND, "ran a command")
 
@@ -136,12 +140,14 @@ def _forked(position: Position) -> None:
 
 
 def _mailed(position: Position, client: Any, data: Any) -> None:
+    """Of all that smtplib sends, `MAIL FROM` begins a message."""
     start = data[:4].lower()
     if start in ("mail", b"mail"):
         _act(position, ActKind.MAIL, "sent mail")
 
 
 def _sent_http(position: Position, connection: Any, data: Any) -> None:
+    """A request of a client with no hook of its own that builds on `http.client`, as boto3."""
     match = _REQUEST_LINE.match(data) if isinstance(data, bytes) else None
     if match is None or match[1] == b"CONNECT" or purpose() == Purpose.HOUSEKEEPING:
         return
@@ -153,6 +159,7 @@ def _sent_http(position: Position, connection: Any, data: Any) -> None:
 
 
 def _connected(position: Position, _socket: Any, address: Any) -> None:
+    """Nothing says what goes over a plain socket, so it is taken for an act."""
     if is_called_by(*_KNOWN_SOCKETS):
         return
     host = address[0] if isinstance(address, tuple) else "a local socket"
