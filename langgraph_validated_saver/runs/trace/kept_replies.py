@@ -37,7 +37,7 @@ def without_its_text(reply: Any, writes: Sequence[Write]) -> AIMessage | None:
 def _is_same_text(piece: Any, content: Any) -> bool:
     """An output parser returns an equal string, and not the very one."""
     if isinstance(piece, str):
-        return piece == content
+        return bool(piece == content)
     return piece is content
 
 
