@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from ..capture import NodeCapture
 from ..compare import mentions
 from ..validation.record import UseFlag
 from ..validation.report import Change
-from ..validation.snapshots import Source, is_under, shown
+from ..validation.snapshots import Source, is_under
 from ..validation.verdict import Check
 from .history import RecordedTask
-from .node_names import listing
+from .node_names import NodePaths, last_name, listing
 from .side_effects.captured_code import functions_of, is_tool_unchanged
 from .side_effects.in_place import changes_its_input
 
@@ -26,7 +27,7 @@ _NOT_OF_CODE = frozenset(["context", "configurable", "declared", "file", "remove
 class NodeChanges:
     """The nodes of the graph at hand, and how each differs from the one that the thread used.
 
-    Everything here goes by the paths that users write.
+    Everything here goes by the paths that users write, as `paths` gives them.
 
     Attributes:
         nodes: The nodes of the graph at hand.
@@ -44,7 +45,10 @@ class NodeChanges:
         self.current = check.current
         self.report = check.full_report()
         self.record = check.record
-        self.nodes = {shown(path): node for path, node in self.current.prints.nodes.items()}
+        self.paths = NodePaths(self.current.prints.levels)
+        self.nodes = {
+            self.paths.named(path): node for path, node in self.current.prints.nodes.items()
+        }
         self.changed: dict[str, list[Change]] = {}
         self.rerouted: set[str] = set()
         self.added: set[str] = set()
@@ -61,13 +65,13 @@ class NodeChanges:
         for (path, source), use in self.record.uses.items():
             if use.flags & UseFlag.FINISHED:
                 self._note_result(check, path, source, use.step, use.flags)
-            if self.declared(path, "on_stale") != "ignore":
+            if self.current.declared(path, "on_stale") != "ignore":
                 self._note_changes(check, path, source, use.flags)
                 self._note_missing_context(check, path, source)
         self._compare_with_last_graph(check, self.record.source)
 
     def _note_result(self, check: Check, path: str, source: Source, step: int, flags: int) -> None:
-        name = shown(path)
+        name = self.paths.named(path)
         self.first_step[name] = min(step, self.first_step.get(name, step))
         if flags & UseFlag.SIDE_EFFECTS:
             self.flagged_as_acting.add(name)
@@ -76,10 +80,11 @@ class NodeChanges:
             self.old_captures[name].append(NodeCapture(old.bodies[path], old.routes[path]))
 
     def _note_changes(self, check: Check, path: str, source: Source, flags: int) -> None:
-        name = shown(path)
+        name = self.paths.named(path)
         # A router that is waiting for an answer is part of its node's unfinished task.
         is_routing = bool(flags & UseFlag.ROUTING)
-        own = list(check.differences(path, source, with_routes=is_routing))
+        differences = check.differences(path, source, with_routes=is_routing)
+        own = [self._under(name, change) for change in differences]
         if len(own) != len(list(check.differences(path, source, with_routes=True))):
             self.rerouted.add(name)
         if flags & UseFlag.INVALID:
@@ -91,32 +96,38 @@ class NodeChanges:
         if own:
             self.changed.setdefault(name, []).extend(own)
 
+    def _under(self, name: str, change: Change) -> Change:
+        """The change under the node's path in a repair, or under that of its tool."""
+        if change.node in (name, self.paths.unnamed(name)):
+            return replace(change, node=name)
+        return replace(change, node=f"{name}/{last_name(change.node)}")
+
     def _note_missing_context(self, check: Check, path: str, source: Source) -> None:
-        old, node = check.snapshot(source.ambient), self.nodes.get(shown(path))
+        old, node = check.snapshot(source.ambient), self.nodes.get(self.paths.named(path))
         if old is None or node is None or path not in old.bodies:
             return
         absent = sorted(old.bodies[path].fields - node.ambient.passed)
         missing = [field for field in absent if mentions(node.body, field.rpartition(".")[2])]
         if missing:
-            self.missing_context[shown(path)] = missing
+            self.missing_context[self.paths.named(path)] = missing
 
     def _compare_with_last_graph(self, check: Check, source: Source) -> None:
         last = check.snapshot(source.graph)
         if last is None:
             return
-        self.added = self.nodes.keys() - map(shown, last.bodies)
+        self.added = self.nodes.keys() - map(self.paths.named, last.bodies)
         for path, routes in last.routes.items():
-            node = self.nodes.get(shown(path))
+            node = self.nodes.get(self.paths.named(path))
             if node is not None and node.routes.digest == routes.digest:
-                self._same_routes.add(shown(path))
+                self._same_routes.add(self.paths.named(path))
 
     def declared(self, path: str, setting: str) -> Any:
         """What `declare` says of the node, or of the nearest one around it. None if nothing."""
-        return self.current.declared(path, setting)
+        return self.current.declared(self.paths.captured(path), setting)
 
     def graph_at(self, prefix: str) -> Any:
         """The compiled graph or subgraph with this prefix. None if it is not known."""
-        level = self.current.prints.levels.get(prefix)
+        level = self.current.prints.levels.get(self.paths.captured(prefix))
         if level is None:
             return None
         return level.graph
@@ -198,8 +209,9 @@ class NodeChanges:
         trace = task.trace
         if change.node == task.name or trace is None or trace.is_partial or not trace.tools:
             return True
-        tool = change.node.removeprefix(f"{task.name}/")
-        return tool in trace.tools or task.has_inner_tasks
+        if f"{change.node}/" in self.paths.subagents and "task" in trace.tools and task.subgraphs:
+            return any(run.prefix == f"{change.node}/" for run in task.subgraphs)
+        return last_name(change.node) in trace.tools or task.has_inner_tasks
 
 
 def describe_changes(changes: Collection[Change]) -> str:

@@ -214,6 +214,8 @@ class Forecast:
         if task.is_sent and differ.sends:
             return _Cause("what is sent to it may change", is_certain=False)
         keys = differ.among(self._keys_that_matter(task))
+        if len(keys) > 1 and _ANY_KEY in keys:
+            keys.remove(_ANY_KEY)
         certain = sorted(differ.certain_keys.intersection(keys))
         if certain:
             return _Cause(f"it reads {listing(certain)}, which the new input changes", True)

@@ -18,6 +18,9 @@ from ..storage.rows import Kind, WriteRow
 from ..storage.store import Store
 from .history import RecordedRun, RecordedStep, RecordedTask
 
+# Where LangChain puts an agent's name in the metadata of its checkpoints.
+_AGENT_NAME = "lc_agent_name"
+
 
 class _TaskIdentity(NamedTuple):
     """A task's user-facing path, and LangGraph's id for it."""
@@ -32,15 +35,23 @@ class HistoryReader:
     Args:
         levels: The graphs at hand by their prefixes, from which the ids of tasks that have not
             written anything are worked out.
+        subagents: The prefixes, such as "tools/billing/", of the subagents whose names are to be
+            part of their nodes' paths.
     """
 
     def __init__(
-        self, tx: Transaction, store: Store, thread_id: str, levels: Mapping[str, Level]
+        self,
+        tx: Transaction,
+        store: Store,
+        thread_id: str,
+        levels: Mapping[str, Level],
+        subagents: Collection[str] = (),
     ) -> None:
         self._tx = tx
         self._store = store
         self._thread_id = thread_id
         self._levels = levels
+        self._subagents = subagents
         self._tk = thread_key(thread_id)
         self._has_progress = bool(progress.labels(tx, store.codec, [self._tk]))
         # The namespaces of ordinary subgraphs, by the id of the task that ran them.
@@ -64,8 +75,7 @@ class HistoryReader:
             checkpoints: From parent to child.
             outer: For a subgraph, the task that ran it.
         """
-        prefix = f"{outer.name}/" if outer else ""
-        run = RecordedRun(checkpoints[0].row.ns, prefix, outer)
+        run = RecordedRun(checkpoints[0].row.ns, self._prefix(checkpoints[0], outer), outer)
         reading.fetch_blobs(self._tx, checkpoints)
         position = 0
         for stored, child in zip(checkpoints, [*checkpoints[1:], None], strict=True):
@@ -78,6 +88,12 @@ class HistoryReader:
                 self._read_tasks(step, home, due)
                 position += 1
         return run
+
+    def _prefix(self, first: Stored, outer: RecordedTask | None) -> str:
+        if outer is None:
+            return ""
+        named = f"{outer.name}/{first.skeleton[1].get(_AGENT_NAME)}/"
+        return named if named in self._subagents else f"{outer.name}/"
 
     def _task_home(self, step: RecordedStep) -> tasks.TaskHome:
         stored = step.stored
@@ -141,7 +157,7 @@ class HistoryReader:
             found[path] = _TaskIdentity(prefix + node, task_id)
         for path, row in first_rows.items():
             if row.node:
-                found[path] = _TaskIdentity(row.node, row.task_id)
+                found[path] = _TaskIdentity(_path_of(row, prefix, home.ns), row.task_id)
         return found
 
     def _task_id(self, home: tasks.TaskHome, node: str, path: str, written: Collection[str]) -> str:
@@ -179,6 +195,14 @@ class HistoryReader:
             if last is not None:
                 branch = reading.line_of(self._tx, self._store, self._thread_id, ns, last.row.id)
                 yield list(takewhile(ran_for_task, branch))[::-1]
+
+
+def _path_of(row: WriteRow, prefix: str, ns: str) -> str:
+    """The path of a row's node. That in the row itself does not name a subagent."""
+    if row.node.startswith(prefix):
+        return row.node
+    depth = len(names.namespace_steps(ns))
+    return prefix + row.node.split("/", depth)[-1]
 
 
 def _rows_by_task(stored: Stored) -> dict[str, list[WriteRow]]:

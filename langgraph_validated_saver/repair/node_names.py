@@ -2,14 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from langgraph.constants import START
 
+from ..capture import Level
 from ..validation.report import printable
+from ..validation.snapshots import shown
 
 _NAMES_IN_A_SENTENCE = 3
 _NAMES_TO_CHOOSE_FROM = 50
+
+
+class NodePaths:
+    """Between a node's path in the captures and its path in a repair, which names its subagent.
+
+    All subagents of one node have nodes of the same names. The captures tell them apart by number,
+    as in "tools#2/model", and a repair by name, as in "tools/billing/model".
+
+    Attributes:
+        subagents: The prefix of each named subagent, and of each graph inside one.
+    """
+
+    def __init__(self, levels: Mapping[str, Level]) -> None:
+        self._named = {key: one.named_prefix for key, one in levels.items() if one.named_prefix}
+        self._captured = {named: key for key, named in reversed(self._named.items())}
+        self.subagents = self._captured.keys()
+
+    def named(self, path: str) -> str:
+        """The path or the prefix in a repair, given that in the captures."""
+        return shown(_with_prefix_replaced(path, self._named))
+
+    def captured(self, name: str) -> str:
+        """The inverse of `named`."""
+        return _with_prefix_replaced(name, self._captured)
+
+    def unnamed(self, name: str) -> str:
+        """The path that a node shares with those of the other subagents: "tools/model"."""
+        return shown(self.captured(name))
+
+
+def _with_prefix_replaced(path: str, prefixes: Mapping[str, str]) -> str:
+    fitting = [prefix for prefix in prefixes if path.startswith(prefix)]
+    if not fitting:
+        return path
+    longest = max(fitting, key=len)
+    return prefixes[longest] + path.removeprefix(longest)
 
 
 def last_name(path: str) -> str:

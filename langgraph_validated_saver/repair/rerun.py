@@ -13,7 +13,7 @@ from .. import telemetry
 from .._langgraph import names, steering
 from .._langgraph.loop import Breakpoints
 from .._langgraph.routing import has_routers
-from ..errors import RepairError, StaleCheckpointError, StaleCheckpointWarning
+from ..errors import RepairError, SideEffectError, StaleCheckpointError, StaleCheckpointWarning
 from ..runs import questions
 from ..runs.checkpointer import Checkpointer
 from ..runs.questions import Asked
@@ -299,7 +299,7 @@ class _Branch:
             is_done = self._new_rows.thread.status == "done"
             accounts.guard.at_the_end(is_done, unedited, accounts.stores.written_keys())
             director.edits.at_the_end(accounts.matcher.reused)
-        except RepairError as error:
+        except (RepairError, SideEffectError) as error:
             raise self._with_note(error)  # noqa: B904 (It is the same error.)
         self._steps = tally([*steps_before_the_base(self._stale), *self._task_steps()])
         self._losses = list(director.edits.discarded)

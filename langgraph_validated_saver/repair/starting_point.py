@@ -64,7 +64,9 @@ class _Loader:
         self._changes = NodeChanges(self._check)
         self._side_effects = SideEffects(self._changes, allow)
         levels = target.current.prints.levels
-        self._reader = HistoryReader(tx, target.store, self._thread_id, levels)
+        self._reader = HistoryReader(
+            tx, target.store, self._thread_id, levels, self._changes.paths.subagents
+        )
         self._earlier = self._branch_from(self._check.head.row.id)
         head = next(self._earlier)
         if not self._check.with_pending:  # The caller named an old checkpoint, as in time travel.

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from ..._langgraph import names, steering, tool_nodes
 from ..._langgraph.loop import is_subgraph_node
+from ...errors import RepairError
 from ...validation.record import RunFlag
+from ...validation.report import printable, quoted
 from ..forecast import UNCHANGED
 from ..history import RecordedTask
-from ..node_names import is_entry
+from ..node_names import allow_argument, is_entry
 from ..plan import Action, PlanStep
 from ..side_effects.guard import Licence
 from . import standins
@@ -43,6 +45,8 @@ class TaskDecider:
         self.kept_breakpoint = False
         self.same_view: set[tuple[str | None, str | None]] = set()
         self._running: dict[LiveTask, RunningTask] = {}
+        # The review steps that run with old answers, each with the task that took those.
+        self._reviews: dict[LiveTask, RecordedTask] = {}
         # How often each task has called each `@task`.
         self._calls_made: Counter[tuple[LiveTask | None, str]] = Counter()
 
@@ -99,6 +103,8 @@ class TaskDecider:
 
     def task_ended(self, live: LiveTask, writes: Sequence[names.Write]) -> None:
         """A task has finished, failed or asked."""
+        if live in self._reviews:
+            self._check_same_questions(live, self._reviews.pop(live))
         running = self._running.pop(live, None)
         if running:
             running.ended(writes)
@@ -107,6 +113,18 @@ class TaskDecider:
                     self._running.pop(inner).handed_off()
             for tool in running.tools_served:
                 self._note(f"{live.name}/{tool}", "reuse", "it and its arguments are unchanged")
+
+    def _check_same_questions(self, live: LiveTask, review: RecordedTask) -> None:
+        """A review's `description` may be a function of the state, and so show something new."""
+        traces = live.run.traces.of(live.task.id), review.trace
+        now, then = ([one.digest for one in trace.questions] if trace else None for trace in traces)
+        if now != then:
+            raise RepairError(
+                f"In a repair of thread {quoted(self._stale.thread_id)}, {printable(live.name)} "
+                "would describe otherwise a tool call that has been decided on and carried out. "
+                "The thread is as it was. Keep its results with saver.accept, or have the call "
+                f"reviewed again with {allow_argument([live.name])}."
+            )
 
     def _note(self, name: str, action: Action, reason: str) -> None:
         self.log.append(PlanStep(name, action, reason))
@@ -166,7 +184,14 @@ class TaskDecider:
         licence = _UNGUARDED
         if not is_subgraph_node(live.task):
             licence = self._guard.before_running(live, why, step)
-        self._start(live, licence, self._replaced_by(live))
+        review = None
+        if not self._stale.side_effects.is_allowed(live.name):
+            review = self._matcher.take_review(live)
+        if review:
+            standins.give_answers(live, review)
+            self._reviews[live] = review
+            why = "it reviews the same tool calls, so the decision on them stands"
+        self._start(live, licence, review or self._replaced_by(live))
         self._note(live.name, "run", why)
 
     def _replaced_by(self, live: LiveTask) -> RecordedTask | None:

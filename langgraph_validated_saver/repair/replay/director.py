@@ -210,10 +210,17 @@ class RepairDirector:
     # Subgraphs
 
     def _layout(self, run: GraphRun) -> Layout:
-        key = run.shown_prefix, id(run.ledger.current.prints.levels[run.prefix].graph)
+        prefix = run.shown_prefix
+        if run.parent:
+            outer = self._trackers[run.parent.name].layout.prefix
+            prefix = outer + prefix.removeprefix(run.parent.shown_prefix)
+        level = run.ledger.current.prints.levels[run.prefix]
+        if level.named_prefix in self._stale.changes.paths.subagents:
+            prefix = level.named_prefix
+        key = prefix, id(level.graph)
         if key not in self._layouts:
-            recorded = self._stale.runs_with_prefix(run.shown_prefix)
-            self._layouts[key] = Layout.of(run, ways_taken(recorded))
+            recorded = self._stale.runs_with_prefix(prefix)
+            self._layouts[key] = Layout.of(run, prefix, ways_taken(recorded))
         return self._layouts[key]
 
     def _outer(self, run: GraphRun) -> LiveTask | None:
@@ -305,7 +312,7 @@ class RepairDirector:
             return
         step, outer = tasks[0].step, tasks[0].outer
         nodes = sorted(live.task.name for live in tasks)
-        for run in self._stale.runs_with_prefix(step.run.shown_prefix):
+        for run in self._stale.runs_with_prefix(step.layout.prefix):
             if outer and not (run.outer and outer.sees_the_same_as(run.outer, whole_state=True)):
                 continue
             for recorded in run.steps:

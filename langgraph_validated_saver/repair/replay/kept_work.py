@@ -117,7 +117,7 @@ def conditions_of(live: LiveTask, trace: Trace, outputs: bytes | None) -> bytes 
         outputs: A digest of the outputs that it read with `saver.output`.
     """
     node = live.capture
-    if node is None or outputs is None or live.untracked_reads:
+    if node is None or outputs is None or live.untracked_reads():
         return None
     folders = sorted(live.run.ledger.current.prints.folders)
     files = [file.version.digest for file in present_files(trace.prompt_files, folders)]
@@ -192,7 +192,9 @@ class KeptWork:
         if self._record is None or (name, replaced) in self._marked:
             return
         self._marked.add((name, replaced))
-        record = self._record = _with_invalid(self._record, name)
+        record = self._record = _with_invalid(
+            self._record, self._stale.changes.paths.captured(name)
+        )
         rows = []
         if replaced is not None and replaced.result is not None:
             rows.append(replace(replaced.result, note=replaced.note._replace(invalidated=True)))
@@ -208,7 +210,7 @@ class KeptWork:
 
 def _with_invalid(record: Record, name: str) -> Record:
     """A node that the run has not used is taken to have changed what the latest one had seen."""
-    around = {path for path, _ in record.uses if is_under(name, shown(path))}
+    around = {path for path, _ in record.uses if is_under(name, path) or shown(path) == name}
     if not around:
         latest = max(record.uses, key=lambda key: record.uses[key].step, default=("",))
         around = {latest[0]}

@@ -60,7 +60,7 @@ class LiveTask:
     @property
     def name(self) -> str:
         """The path that users write."""
-        return self.run.shown_prefix + self.task.name
+        return self.step.layout.prefix + self.task.name
 
     @cached_property
     def path(self) -> str:
@@ -82,6 +82,17 @@ class LiveTask:
         """Its node's capture. None for a `@task` that no capture could find."""
         return self.run.ledger.current.prints.nodes.get(self.run.prefix + self.task.name)
 
+    def is_checked_against(self, recorded: RecordedTask) -> bool:
+        """Whether the thread's check has compared the recorded task's node with this one's.
+
+        It has not for a graph that is built inside a node, or for a subagent that has another
+        number among its siblings now.
+        """
+        record = recorded.step.brief_record
+        if record is None or not recorded.step.run.ns:
+            return True
+        return record.level == self.run.prefix
+
     def mentions(self, word: str) -> bool:
         """Whether its code may name this word."""
         return self.capture is None or mentions(self.capture.body, word)
@@ -92,10 +103,11 @@ class LiveTask:
         named = None if self.capture is None else self.capture.reads
         return steering.channels_read(self.run.watcher.loop, self.task.name, named)
 
-    @cached_property
-    def untracked_reads(self) -> list[str]:
-        """The `UntrackedValue`s that it may read. No record says what they held before."""
-        return [key for key in self.step.layout.untracked_keys if self._names_key(key)]
+    def untracked_reads(self, recorded: RecordedTask | None = None) -> list[str]:
+        """The `UntrackedValue`s that it may read, and that are set or were for `recorded`."""
+        keys = list(filter(self._names_key, self.step.layout.untracked_keys))
+        was_set = recorded.step.stored.skeleton[0]["channel_versions"] if recorded else ()
+        return [key for key in keys if key in was_set or key in self.step.untracked_values]
 
     @cached_property
     def managed_reads(self) -> list[str]:
@@ -114,7 +126,20 @@ class LiveTask:
         """The tools that its input tells it to run, if it is a node that runs any."""
         if self.capture is None or not self.capture.runs_tools:
             return []
-        return [call["name"] for call in tool_nodes.calls_in(self.task.live.input)]
+        return [call["name"] for call in self.calls_of(None)]
+
+    def calls_of(self, recorded: RecordedTask | None) -> list[Mapping[str, Any]]:
+        """The tool calls that a recorded task of its node was given, or with None that it is."""
+        if recorded is None:
+            return tool_nodes.calls_in(self.task.live.input)
+        values, index = self.step.values(recorded.step), names.send_index(recorded.path)
+        if values is None or index is None:
+            return tool_nodes.calls_in(values)
+        return tool_nodes.calls_in(values[names.SENDS][index].arg)
+
+    def tools_of(self, recorded: RecordedTask) -> list[str]:
+        """The tools that a recorded task of its node was told to run."""
+        return [call["name"] for call in self.calls_of(recorded)]
 
     def takes_state(self, tool: Any) -> bool:
         """Whether one of its tools may read the state, beside the arguments of its call."""

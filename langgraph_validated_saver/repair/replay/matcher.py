@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..._langgraph import names
+from ..._langgraph import names, tool_nodes
 from ..._langgraph.routing import has_routers
 from ...capture import NodeCapture
 from ...runs.outputs import EVERY_NODE
+from ...runs.trace.model import ActKind
 from ...runs.value_digest import value_digest
 from ..history import RecordedStep, RecordedTask
-from ..node_names import is_entry, listing
+from ..node_names import is_entry, is_review_gate, listing
 from ..side_effects.outside import OutsideChanges
 from ..stale_run import StaleRun
 from .live_task import LiveTask, TasksByInputs
@@ -109,7 +110,7 @@ class ResultMatcher:
     def _why_unchecked(self, live: LiveTask, recorded: RecordedTask) -> str | None:
         """The thread's check knows nothing of a node in a graph that is built as another runs."""
         changes = self._stale.changes
-        if live.name in changes.nodes and not recorded.step.is_built_inside_a_node:
+        if live.name in changes.nodes and live.is_checked_against(recorded):
             return None
         if not recorded.was_made_by(live.capture):
             return "it changed, or cannot be compared"
@@ -118,7 +119,9 @@ class ResultMatcher:
         return None
 
     def _why_asked_again(self, live: LiveTask, recorded: RecordedTask) -> str | None:
-        if recorded.was_approved and not self.answer_stands(live, recorded):
+        if not recorded.was_approved or _is_an_approved_act(live, recorded):
+            return None
+        if not self.answer_stands(live, recorded):
             return "its answer was given to another state, so it asks again"
         return None
 
@@ -131,8 +134,9 @@ class ResultMatcher:
             return f"it reads the output of {listing(consulted)}, which changed"
         if live.is_call:
             return None
-        if live.untracked_reads:
-            return f"it reads {listing(live.untracked_reads)}, which is never stored"
+        untracked = live.untracked_reads(recorded)
+        if untracked:
+            return f"it reads {listing(untracked)}, which is never stored"
         if live.managed_reads and live.step.position != recorded.step.position:
             return f"it reads {listing(live.managed_reads)}, and now comes at another step"
         return self._stale.why_reads_a_new_reducer(recorded, live.reads)
@@ -153,6 +157,26 @@ class ResultMatcher:
         if self._outside.has_changed:
             return False
         return self._sees_the_same(live, recorded, self._shows_all(recorded, live.capture))
+
+    def take_review(self, live: LiveTask) -> RecordedTask | None:
+        """Use up a past review of the very tool calls that LangChain's review step now has.
+
+        Such a review decides on its calls and nothing else, and the run has carried it out. To
+        ask again because the model's words differ would orphan what the tools did.
+        """
+        if not is_review_gate(live.name) or self._outside.has_changed:
+            return None
+        calls = live.step.digest_of(live.calls_of(None))
+        for recorded in self._finished.named(live.name):
+            if not self._is_free(recorded) or not _is_carried_out(recorded):
+                continue
+            is_same_step = not (
+                self._stale.why_outdated(recorded) or self._why_unchecked(live, recorded)
+            )
+            if is_same_step and calls.equals(live.step.digest_of(live.calls_of(recorded))):
+                self.reused.add(recorded)
+                return recorded
+        return None
 
     def _shows_all(self, recorded: RecordedTask, node: NodeCapture | None) -> bool:
         """Where the node that asks reads no key by name, a person goes by the whole state."""
@@ -235,3 +259,18 @@ class ResultMatcher:
         earlier = (t for t in self._finished.named(name) if t.result and t.result.seq < began)
         then = [self._output_digest(task.writes()) for task in earlier]
         return None not in then and then == self._outputs.get(name, [])
+
+
+def _is_an_approved_act(live: LiveTask, recorded: RecordedTask) -> bool:
+    """Whether it is a tool call that asked and then acted. Its answer has been spent on that."""
+    if recorded.trace is None or recorded.has_inner_tasks or not tool_nodes.tools_of(live.task):
+        return False
+    return any(act.answers and act.kind != ActKind.TOOL for act in recorded.trace.acts)
+
+
+def _is_carried_out(review: RecordedTask) -> bool:
+    """Whether a review of tool calls was answered, and the agent has gone on to the next turn."""
+    if not review.took_an_answer or review.trace is None:
+        return False
+    later = (task for task in review.step.run.tasks() if task.step.position > review.step.position)
+    return any(task.result and task.node in ("model", "tools") for task in later)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Container
 
 from ...errors import RepairError
-from ...runs.graph_run import GraphRun
 from ...validation.report import printable, quoted
 from ..edits import Edit
 from ..history import RecordedTask
@@ -41,7 +40,7 @@ class RedoneEdits:
         Raises:
             RepairError: Something of it would be lost, and `allow=` does not permit that.
         """
-        obstacle = self._obstacle(edit, step.run)
+        obstacle = self._obstacle(edit, step)
         if obstacle is None and edit.is_a_decision and not self._is_as_seen(edit, step):
             obstacle = "it decided how the run goes on, in view of a state that has changed"
         if obstacle:
@@ -58,14 +57,15 @@ class RedoneEdits:
     def _is_as_seen(self, edit: Edit, step: LiveStep) -> bool:
         return not self._outside.has_changed and step.equals(edit.before)
 
-    def _obstacle(self, edit: Edit, run: GraphRun) -> str | None:
+    def _obstacle(self, edit: Edit, step: LiveStep) -> str | None:
         """Why the edit cannot be made again, even on the same state."""
+        run = step.run
         if not edit.updates and not edit.command:
             return "what it wrote is not on record"
         for node, _ in edit.updates:
             if node not in run.watcher.loop.nodes:
                 return f"it stood in for {node}, which is gone"
-            if run.parent and self._stale.changes.routes_changed(run.shown_prefix + node):
+            if run.parent and self._stale.changes.routes_changed(step.layout.prefix + node):
                 return f"it stood in for {node}, which now leads elsewhere"
         lost = [key for key in edit.keys if key not in run.watcher.loop.channels]
         if lost:

@@ -14,8 +14,8 @@ from ...storage.packing import NewWrites, pack_writes
 from ...storage.rows import Kind
 from ...storage.writing import Batch
 from ...validation.record import RunFlag, UseFlag
-from ...validation.snapshots import shown
 from ..history import RecordedStep, RecordedTask
+from ..node_names import NodePaths
 from .cloning import NewOwner, clone_edited_away, clone_inside
 from .kept_work import KeptTask
 from .live_task import LiveTask
@@ -77,6 +77,12 @@ def _answer(
     steering.answer_with(loop, live.task, known, reroute)
 
 
+def give_answers(live: LiveTask, recorded: RecordedTask) -> None:
+    """Have a task that runs find the answers of a finished one at its questions."""
+    steering.give_answers(live.task, recorded.answers())
+    _note_answer(live)
+
+
 def _note_answer(live: LiveTask) -> None:
     for run, waiting in live.run.callers(live.task):
         run.step.answered.add(waiting.id)
@@ -98,8 +104,9 @@ def _adopt_inner_tasks(live: LiveTask, recorded: RecordedTask) -> None:
     for inner in recorded.inner_tasks():
         if inner.result or inner.step.child is None:  # One that handed off has no result.
             by_name.setdefault(inner.name, []).append(inner)
+    paths = NodePaths(prints.levels)
     for path in prints.nodes:
-        for inner in by_name.get(run.keeper.shown_prefix + shown(path), ()):
+        for inner in by_name.get(run.keeper.shown_prefix + paths.named(path), ()):
             trace = inner.trace
             tools = None if trace is None or trace.is_partial else frozenset(trace.tools)
             has_acted = inner.note.side_effects
@@ -111,7 +118,7 @@ def _adopt_inner_tasks(live: LiveTask, recorded: RecordedTask) -> None:
     owner = NewOwner(live.task.ns, live.path, run.ns, _current_checkpoints(run))
     run.session.queue.commit(lambda batch: clone_inside(batch, recorded, owner, run.session.ids))
     for name in by_name:  # They are read from the store, where the copies are now the latest.
-        run.session.outputs.pop(name, None)
+        run.session.outputs.pop(paths.unnamed(name), None)
 
 
 def _current_checkpoints(run: GraphRun) -> dict[str, str]:

@@ -26,24 +26,26 @@ class Layout(NamedTuple):
     """What a repair needs to know of one graph at every step.
 
     Attributes:
+        prefix: What comes before its nodes' names in their paths.
         flow: Its edges.
         specs: The channels whose values can be compared with stored ones.
         untracked_keys: The keys that are never stored.
         managed_keys: The keys that LangGraph fills in.
     """
 
+    prefix: str
     flow: Flow
     specs: Mapping[str, Any]
     untracked_keys: list[str]
     managed_keys: list[str]
 
     @classmethod
-    def of(cls, run: GraphRun, taken: Mapping[str, Iterable[str]]) -> Layout:
+    def of(cls, run: GraphRun, prefix: str, taken: Mapping[str, Iterable[str]]) -> Layout:
         """That of a running graph. `taken` is as in `Flow`."""
         graph, loop = run.ledger.current.prints.levels[run.prefix].graph, run.watcher.loop
         specs = {name: loop.specs[name] for name in steering.value_channels(loop)}
         untracked, managed = steering.untracked_keys(graph), steering.managed_keys(graph)
-        return cls(Flow(graph, taken), specs, untracked, managed)
+        return cls(prefix, Flow(graph, taken), specs, untracked, managed)
 
 
 class RecordedStates:
@@ -82,6 +84,9 @@ class LiveStep:
         position: How many steps this graph has made in the repair.
         recorded: The states to compare it with.
         layout: That of the graph.
+
+    Attributes:
+        untracked_values: The keys that are never stored, and that hold a value now.
     """
 
     def __init__(
@@ -93,6 +98,9 @@ class LiveStep:
         self.layout = layout
         channels = run.watcher.loop.channels
         self._values = steering.values_in({name: channels[name] for name in layout.specs})
+        self.untracked_values = {
+            key for key in layout.untracked_keys if channels[key].is_available()
+        }
         self._digests: _Digests = {}
 
     def values(self, step: RecordedStep | None) -> Mapping[str, Any] | None:

@@ -80,7 +80,8 @@ class SideEffects:
 
     def is_allowed(self, path: str) -> bool:
         """Whether `allow=` names the path, or a node or a subgraph around it."""
-        return any(is_under(path, allowed) for allowed in self._allow)
+        forms = path, self._changes.paths.unnamed(path)
+        return any(is_under(form, allowed) for form in forms for allowed in self._allow)
 
     def guarded(self, effects: Iterable[SideEffect]) -> list[SideEffect]:
         """Those of the side effects that `allow=` does not cover."""
@@ -91,8 +92,9 @@ class SideEffects:
         nodes = self._changes.nodes
         known = {*nodes, *self._changes.first_step, *recorded}
         known.update(f"{name}/{tool}" for name, node in nodes.items() for tool in node.tools)
+        forms = {*known, *map(self._changes.paths.unnamed, known)}
         for allowed in self._allow:
-            if not any(is_under(path, allowed) for path in known):
+            if not any(is_under(path, allowed) for path in forms):
                 raise UsageError(
                     f"allow= names {allowed!r}, which is no node or tool of this graph or this "
                     f"run. They are: {node_listing(known)}."
@@ -124,6 +126,8 @@ class SideEffects:
         name, trace = task.name, task.trace
         if is_entry(name) or (task.subgraphs and self._changes.is_bare_subgraph(name)):
             return []
+        if trace is None and self._is_a_traced_handoff(task):
+            return self._acts_of_handoff(task)
         seen = [] if trace is None else self.among(name, trace.acts)
         if task.is_waiting:  # It is judged by what it did up to there.
             return seen
@@ -143,6 +147,19 @@ class SideEffects:
         if doubt is None or any(not effect.is_in_a_tool for effect in seen):
             return seen
         return [SideEffect(name, doubt), *seen]
+
+    def _is_a_traced_handoff(self, task: RecordedTask) -> bool:
+        """Whether it is a `ToolNode` that ended its subgraph, and left its acts to the node."""
+        if task.result or task.is_waiting or task.outer is None or task.outer.trace is None:
+            return False
+        is_tool_node = tool_nodes.is_tool_node(self._changes.runnable_of(task.name))
+        return is_tool_node and not self.declared(task.name)
+
+    def _acts_of_handoff(self, task: RecordedTask) -> list[SideEffect]:
+        assert task.outer and task.outer.trace
+        if not self._changes.is_bare_subgraph(task.outer.name):
+            return []  # They count as those of the code around it.
+        return self.among(task.name, task.outer.trace.acts)
 
     def _doubt_despite(self, trace: Trace, task: RecordedTask) -> str | None:
         """Why a task that was flagged as it ran may have done more than its trace shows."""

@@ -117,8 +117,8 @@ class SideEffectGuard:
             self._check_asks_again(live)
         self._check_context(live)
         harmless = self._tools_called_without_acting(live.name) if effects else set()
-        if effects and self._handoffs.like(live):
-            harmless.update(live.tools)
+        for handoff in self._handoffs.named(live.name):
+            harmless.update(live.tools_of(handoff))
         licence = Licence(not effects, frozenset(harmless), step)
         if self._is_assumed_to_act(live):
             self._before_new_act(live, licence)

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
+from langgraph.types import Command
+
+from ..._langgraph import tool_nodes
 from ...runs.trace.model import Act, CallKind, Reply, Request, Trace
 from ...runs.trace.replies import Replies
 from ..history import RecordedTask
@@ -68,7 +71,7 @@ class ToolReplies:
         task = recorded.task
         if self._stale.changes.is_invalidated(task):
             return "it was invalidated"
-        if task.step.is_built_inside_a_node and not task.was_made_by(live.capture):
+        if not live.is_checked_against(task) and not task.was_made_by(live.capture):
             return "it has changed, or cannot be compared"
         if task.was_answered:  # Its reply may rest on an answer that is asked for again.
             return "it had asked a question"
@@ -84,12 +87,20 @@ class ToolReplies:
         reply = pool.reply_of(call)
         if reply is None:
             return "its reply is not on record, as it would be under record=True"
+        if self._wrote_beside_its_reply(task, reply):
+            return "it also wrote to the state"
         tool = call.call.name
         self._used[task].update(call.inner_calls())
         self._tools_used[task].add(tool)
         self._matcher.drawn_on.add(task)
         unplaced = (act for act in trace.acts if act.call is None and act.tools[:1] == (tool,))
         return reply._replace(acts=(*reply.acts, *unplaced))
+
+    def _wrote_beside_its_reply(self, task: RecordedTask, reply: Reply) -> bool:
+        """A deep agent's tools write files to the state directly, which no reply can repeat."""
+        if isinstance(reply.value, Command) or len(task.keys_written()) < 2:
+            return False
+        return tool_nodes.is_tool_node(self._stale.changes.runnable_of(task.name))
 
     def has_served(self, task: RecordedTask, act: Act) -> bool:
         """Whether a recorded act lies in a call that has answered one of the repair's."""
