@@ -12,7 +12,8 @@ from typing import Any
 from langgraph.constants import START
 
 from .._langgraph import names, steering
-from ..compare import mentions
+from ..capture import Capture, NodeCapture
+from ..compare import compare, mentions
 from ..storage.codec import Codec
 from ..validation.record import Record, RunFlag, Use, UseFlag
 from .changes import NodeChanges, describe_changes
@@ -65,6 +66,7 @@ class StaleRun:
             after pruning, or under durability="exit".
         base: Where the repair begins.
         input: The new input, or `SAME_INPUT`.
+        inner_bodies: The code of the subgraphs' nodes, by the fingerprint on their results.
         left_behind: The nodes that acted after the checkpoint which the caller named.
     """
 
@@ -75,6 +77,7 @@ class StaleRun:
     base: Base
     input: Any
     codec: Codec
+    inner_bodies: Mapping[bytes, Capture]
     left_behind: Sequence[str] = ()
 
     @property
@@ -195,6 +198,13 @@ class StaleRun:
         """The latest step whose state was rewritten by a `migrate` function."""
         steps = reversed(self.history.steps)
         return next((step for step in steps if step.has_flag(RunFlag.MIGRATED)), None)
+
+    def has_the_code_of(self, node: NodeCapture | None, task: RecordedTask) -> bool:
+        """Whether a node is as good as the one that made a result in a subgraph."""
+        old = self.inner_bodies.get(task.note.fingerprint)
+        if node is None or old is None:
+            return task.was_made_by(node)
+        return not compare(old, node.body)
 
     # Which results can be reused. Each method gives the reason against it, or None.
 

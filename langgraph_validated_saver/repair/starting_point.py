@@ -9,14 +9,17 @@ from typing import Any
 from langgraph.constants import START
 
 from .._langgraph import names, steering
+from ..capture import Capture
 from ..errors import RepairError
 from ..storage import reading
 from ..storage.backend import Transaction
 from ..storage.keys import thread_key
 from ..storage.reading import Stored
 from ..storage.rows import Kind
+from ..validation.evidence import load_capture
 from ..validation.record import RunFlag, record_in
 from ..validation.report import STRUCTURAL, Change, describe, printable, quoted
+from ..validation.snapshots import Snapshot
 from ..validation.verdict import load_check
 from .changes import NodeChanges
 from .history import RecordedRun, begins_run, has_flag
@@ -93,8 +96,20 @@ class _Loader:
             base=base,
             input=given,
             codec=self._target.store.codec,
+            inner_bodies=self._inner_bodies(history),
             left_behind=self._acted_after_the_named_checkpoint(),
         )
+
+    def _inner_bodies(self, history: RecordedRun) -> dict[bytes, Capture]:
+        records = (step.brief_record for step in history.all_steps() if step.run.ns)
+        bodies = {}
+        for key in {record.source.graph for record in records if record}:
+            snapshot = load_capture(self._tx, self._target.store, self._check.checker, key)
+            if isinstance(snapshot, Snapshot):
+                bodies |= {
+                    bytes.fromhex(body.digest[:16]): body for body in snapshot.bodies.values()
+                }
+        return bodies
 
     # With the run's own input
 

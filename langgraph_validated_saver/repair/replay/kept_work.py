@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..._langgraph import names
+from ...compare import fingerprint_of
 from ...runs.session import Session
 from ...runs.trace.model import Act, Span, StoreKey, Trace
 from ...runs.trace.tracer import present_files
@@ -122,7 +123,7 @@ def conditions_of(live: LiveTask, trace: Trace, outputs: bytes | None) -> bytes 
     folders = sorted(live.run.ledger.current.prints.folders)
     files = [file.version.digest for file in present_files(trace.prompt_files, folders)]
     position = live.step.position if live.managed_reads else None
-    conditions = [node.body.digest, node.ambient.digest, files, outputs, position]
+    conditions = [fingerprint_of(node.body).digest, node.ambient.digest, files, outputs, position]
     return value_digest(live.run.store.codec, conditions).digest
 
 

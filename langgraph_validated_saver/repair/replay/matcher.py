@@ -112,7 +112,7 @@ class ResultMatcher:
         changes = self._stale.changes
         if live.name in changes.nodes and live.is_checked_against(recorded):
             return None
-        if not recorded.was_made_by(live.capture):
+        if not self._stale.has_the_code_of(live.capture, recorded):
             return "it changed, or cannot be compared"
         if recorded.outer and changes.is_invalidated(recorded.outer):
             return "it was invalidated"

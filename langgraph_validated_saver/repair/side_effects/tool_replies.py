@@ -71,7 +71,9 @@ class ToolReplies:
         task = recorded.task
         if self._stale.changes.is_invalidated(task):
             return "it was invalidated"
-        if not live.is_checked_against(task) and not task.was_made_by(live.capture):
+        if not live.is_checked_against(task) and not self._stale.has_the_code_of(
+            live.capture, task
+        ):
             return "it has changed, or cannot be compared"
         if task.was_answered:  # Its reply may rest on an answer that is asked for again.
             return "it had asked a question"
