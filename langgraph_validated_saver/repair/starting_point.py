@@ -102,7 +102,7 @@ class _Loader:
 
     def _inner_bodies(self, history: RecordedRun) -> dict[bytes, Capture]:
         records = (step.brief_record for step in history.all_steps() if step.run.ns)
-        bodies = {}
+        bodies: dict[bytes, Capture] = {}
         for key in {record.source.graph for record in records if record}:
             snapshot = load_capture(self._tx, self._target.store, self._check.checker, key)
             if isinstance(snapshot, Snapshot):

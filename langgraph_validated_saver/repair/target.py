@@ -27,6 +27,15 @@ from ..validation.verdict import Check, check_of
 
 @dataclass(frozen=True)
 class Target:
+    """One thread with the graph at hand.
+
+    Attributes:
+        store, settings, serde: Those of the saver.
+        current: The graph's captures, under the caller's context.
+        at: The thread, and the checkpoint if the caller named one.
+        config, context: As the caller passed them.
+    """
+
     store: Store
     settings: Settings
     serde: SerializerProtocol
@@ -77,12 +86,14 @@ def commit(session: Session, change: Change) -> None:
 
 
 def session_for(store: Store, settings: Settings, thread_id: str) -> Session:
+    """A session in which to mend the thread. It has yet to be begun, with `take`."""
     # Mending a thread under a live run would lose one or the other, whatever on_busy allows.
     on_busy: OnBusy = "wait" if settings.on_busy == "wait" else "raise"
     return Session(store, thread_id, on_busy, settings.lease_seconds)
 
 
 def whoever() -> str:
+    """Who is doing this, for the record: user@host."""
     try:
         user = getpass.getuser()
     except (OSError, KeyError):

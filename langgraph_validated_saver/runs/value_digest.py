@@ -117,7 +117,7 @@ class _Digester:
         return f"m{message.digest.hex()}{numbers}"
 
     def _tokens(self, value: Any, in_message: bool) -> Iterator[str]:
-        kind = type(value)
+        kind: type = type(value)
         if kind is str:
             if len(value) >= _TELLING_LENGTH and value in self.ids:
                 yield f"i{self.ids[value]}"

@@ -230,6 +230,19 @@ def test_a_tool_that_is_declared_harmless_runs_again(app, rerun, tools, server):
     assert server.requests[2:] == ["POST /notify/6"]
 
 
+def test_a_declaration_overrules_a_tools_read_only_hint(app, rerun, tools, server):
+    hinted = 'notify.metadata = {"readOnlyHint": True}\nCALLS ='
+    source = tools.replace("CALLS =", hinted).replace('"refund": 5, ', "")
+    app.release(source).invoke({"messages": ["go"]}, CONFIG)
+    app.edit('"notify": 5', '"notify": 6')
+    rerun()
+    declared = "@declare(side_effects=True)\n@tool\ndef notify"
+    app.edit('"notify": 6', '"notify": 7', "@tool\ndef notify", declared)
+    with pytest.raises(SideEffectError, match="tools/notify is declared"):
+        rerun()
+    assert server.requests == ["POST /notify/5", "POST /notify/6"]
+
+
 def test_a_call_that_the_model_no_longer_makes_is_not_orphaned(app, rerun, tools):
     app.release(tools).invoke({"messages": ["go"]}, CONFIG)
     app.edit('"refund": 5, ', "")

@@ -2,5 +2,6 @@
 
 `director` hears the events of that run, and follows the old path with a `path_tracker` for each
 graph. `decider` chooses for each task, with the `matcher`, and `standins` carries the choice out.
-`redone_edits` makes people's edits again. `kept_work` saves what a repair has paid for.
+`running_task` watches over a task that really runs, and `kept_work` saves what it has paid for.
+`redone_edits` makes people's edits again.
 """

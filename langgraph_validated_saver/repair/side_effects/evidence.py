@@ -123,37 +123,59 @@ class SideEffects:
         return self._of_task[task]
 
     def _judge(self, task: RecordedTask) -> list[SideEffect]:
-        name, trace = task.name, task.trace
-        if is_entry(name) or (task.subgraphs and self._changes.is_bare_subgraph(name)):
+        name = task.name
+        if not self._has_code_of_its_own(task):
             return []
-        if trace is None and self._is_a_traced_handoff(task):
+        if self._is_a_traced_handoff(task):
             return self._acts_of_handoff(task)
-        seen = [] if trace is None else self.among(name, trace.acts)
+        seen = self._seen(task)
         if task.is_waiting:  # It is judged by what it did up to there.
             return seen
         if self.declared(name):
             return [SideEffect(name, _DECLARED), *seen]
+        doubt = self._doubt(task)
+        if doubt and all(effect.is_in_a_tool for effect in seen):
+            return [SideEffect(name, doubt), *seen]
+        return seen
+
+    def _has_code_of_its_own(self, task: RecordedTask) -> bool:
+        if task.subgraphs:
+            return not self._changes.is_bare_subgraph(task.name)
+        return not is_entry(task.name)
+
+    def _seen(self, task: RecordedTask) -> list[SideEffect]:
+        """The acts in the task's trace, and its calls of tools that are declared to act."""
+        if task.trace is None:
+            return []
+        seen = self.among(task.name, task.trace.acts)
+        if task.result and not task.note.side_effects:  # They were declared harmless at the time.
+            seen = [effect for effect in seen if self.declared(effect.path)]
+        if task.is_waiting or self.declared(task.name):
+            return seen
+        called = {f"{task.name}/{tool}" for tool in task.trace.tools}
+        quiet = sorted(called - {effect.path for effect in seen})
+        return seen + [SideEffect(path, _DECLARED) for path in quiet if self.declared(path)]
+
+    def _doubt(self, task: RecordedTask) -> str | None:
+        """Why a task that has ended is taken to have acted, whatever was seen."""
+        if self.declared(task.name) is False or is_review_gate(task.name):
+            return None
         is_flagged = task.note.side_effects
         if task.result is None:
-            is_flagged = name in self._changes.flagged_as_acting
-        elif not is_flagged:  # What it did was declared harmless at the time.
-            seen = [effect for effect in seen if self.declared(effect.path)]
-        if self.declared(name) is False or is_review_gate(name):
-            return seen
-        if trace is None:
-            doubt = self._doubt_without_a_trace(task, is_flagged)
-        else:
-            doubt = self._doubt_despite(trace, task) if is_flagged else None
-        if doubt is None or any(not effect.is_in_a_tool for effect in seen):
-            return seen
-        return [SideEffect(name, doubt), *seen]
+            is_flagged = task.name in self._changes.flagged_as_acting
+        if task.trace is None:
+            return self._doubt_without_a_trace(task, is_flagged)
+        if is_flagged:
+            return self._doubt_despite(task.trace, task)
+        return None
 
     def _is_a_traced_handoff(self, task: RecordedTask) -> bool:
         """Whether it is a `ToolNode` that ended its subgraph, and left its acts to the node."""
-        if task.result or task.is_waiting or task.outer is None or task.outer.trace is None:
+        if any((task.trace, task.result, task.is_waiting, self.declared(task.name))):
             return False
-        is_tool_node = tool_nodes.is_tool_node(self._changes.runnable_of(task.name))
-        return is_tool_node and not self.declared(task.name)
+        if task.outer is None or task.outer.trace is None:
+            return False
+        return tool_nodes.is_tool_node(self._changes.runnable_of(task.name))
 
     def _acts_of_handoff(self, task: RecordedTask) -> list[SideEffect]:
         assert task.outer and task.outer.trace
@@ -166,8 +188,7 @@ class SideEffects:
         name = task.name
         if tool_nodes.is_tool_node(self._changes.runnable_of(name)):
             return None
-        node = self._changes.nodes.get(name)
-        if node is not None and node.runs_tools and not trace.tools:
+        if self._runs_tools(name) and not trace.tools:
             return _RUNS_TOOLS
         if task.may_follow_an_approval and not task.was_answered:
             return None if self._is_explained_by(trace, name) else _AFTER_APPROVAL
@@ -175,18 +196,23 @@ class SideEffects:
             return None
         return "was declared to have side effects when it ran"
 
+    def _runs_tools(self, name: str) -> bool:
+        node = self._changes.nodes.get(name)
+        return node is not None and node.runs_tools
+
     def _is_explained_by(self, trace: Trace, name: str) -> bool:
         """Whether a node that ran after an approval is known to be there for something else.
 
         Such a node is usually what was approved, even if no hook hears it. That is not so for one
         that talks to a model or calls tools, or that an agent runs at every turn.
         """
-        if is_middleware_hook(name) or any(call.kind in _WORK for call in trace.calls):
-            is_frameworks = tool_nodes.is_frameworks(self._changes.runnable_of(name))
-            if is_frameworks and not is_middleware_hook(name):
-                return True
+        if is_middleware_hook(name):
             return not self._changes_shared_objects(name)
-        return tool_nodes.is_frameworks(self._changes.runnable_of(name))
+        if tool_nodes.is_frameworks(self._changes.runnable_of(name)):
+            return True
+        if any(call.kind in _WORK for call in trace.calls):
+            return not self._changes_shared_objects(name)
+        return False
 
     def _changes_shared_objects(self, name: str) -> bool:
         forms = self._changes.forms_that_ran(name)
@@ -194,12 +220,12 @@ class SideEffects:
 
     def _doubt_without_a_trace(self, task: RecordedTask, is_flagged: bool) -> str | None:
         """The same for a result of release 0.1, of another saver or from the node cache."""
-        node = self._changes.nodes.get(task.name)
-        is_imported = task.result is not None and not task.note.fingerprint and not task.subgraphs
-        if is_imported and node is not None and node.runs_tools:
-            return _RUNS_TOOLS
-        if is_imported and task.follows_an_answer:
-            return _AFTER_APPROVAL
+        is_imported = task.result is not None and not task.note.fingerprint
+        if is_imported and not task.subgraphs:
+            if self._runs_tools(task.name):
+                return _RUNS_TOOLS
+            if task.follows_an_answer:
+                return _AFTER_APPROVAL
         if is_flagged:
             return _FLAGGED
         if any(isinstance(piece, ToolMessage) for piece in pieces(task.writes())):
