@@ -46,14 +46,17 @@ def race(database, workers, runs):
 
 
 @pytest.mark.parametrize("attempt", range(3))
+@pytest.mark.slow
 def test_eight_processes_start_on_an_empty_database(database, attempt):
     race(database, workers=8, runs=1)
 
 
+@pytest.mark.slow
 def test_sixteen_processes_share_a_sqlite_file(sqlite_path):
     race(sqlite_path, workers=16, runs=10)
 
 
+@pytest.mark.slow
 def test_64_threads_run_at_once(saver):
     with ThreadPoolExecutor(64) as pool:
         results = list(pool.map(lambda number: complete(saver, number, 5), range(64)))
@@ -61,6 +64,7 @@ def test_64_threads_run_at_once(saver):
     assert not saver.verify()
 
 
+@pytest.mark.slow
 async def test_64_tasks_run_at_once(saver):
     results = await asyncio.gather(*(acomplete(saver, number, 5) for number in range(64)))
     assert results == [balanced(5)] * 64

@@ -82,6 +82,7 @@ def kill_a_worker(database, name, chance):
     return reports[1:]
 
 
+@pytest.mark.slow
 def test_200_kills_lose_nothing_and_every_thread_resumes(database):
     chance, names = random.Random(6), set()
     for kill in range(KILLS):

@@ -67,6 +67,7 @@ def reads_of(saver, name):
     ]
 
 
+@pytest.mark.slow
 def test_1000_flipped_bits_give_no_wrong_value(saver, database):
     names = fill(saver)
     truth = {name: [read() for read in reads_of(saver, name)] for name in names}

@@ -1,5 +1,6 @@
 """Random sequences of storage calls, with `InMemorySaver` as the model of the right answer."""
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -143,6 +144,7 @@ class Storage(RuleBasedStateMachine):
         }
 
 
+@pytest.mark.slow
 def test_storage_behaves_as_the_model(saver, database):
     seeded = settings(
         derandomize=True,

@@ -90,6 +90,7 @@ def test_a_server_that_stays_down_is_a_clear_error(postgres_server, postgres_url
 
 
 @pytest.mark.parametrize("lost", ["request", "reply"])
+@pytest.mark.slow
 def test_a_run_outlives_a_cut_at_any_point(postgres_url, proxy, lost):
     """With a lost reply, the saver cannot tell whether its commit landed."""
     with ValidatedSaver(with_port(postgres_url, proxy.port)) as saver:
