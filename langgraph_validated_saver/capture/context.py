@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from .code.references import Chain, Role, Step, Steps, Usage, Write, spell, usages_of
 from .ignore import is_id_of_one_call
-from .peek import MISSING, attributes_of, is_a
+from .peek import MISSING, attributes_of, class_attribute, is_a
 from .schema import Capture, Fact, Sight, When
 from .secrets import is_secret_name, looks_random
 from .values import data
@@ -23,6 +24,7 @@ from .values.spots import Privacy, Spot
 from .values.walk import Walk, Walked
 
 _BY_VALUE = (str, int, bool, float, type(None))
+_NO_FIELD = Field(Any)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,18 +89,17 @@ class RunValues:
     def walk(self, needs: Needs, writes: Iterable[Write], packages: tuple[str, ...]) -> Walked:
         """Capture what one node reads of them."""
         walk = Walk(describe, ignore=needs.ignore, packages=packages)
-        reader = _Reader(walk, needs, self.holders)
+        readers = {kind: _Reader(walk, needs, kind, one) for kind, one in self.holders.items()}
         for write in writes:
-            steps = reader.steps_of(write.chain)
-            if steps or write.how != "rebind":
-                record_write(walk, self.holders[write.chain.root], steps, write)
+            readers[write.chain.root].note(write)
         for usage in needs.usages:
-            reader.read(usage)
+            readers[usage.chain.root].read(usage)
         walked = walk.finish()
         return replace(walked, capture=replace(walked.capture, read_by=needs.read_by))
 
 
 def _never_counts(name: object, value: object) -> bool:
+    """Whether it is the id of one call, or a credential that will be masked."""
     if type(name) is not str:
         return False
     if is_id_of_one_call(name):
@@ -107,82 +108,102 @@ def _never_counts(name: object, value: object) -> bool:
 
 
 class _Reader:
-    """Describes the fields that one node reads, each as a member such as "context.style"."""
+    """Describes the fields that one node reads, each as a member such as "context.style".
 
-    def __init__(self, walk: Walk, needs: Needs, holders: dict[str, Any]) -> None:
-        self.walk, self.needs, self.holders = walk, needs, holders
-        context = holders["context"]
-        self.schema = needs.schema if context is None or is_a(context, dict) else type(context)
+    Args:
+        kind: "context" or "configurable".
+        holder: What the caller passed as that. It is None if nothing was passed.
+    """
+
+    def __init__(self, walk: Walk, needs: Needs, kind: str, holder: Any) -> None:
+        self.walk, self.needs, self.kind, self.holder = walk, needs, kind, holder
+        self.is_mapping = is_a(holder, dict)
+        self.schema = type(holder)
+        if holder is None or self.is_mapping:  # LangGraph turns a dict into the graph's schema.
+            self.schema = needs.schema
         self.fields: dict[str, Field] = {}
-        if is_a(self.schema, type):
+        if kind == "context" and is_a(self.schema, type):
             self.fields = fields_of(self.schema) or {}
 
     def steps_of(self, chain: Chain) -> Steps:
-        """LangGraph turns a dict into the context's schema, where its keys are attributes."""
-        holder, steps = self.holders[chain.root], chain.steps
-        if not steps or steps[0].kind != "attr" or not is_a(holder, dict):
-            return steps
-        is_key = not hasattr(dict, steps[0].key) or dict.__contains__(holder, steps[0].key)
-        return (Step("key", steps[0].key), *steps[1:]) if is_key else steps
+        """The chain's steps. Where a dict was passed, the node reads its keys as attributes."""
+        match chain.steps:
+            case (Step("attr", name), *rest) if self.is_mapping:
+                if not hasattr(dict, name) or dict.__contains__(self.holder, name):
+                    return Step("key", name), *rest
+        return chain.steps
+
+    def note(self, write: Write) -> None:
+        """Take in that some node changes what was passed."""
+        steps = self.steps_of(write.chain)
+        if steps or write.how != "rebind":
+            record_write(self.walk, self.holder, steps, write)
 
     def read(self, usage: Usage) -> None:
         """Describe what one usage can reach."""
-        kind, steps = usage.chain.root, self.steps_of(usage.chain)
-        holder = self.holders[kind]
-        defaults = self.fields if kind == "context" else {}
-        if steps and (steps[0].key in defaults or take(self.walk, holder, steps[0]) is not None):
-            self._describe(kind, steps, usage)
-            return
-        is_mapping = is_a(holder, dict)
-        names = self.walk.watch.keys(holder) if is_mapping else attribute_names(self.walk, holder)
-        everything = kind == "context" and bool(steps or usage.role & Role.SPREAD)
-        for name in sorted({*filter(_is_public, names), *defaults}):
-            if everything or name in self.needs.words:
-                step = Step("key" if is_mapping else "attr", name)
-                self._describe(kind, (step,), Usage(usage.chain, Role.READ))
-        is_one_value = not is_mapping and (not names or data.scalar(holder) is not None)
-        if kind == "context" and holder is not None and is_one_value:
-            self.walk.value(holder, self._spot(kind, "context").at_least(Privacy.TEXT))
+        steps = self.steps_of(usage.chain)
+        if steps and self._has(steps[0]):
+            self._describe(steps, usage)
+        else:
+            self._read_whole(usage)
 
-    def _spot(self, kind: str, name: str) -> Spot:
+    def _has(self, step: Step) -> bool:
+        return step.key in self.fields or take(self.walk, self.holder, step) is not None
+
+    def _read_whole(self, usage: Usage) -> None:
+        """The code hands on all of it, so it may read each field that it mentions anywhere."""
+        if self.is_mapping:
+            names, step = self.walk.watch.keys(self.holder), partial(Step, "key")
+        else:
+            names, step = attribute_names(self.walk, self.holder), partial(Step, "attr")
+        wanted = {*filter(_is_public, names), *self.fields}
+        is_spread = bool(usage.chain.steps or usage.role & Role.SPREAD)
+        if self.kind != "context" or not is_spread:
+            wanted &= self.needs.words
+        for name in sorted(wanted):
+            self._describe((step(name),), Usage(usage.chain, Role.READ))
+        if self.holder is None or self.is_mapping:
+            return
+        if not names or data.scalar(self.holder) is not None:  # As in `context="acme"`.
+            self.walk.value(self.holder, self._spot("context").at_least(Privacy.TEXT))
+
+    def _spot(self, name: str) -> Spot:
         # With no context at all, a node sees no default either. But an earlier run may have.
-        when = When.SHARED if self.holders[kind] is None else When.ALWAYS
-        return self.walk.root.child(f"{kind}.{name}", when=when).but(name=name, kind=kind)
+        when = When.SHARED if self.holder is None else When.ALWAYS
+        spot = self.walk.root.child(f"{self.kind}.{name}", when=when)
+        spot.item.kind, spot.item.name = self.kind, name
+        return spot.but(name=name, kind=self.kind)
 
-    def _describe(self, kind: str, steps: Steps, usage: Usage) -> None:
-        name, rest, holder = steps[0].key, steps[1:], self.holders[kind]
-        if not _is_public(name) or is_id_of_one_call(name):
+    def _describe(self, steps: Steps, usage: Usage) -> None:
+        """Describe one field, or what the further steps pick from it."""
+        name, rest = steps[0].key, steps[1:]
+        found = take(self.walk, self.holder, steps[0])
+        value = MISSING if found is None else found.value
+        default = self.fields.get(name, _NO_FIELD).default
+        if not _is_public(name) or is_id_of_one_call(name) or value is default is MISSING:
             return
-        found = take(self.walk, holder, steps[0])
-        given = MISSING if found is None else found.value
-        default = _default_of(self.fields.get(name)) if kind == "context" else MISSING
-        if given is MISSING and default is MISSING:
-            return
-        field = self._spot(kind, name)
-        holds_default = given is default or data.is_same_atom(given, default)
-        if given is MISSING:
+        field = self._spot(name)
+        is_default = value is MISSING or value is default or data.is_same_atom(value, default)
+        if value is MISSING:
+            value = default
             field.item.facts |= {Fact.DEFAULT}
             field.item.sight = Sight.CONTEXT_DEFAULTS
-        elif holds_default and not is_a(holder, dict):
-            field.item.facts |= {Fact.DEFAULT, Fact.PASSED}
-        elif not holds_default:
+        elif not is_default:
             field = field.at_least(Privacy.TEXT)
-        field.item.kind, field.item.name = kind, name
-        origins = attribute_origins(self.walk, self.schema, name) if self.fields else []
-        if given is not MISSING and not holds_default:
-            origins = [one for one in origins if _is_new_each_time(self.fields.get(name))]
+        elif not self.is_mapping:
+            field.item.facts |= {Fact.DEFAULT, Fact.PASSED}
+        origins = []
+        if is_default or self._may_be_from_factory(name):
+            origins = attribute_origins(self.walk, self.schema, name)
         spot = field.child(spell(tuple(step.plain for step in rest)) or "all")
-        value = default if given is MISSING else given
         Route(self.walk, None, usage).follow(name, value, rest, origins, spot)
 
-
-def _default_of(field: Field | None) -> Any:
-    return MISSING if field is None else field.default
-
-
-def _is_new_each_time(field: Field | None) -> bool:
-    """Whether a factory may have made the value, such as a time, and not the caller."""
-    return field is not None and field.factory is not MISSING
+    def _may_be_from_factory(self, name: str) -> bool:
+        """Whether the field's `default_factory` may have made it, such as a time."""
+        if self.is_mapping or self.fields.get(name, _NO_FIELD).factory is MISSING:
+            return False
+        given = class_attribute(self.schema, "__pydantic_fields_set__")
+        return given is MISSING or name not in given.__get__(self.holder)
 
 
 def _is_public(name: object) -> bool:

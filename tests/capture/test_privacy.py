@@ -1,7 +1,9 @@
 """What may be private counts by a digest, and is neither stored nor shown."""
 
 import dataclasses
+import uuid
 
+import pydantic
 import pytest
 from langgraph.graph import START, StateGraph
 
@@ -115,14 +117,21 @@ class Caller:
     top_k: int = 3
     request_id: str = ""
 
+    def greeting(self):
+        return f"Dear {self.email}"
+
 
 def reads_caller(state, runtime):
     caller = runtime.context
     return {"out": [caller.email, caller.profile, caller.tone, caller.top_k, caller.request_id]}
 
 
-def context_of(context):
-    builder = StateGraph(State, context_schema=Caller).add_node("work", reads_caller)
+def greets_caller(state, runtime):
+    return {"out": runtime.context.greeting()}
+
+
+def context_of(context, node=reads_caller):
+    builder = StateGraph(State, context_schema=Caller).add_node("work", node)
     graph = builder.add_edge(START, "work").compile()
     return Capturer().graph(graph, context=context).nodes["work"].ambient
 
@@ -145,6 +154,25 @@ def test_what_a_caller_passes_counts_and_is_not_kept(given, make):
 
     assert found
     assert "annika" not in stored(before) + repr(found)
+
+
+def test_what_a_method_of_the_context_reads_is_as_private():
+    before, after = (context_of(Caller(who), greets_caller) for who in ("annika@a.eu", "bob@b.eu"))
+
+    assert compare(before, after)
+    assert "annika" not in stored(before)
+
+
+class Session(pydantic.BaseModel):
+    email: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def test_a_field_with_a_random_default_counts_only_if_the_caller_set_it():
+    def read(**given):
+        return context_of(Session(**given), lambda state, runtime: runtime.context.email)
+
+    assert not compare(read(), read())
+    assert compare(read(email="annika@a.eu"), read(email="bob@b.eu"))
 
 
 def test_numbers_and_defaults_of_a_context_are_shown_and_its_ids_do_not_count():

@@ -172,6 +172,12 @@ COUNTS = {
                 return {"out": self.history}
         def build(): return Bot("Use @@ words.")
         node = build()""",
+    "function in a table that the node also adds to": """
+        RATES = {}
+        def register(function): RATES[function.__name__] = function
+        @register
+        def gold(): return @@
+        OUT = 'RATES.setdefault(state["text"], int)()'""",
     "override of a global that a getter would fill": """
         active = None
         def current():

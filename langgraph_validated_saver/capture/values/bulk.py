@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import hashlib
 import re
+import uuid
 import zlib
 from collections import deque
 from collections.abc import Callable
@@ -29,6 +30,7 @@ from ..schema import Sight
 from ..secrets import is_secret_name, looks_random, mask
 from . import data
 from .spots import Budget, Spot
+from .stamps import is_clock_reading
 from .walk import TooLarge, Walk, is_code
 
 MAX_ITEMS = 5_000_000
@@ -175,7 +177,7 @@ class _LibraryDigester(_Digester):
 
     def container(self, value: Any) -> tuple[str, list[Any]]:
         if is_a(value, dict):
-            kept = [pair for pair in dict.items(value) if not _is_plumbing(pair[0])]
+            kept = [pair for pair in dict.items(value) if _is_data(*pair)]
             return f"dict {len(kept)}", [part for pair in kept for part in pair]
         base: Any = next(cls for cls in data.CONTAINERS if is_a(value, cls))
         items = list(base.__iter__(value))
@@ -208,12 +210,15 @@ class _LibraryDigester(_Digester):
         return self.other(value) if is_users else data.label_of(value)
 
 
-def _is_plumbing(name: object) -> bool:
-    if type(name) is not str:
+def _is_data(name: object, value: Any) -> bool:
+    """False for an attribute that is a setting, or that is new in each process."""
+    if is_clock_reading(value) or (type(value) is uuid.UUID and value.version == 4):
         return False
+    if type(name) is not str or name in ("tags", "metadata"):
+        return True
     name = name.strip("_")
-    is_operational = OPERATIONAL.fullmatch(name) and name not in ("tags", "metadata")
-    return bool(is_plumbing_name(name) or is_operational or _WORKING_STATE.fullmatch(name))
+    patterns = OPERATIONAL, _WORKING_STATE
+    return not is_plumbing_name(name) and not any(one.fullmatch(name) for one in patterns)
 
 
 def _state_of(value: Any) -> list[Any]:

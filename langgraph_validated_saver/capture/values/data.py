@@ -18,7 +18,7 @@ from typing import Any
 
 from ..code.references import quoted
 from ..ignore import is_id_of_one_call, is_setting_name
-from ..peek import attributes_of, class_attribute, is_a, members_of
+from ..peek import attributes_of, class_attribute, is_a, members_of, module_of
 from ..privacy import has_marker, marker, sha256
 from ..schema import Fact, Form, Sight
 from ..secrets import MASK, is_prose, looks_random, mask, scrub
@@ -113,7 +113,7 @@ def label_of(value: Any) -> str:
     """A stable name for a class, a function or a tool that serves as a key, or ""."""
     if is_a(value, type):
         return str(members_of(type)["__name__"].__get__(value))
-    if type(value).__module__ == "builtins" and callable(value):
+    if module_of(type(value)) == "builtins" and callable(value):
         return str(getattr(value, "__name__", ""))
     return tool_name(value)
 

@@ -12,6 +12,7 @@ from ..code.references import Role
 from ..declaration import declared_on
 from ..ownership import is_framework
 from ..peek import attributes_of, bases_of, has_base, is_a, module_of, name_of, wrapped_by
+from ..schema import When
 from ..secrets import MASK
 from . import classes, data
 from .attributes import WRITTEN_VALUE, Instance, is_mock, is_record, without_spy
@@ -32,7 +33,7 @@ from .tools import describe_signature
 from .walk import Declared, Walk
 
 _MAX_WRAPPERS = 50
-_SMALL_TABLE = 12
+_SMALL_TABLE, _LARGEST_REGISTRY = 12, 1_000
 
 
 def describe(walk: Walk, value: Any, spot: Spot) -> None:
@@ -115,6 +116,7 @@ def _describe_container(walk: Walk, value: Any, spot: Spot) -> None:
     cls = type(value)
     if not is_a(value, tuple) and walk.knows(id(value)):
         describe_written(walk, spot)
+        _describe_code_in(walk, value, spot)
     elif spot.only_offers_tools and ".subagents[" in spot.name and is_subagent(value):
         describe_offered_subagent(walk, value, spot)
     elif _has_no_room(spot):
@@ -125,6 +127,16 @@ def _describe_container(walk: Walk, value: Any, spot: Spot) -> None:
         describe_container(walk, value, spot)
     if cls not in data.CONTAINERS and walk.owns_class(cls):
         classes.describe_methods(walk, value, spot.child("methods"))
+
+
+def _describe_code_in(walk: Walk, container: Any, spot: Spot) -> None:
+    """A table that nodes change may also hold code, which decorators registered at import."""
+    if type(container) not in (dict, list) or len(container) > _LARGEST_REGISTRY:
+        return
+    for value in list(container.values() if type(container) is dict else container):
+        name = data.label_of(value)
+        if name and f"code {name}" not in spot.item.members:
+            walk.value(value, spot.child(f"code {name}", role=Role.READ, when=When.SHARED))
 
 
 def _describe_table_once(walk: Walk, table: dict[Any, Any], spot: Spot) -> None:

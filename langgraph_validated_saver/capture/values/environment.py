@@ -10,7 +10,7 @@ from typing import Any
 
 from ..code.references import Constant, Role, Steps, Usage
 from ..peek import class_attribute, has_base
-from ..schema import Form, Sight, When
+from ..schema import Fact, Form, Sight, When
 from ..secrets import is_secret_variable
 from .schemas import Field, TypeText
 from .spots import Privacy, Spot
@@ -44,6 +44,8 @@ def describe_variable(walk: Walk, name: str, spot: Spot, default: str | None = N
         walk.put(spot, Form.IGNORED)
     elif value is None:
         walk.absent(spot)
+        if is_secret_variable(name):  # A job that checks threads may lack the server's credentials.
+            spot.item.facts |= {Fact.UNSET}
     else:
         walk.named(name, value, spot.at_least(Privacy.SECRET) if is_secret_variable(name) else spot)
 

@@ -51,9 +51,10 @@ def describe_function(walk: Walk, bound: Bound, spot: Spot) -> None:
     if walk.ignores_code(spot):
         return
     given = [*arguments.values(), *(one for inner in overrides.values() for one in inner.args)]
-    key = id(function), by_position, *arguments, *map(_identity, given)
+    key = id(function), by_position, spot.privacy, *arguments, *map(_identity, given)
     shared = walk.share(spot, key, bound)
     if shared is not None:
+        shared = shared.at_least(spot.privacy)
         shared.item.bound = by_position
         walk.later(partial(_describe_bound, walk, bound, shared), shared)
 
@@ -75,7 +76,6 @@ def describe_statement(walk: Walk, frame: Frame, spot: Spot) -> None:
     """Queue an expression that stands for the value that it made."""
     shared = walk.share(spot, id(frame.analysis), frame.analysis)
     if shared is not None:
-        shared = shared.but(is_start_up=True, privacy=spot.privacy)
         walk.later(partial(_describe_code, walk, frame, shared), shared)
 
 
@@ -86,14 +86,16 @@ def _describe_code(walk: Walk, frame: Frame, spot: Spot) -> None:
     walk.words.update(scan.words)
     walk.texts.update(scan.texts)
     walk.reach.folders.add(frame.home)
+    walk.reach.ambient += unlogged(walk, frame, scan.ambient)
     if not spot.is_start_up:
         walk.findings.add(("runs", id(analysis.definition)))
-        walk.reach.ambient += unlogged(walk, frame, scan.ambient)
         record_writes(walk, frame)
     for usage in usages_of(unlogged(walk, frame, scan.uses)):
         chain = usage.chain
-        kind = "value" if frame.is_global(chain) or chain.scope == "import" else "closure"
-        at = spot.anew(Item(), chain.root.lstrip("."), kind, frame.home)
+        at = spot.anew(Item(), chain.root.lstrip("."), "value", frame.home)
+        if not frame.is_global(chain) and chain.scope != "import":
+            # A method of a caller's object reads what is as private as that object.
+            at = at.but(kind="closure", privacy=spot.privacy)
         if chain.scope == "import":
             _describe_by_source(walk, frame, usage, spot, at)
         rest = _describe_reference(walk, frame, usage, at)

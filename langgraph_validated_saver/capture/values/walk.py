@@ -207,9 +207,9 @@ class Walk:
         if note:
             self.note(f"{spot.name or 'the node'} {note}")
 
-    def absent(self, spot: Spot, *facts: Fact) -> None:
+    def absent(self, spot: Spot) -> None:
         """Put a variable, an attribute or an entry that has no value."""
-        self.put(spot, Form.VALUE, "(not set)", Fact.ABSENT, *facts)
+        self.put(spot, Form.VALUE, "(not set)", Fact.ABSENT)
 
     def mention(self, words: Iterable[str]) -> None:
         """Note short texts of the data, by which code may pick an attribute."""
