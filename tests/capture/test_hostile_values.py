@@ -62,7 +62,9 @@ def test_an_endless_generator_is_listed_and_not_run(load, saver):
     report = saver.check(paused(node, saver), CONFIG)
 
     assert not report.stale
-    assert report.unchecked == ("work: VALUE is a generator, whose contents are not compared",)
+    assert report.unchecked == (
+        "work: VALUE is a generator, so only the statement that made it counts",
+    )
 
 
 def test_one_key_of_a_million_still_counts(load):

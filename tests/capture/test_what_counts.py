@@ -141,6 +141,56 @@ COUNTS = {
         def text_for(topic): return TEXTS[topic]
         PROMPT = text_for("password")
         OUT = 'PROMPT'""",
+    "settings that go into the state": """
+        from pydantic import BaseModel
+        class Config(BaseModel):
+            tone: int = 1
+        CONFIG = Config(tone=@@)
+        OUT = 'CONFIG'""",
+    "new settings that go into the state": """
+        from pydantic import BaseModel
+        class Config(BaseModel):
+            tone: int = @@
+        def node(state):
+            config = Config()
+            return {"out": config}""",
+    "setting that only a template names": """
+        import jinja2
+        class Settings:
+            tone = @@
+        PROMPT, SETTINGS = jinja2.Template("Be {{ it.tone }}."), Settings()
+        OUT = 'PROMPT.render(it=SETTINGS)'""",
+    "address that looks like a key, in a question": """
+        from langgraph.types import interrupt
+        PAYOUT_TOKEN = "EPjFWdd5AufqSSqeM2qN1xzybapC8G4wEGGkZwyTDt@@v"
+        OUT = 'interrupt(f"Pay in {PAYOUT_TOKEN}?")'""",
+    "address that looks like a key, in an update": """
+        def node(state): return {"token": "EPjFWdd5AufqSSqeM2qN1xzybapC8G4wEGGkZwyTDt@@v"}""",
+    "docstring in a prompt": """
+        def look_up(): "Finds @@ orders."
+        ACTIONS = [look_up]
+        OUT = '[action.__doc__ for action in ACTIONS]'""",
+    "default of a context variable": """
+        import contextvars
+        LIMIT = contextvars.ContextVar("limit", default=@@)
+        OUT = 'LIMIT.get()'""",
+    "view of a dict": """
+        RATES = {"gold": @@}.values()
+        OUT = 'list(RATES)'""",
+    "method of a metaclass": """
+        class Rated(type):
+            def rate(cls): return @@
+        class Gold(metaclass=Rated): pass
+        OUT = 'Gold.rate()'""",
+    "generator": """
+        def rates():
+            while True: yield @@
+        RATES = rates()
+        OUT = 'next(RATES)'""",
+    "variable that is expanded": """
+        import os
+        os.environ["POET_WORDS"] = "@@"
+        OUT = 'os.path.expandvars("Use $POET_WORDS words.")'""",
     "first value of a counter": """
         used = @@
         def node(state):

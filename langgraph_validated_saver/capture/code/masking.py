@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from ..privacy import has_marker
+from ..privacy import has_marker, marker
 from ..secrets import (
     JSON_TYPES,
     MASK,
     WRAPPERS,
     conceal,
+    is_key_under,
     is_private_under,
     is_prose,
     is_secret_name,
@@ -83,6 +84,8 @@ class _Masker:
                     self.assignment(target, value)
             case ast.AnnAssign(target, _, ast.expr() as value) | ast.NamedExpr(target, value):
                 self.assignment(target, value)
+            case ast.Return(ast.Dict() as update):
+                self.update(update)
             case ast.Dict(keys, values):
                 for key, value in zip(keys, values, strict=True):
                     self.hide_as(text_of(key) or "", value)
@@ -92,6 +95,15 @@ class _Masker:
                 self.sequence(items)
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
                 self.function(node)
+
+    def update(self, node: ast.Dict) -> None:
+        """What a node returns is its result. So even a text that looks like a key counts there."""
+        for key, value in zip(node.keys, node.values, strict=True):
+            match key, value:
+                case ast.Constant(str(name)), ast.Constant(str(text)) as literal:
+                    if is_key_under(name, text) and mask(text) == text:
+                        self.found.literals.append(text)
+                        literal.value = marker(text)
 
     def function(self, node: Any) -> None:
         for name, default in defaults_of(node).items():

@@ -114,6 +114,7 @@ class Role(enum.IntFlag):
     SPREAD = 16  # Turns all of it into text or arguments.
     CONFIGURE = 32  # Sets up a model or a call with it.
     INDEX = 64  # Takes one entry, whose key is in a variable.
+    PUBLISH = 128  # Puts it straight into a node's update, a question or a sentence.
 
 
 class Constant(NamedTuple):

@@ -45,6 +45,7 @@ from .syntax import (
 )
 
 MODEL_MAKER = re.compile(r"(Azure)?Chat[A-Z]\w*|\w+Embeddings|init_chat_model|init_embeddings")
+SETTINGS_CLASS = re.compile(r"(Settings|Config|Configuration|Context|Options)$")
 RUNS = words("invoke ainvoke stream astream batch abatch astream_events")
 LOG_METHODS = words(
     """debug info warning warn error exception critical fatal log success trace msg adebug ainfo
@@ -208,6 +209,7 @@ class _Scanner:
                 if self.scope is self.top:
                     self.returns += self.scope.may_be(value)
                 self.visit(value)
+                self.publish(value.values if isinstance(value, ast.Dict) else [])
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self.function(node)
             case ast.ClassDef():
@@ -252,6 +254,8 @@ class _Scanner:
                 self.visit(specification)
             case ast.JoinedStr(pieces):
                 self.visit_all(pieces, Use(use.chain, logged_by=use.logged_by))
+                if use.logged_by is None and _is_sentence(node):
+                    self.publish([node])
             case ast.IfExp(test, first, second):
                 self.visit(test)
                 self.visit_all([first, second], _passed_on(use))
@@ -265,6 +269,29 @@ class _Scanner:
                 self.visit_all(ast.iter_child_nodes(node), _passed_on(use))
             case _:
                 self.children(node)
+
+    def publish(self, values: list[ast.expr]) -> None:
+        """Note the outside values that these expressions are, hold or spell out."""
+        for value in values:
+            match value:
+                case ast.Dict(_, parts) | ast.List(parts) | ast.JoinedStr(parts):
+                    self.publish(parts)
+                case ast.FormattedValue(inner):
+                    self.publish([inner])
+                case ast.Name(name) if name in self.scope.bindings and not self.scope.alias_of(
+                    name
+                ):
+                    made = self.scope.only_value(name)
+                    self.publish([made] if isinstance(made, ast.Call) else [])
+                case _ if is_chain(value):
+                    self.publish_chain(value)
+                case ast.Call(callee) if SETTINGS_CLASS.search(last_name(callee)):
+                    self.publish_chain(callee)
+
+    def publish_chain(self, node: ast.expr) -> None:
+        chain = self.scope.chain_of(node)
+        if chain.scope in ("outer", "import") or chain.is_parameter("self"):
+            self.uses.append(Use(chain, Role.PUBLISH))
 
     def children(self, node: ast.AST) -> None:
         for field, value in ast.iter_fields(node):
@@ -365,6 +392,8 @@ class _Scanner:
             self.words.add(ANY_ATTRIBUTE)
         elif name in ("eval", "exec") and type(call.func) is ast.Name and len(call.args) == 1:
             self.computed_globals.append("")
+        elif name == "interrupt":
+            self.publish(call.args)
         elif name in _FORMATTERS:
             self.words.add(FORMATS)
         elif name in ("import_module", "__import__") and call.args:
@@ -425,6 +454,12 @@ class _Scanner:
         if isinstance(root, ast.Name):
             makers = (self.scope.owner(root.id) or self.scope).values.get(root.id, [])
         return not makers or not all(map(_makes_a_model, makers))
+
+
+def _is_sentence(text: ast.JoinedStr) -> bool:
+    """Whether its fixed part has words, unlike a URL or `f"Bearer {token}"`."""
+    fixed = "".join(text_of(piece) or "" for piece in text.values)
+    return "=" not in fixed and (fixed.count(" ") >= 2 or not fixed.isascii())
 
 
 def _gives_globals(node: ast.expr) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import gc
-import re
 from collections import namedtuple
 from functools import cached_property, partial, partialmethod
 from types import (
@@ -18,6 +17,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from ..code.references import Step
+from ..code.scanner import SETTINGS_CLASS
 from ..ownership import is_library
 from ..peek import (
     MISSING,
@@ -35,7 +35,6 @@ from .data import ATOMS, size_of
 from .schemas import enum_members, unindented
 from .walk import Walk
 
-_SETTINGS = re.compile(r"(Settings|Config|Configuration|Context|Options)$")
 # An entry of a longer list is not looked up alone, since the whole list would be watched anyway.
 _LONGEST_LIST = 50_000
 _NEVER_MOCKS = (ModuleType, type, dict, FunctionType)
@@ -107,7 +106,7 @@ def _behind_proxy(value: Any) -> Any:
 
 def is_settings(walk: Walk, cls: type) -> bool:
     """Whether it is a bag of unrelated values, of which only the ones that are named count."""
-    named = any(_SETTINGS.search(name_of(base)) for base in bases_of(cls))
+    named = any(SETTINGS_CLASS.search(name_of(base)) for base in bases_of(cls))
     return named or walk.knows("state", id(cls))
 
 
@@ -254,8 +253,11 @@ def _class_member(walk: Walk, cls: type, name: str) -> Found | None:
         constant = members_of(cls).get(name)
         return Found(constant) if type(constant) is cls and module_of(cls) == "datetime" else None
     owner, member = inherited(walk, bases_of(cls), name)
-    if owner is None:
-        return WRITTEN if walk.knows(id(cls), name) else None
+    if owner is None and walk.knows(id(cls), name):
+        return WRITTEN
+    if owner is None:  # It may be a method of the user's metaclass.
+        owner, member = inherited(walk, bases_of(type(cls)), name)
+        return bound(walk, owner, name, member, cls) if owner else None
     found = bound(walk, owner, name, member, Instance(cls))
     is_plain_function = found is not None and not found.written and type(member) is FunctionType
     return Found(member) if is_plain_function else found

@@ -50,6 +50,8 @@ _NEVER_RESULTS = words(
 _BOOKKEEPING = words("Config _abc_impl _is_protocol model_config model_fields")
 _VALIDATORS = ("field_validators", "model_validators", "validators", "root_validators")
 _SERIALIZERS = ("field_serializers", "model_serializers", "computed_fields")
+# With one of these, every field of a bag of settings counts.
+_WHOLLY = Role.SPREAD | Role.PUBLISH
 # The words that make a member count, besides its own name.
 _TRIGGERS = {
     When.NAMED: {ANY_ATTRIBUTE},
@@ -195,12 +197,16 @@ def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     # A cached property is in the object's dict only once it has been read.
     names = attribute_names(walk, value)
     names = [n for n in names if name_of(type(class_attribute(cls, n))) != "cached_property"]
-    if is_settings(walk, cls) and not spot.role & Role.SPREAD and spot.kind != "declared":
+    if is_settings(walk, cls) and not spot.role & _WHOLLY and spot.kind != "declared":
         describe = partial(describe_attribute, walk, value, spot)
         when_mentioned(walk, names, describe, spot, When.NAMED_OR_DUMPED)
     else:
         for name in names:
             describe_own_attribute(walk, value, spot, name)
+    if is_a(value, BaseException):
+        at = spot.attribute("args")
+        walk.value(vars(BaseException)["args"].__get__(value), at)
+        at.item.sight = Sight.LIBRARY_DATA
     describe_methods(walk, value, spot)
 
 
@@ -221,7 +227,7 @@ def describe_payload(walk: Walk, member: Any, spot: Spot) -> None:
 
 def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     """A class that a node instantiates, tests against, or offers to a model as a schema."""
-    is_bag = is_settings(walk, cls) and not spot.role & Role.OFFER
+    is_bag = is_settings(walk, cls) and not spot.role & (Role.OFFER | Role.PUBLISH)
     is_schema = fields_of(cls) is not None and not is_bag
     is_read = is_schema and bool(spot.role & (Role.READ | Role.OFFER))
     spot = spot.but(name=name_of(cls), kind=spot.kind if spot.kind == "tool" else walk.code_kind)
@@ -230,7 +236,7 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     if is_typed_dict(cls) and not is_read:
         walk.label(spot, "dict")
         return
-    shared = walk.share(spot, (id(cls), is_read), cls)
+    shared = walk.share(spot, (id(cls), is_read, is_bag), cls)
     if shared is not None:
         walk.later(partial(_describe_definition, walk, cls, shared, is_bag, is_read), shared)
 

@@ -16,7 +16,7 @@ from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..code.references import quoted
+from ..code.references import Role, quoted
 from ..ignore import is_id_of_one_call, is_setting_name
 from ..peek import attributes_of, class_attribute, is_a, members_of, module_of
 from ..privacy import has_marker, marker, sha256
@@ -187,11 +187,11 @@ def _describe_text(walk: Walk, original: str, spot: Spot) -> None:
 
 
 def _describe_secret(walk: Walk, original: str, spot: Spot) -> None:
-    """A generated key does not count. Any other text does, by its digest."""
+    """A generated key counts only where the code publishes it. Any other text always does."""
     spot.item.sight = Sight.NAMED_VALUES
     if spot.kind == "declared" and not walk.hides_by_name:
         walk.add(spot, quoted(original), marker(original))
-    elif looks_random(original) or scrub(original) == MASK:
+    elif scrub(original) == MASK or (looks_random(original) and Role.PUBLISH not in spot.role):
         walk.add(spot, quoted(MASK))
     elif not original:
         walk.add(spot, quoted(original))

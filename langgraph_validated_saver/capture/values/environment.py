@@ -17,6 +17,7 @@ from .spots import Privacy, Spot
 from .walk import Walk
 
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{2,}")
+_AFTER_DOLLAR = re.compile(r"\$\{?(\w+)")
 
 
 def is_environment(value: object) -> bool:
@@ -84,6 +85,19 @@ def _describe_mentioned(walk: Walk, spot: Spot, is_listed: bool) -> None:
             at = spot.child(name)
             describe_variable(walk, name, at)
             at.item.sight = Sight.COMPUTED_NAMES
+
+
+def describe_expanded(walk: Walk, spot: Spot) -> None:
+    """The variables that `os.path.expandvars` may fill in: those that a text names after a `$`."""
+
+    def pick() -> None:
+        names = {name for text in walk.texts for name in _AFTER_DOLLAR.findall(text)}
+        for name in sorted(names.difference(spot.item.members)):
+            at = spot.child(name)
+            describe_variable(walk, name, at)
+            at.item.sight = Sight.COMPUTED_NAMES
+
+    walk.by_words(pick, spot)
 
 
 def _when(is_setting: bool) -> When:

@@ -11,6 +11,7 @@ from ..ownership import is_framework
 from ..peek import MISSING, module_of, name_of, unwrapped
 from ..privacy import sha256
 from ..schema import Fact, Form, When
+from .environment import describe_expanded
 from .names import describe_library_name
 from .spots import Spot
 from .subagents import describe_subagents, is_table_of_subagents
@@ -24,6 +25,8 @@ def describe_library_function(walk: Walk, function: FunctionType, spot: Spot) ->
     module = str(function.__globals__.get("__name__"))
     if "<locals>" not in function.__code__.co_qualname:
         describe_library_name(walk, module, function.__name__, spot)
+        if function is os.path.expandvars:
+            describe_expanded(walk, spot)
         return
     if id(function) in spot.holders:
         return

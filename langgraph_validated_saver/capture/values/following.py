@@ -34,6 +34,7 @@ from .walk import Walk
 _READS_THE_GRAPH = words(
     "get_state aget_state get_state_history aget_state_history get_graph checkpointer"
 )
+_FILLS_A_TEMPLATE = words("format_messages format_prompt render render_async substitute")
 _MAX_HAND_OVERS = 24
 
 
@@ -188,9 +189,14 @@ class Route:
         else:
             for index, (callee, position) in enumerate(dict.fromkeys(usage.passed)):
                 if not self._hand_over(value, callee, position, spot.child(f"to{index}")):
-                    role |= Role.READ
+                    role |= self._role_as_argument(callee)
         if role:
             walk.value(value, spot.but(role=role))
+
+    def _role_as_argument(self, callee: Chain) -> Role:
+        """A template engine may read any field of an object, though no code here names it."""
+        is_template = bool(callee.steps) and callee.steps[-1].key in _FILLS_A_TEMPLATE
+        return Role.READ | Role.SPREAD if is_template else Role.READ
 
     def _describe_future_attribute(self, cls: type, spot: Spot) -> None:
         """Of an object that a node will make, only a logger can be told from its class."""

@@ -11,17 +11,18 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ..code.origins import Origin, absolute, assignments, imported_from, index_of
-from ..code.references import Chain, Steps, Usage, usages_of
+from ..code.references import Chain, Role, Steps, Usage, usages_of
 from ..code.source import FUNCTIONS
 from ..code.syntax import defaults_of
 from ..peek import MISSING, is_a
-from ..schema import Fact, Form, Item, Reference, When
+from ..schema import Fact, Form, Item, Reference, Sight, When
 from ..secrets import words
 from .attributes import WRITTEN_VALUE, Instance, class_of
 from .computed import describe_computed_names
 from .expressions import describe_origin
 from .following import Route, describe_library_table
 from .frames import Frame, frame_of, is_rebound, record_writes, start_of, unlogged
+from .schemas import unindented
 from .spots import Privacy, Spot
 from .start_up import is_set_at_start_up, may_be_set_later, start_up_calls
 from .unloaded import describe_unloaded
@@ -52,6 +53,8 @@ def describe_function(walk: Walk, bound: Bound, spot: Spot) -> None:
         return
     given = [*arguments.values(), *(one for inner in overrides.values() for one in inner.args)]
     key = id(function), by_position, spot.privacy, *arguments, *map(_identity, given)
+    if Role.READ in spot.role:
+        walk.by_words(partial(_describe_docstring, walk, function, spot), spot)
     shared = walk.share(spot, key, bound)
     if shared is not None:
         shared = shared.at_least(spot.privacy)
@@ -64,6 +67,14 @@ def _describe_bound(walk: Walk, bound: Bound, spot: Spot) -> None:
     frame = frame_of(walk, function, arguments)
     frame.overrides.update(overrides)
     _describe_code(walk, frame, spot)
+
+
+def _describe_docstring(walk: Walk, function: FunctionType, spot: Spot) -> None:
+    """Code that is handed a function may put its docstring in a prompt."""
+    if "~doc" not in spot.item.members and not walk.words.isdisjoint(("__doc__", "getdoc")):
+        at = spot.child("~doc", ".__doc__").but(kind="value", is_fixed=True)
+        walk.value(unindented(walk.watch.attribute(function, "__doc__") or ""), at)
+        at.item.sight = Sight.COMPUTED_NAMES
 
 
 def _identity(value: Any) -> object:

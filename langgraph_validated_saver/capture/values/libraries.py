@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import dis
 import gc
 import hashlib
 import itertools
 import operator
 import string
+import struct
 import sys
 import typing
 from collections import ChainMap, UserDict
@@ -15,6 +18,7 @@ from functools import partial
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    GeneratorType,
     MappingProxyType,
     MethodDescriptorType,
     ModuleType,
@@ -37,6 +41,7 @@ from .walk import Walk
 _BUILT_IN = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _LIST_ITERATORS = (type(iter([0])), type(iter((0,))))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # Objects that stand for one of their attributes.
 _HOLDERS = {ChainMap: "maps", UserDict: "data", string.Template: "template"}
 _NAMED_HOLDERS = (
@@ -133,7 +138,14 @@ def _describe_by_class(walk: Walk, value: Any, spot: Spot) -> None:
     if walk.knows(id(value)):
         walk.value(WRITTEN_VALUE, content)
         return
-    if has_base(cls, "jinja2", "Environment"):
+    if cls is GeneratorType:  # It cannot be read without using it up.
+        walk.value(WRITTEN_VALUE, content)
+        walk.note(f"{spot.name} is a generator, so only the statement that made it counts")
+        return
+    held = _data_without_pickle(value)
+    if held is not MISSING:
+        walk.value(held, content)
+    elif has_base(cls, "jinja2", "Environment"):
         _describe_jinja(walk, value, content)
     elif has_base(cls, "pandas", "DataFrame", "Series", "Index"):
         bulk.describe_table(walk, partial(_digest_of_frame, value), value, content)
@@ -144,6 +156,16 @@ def _describe_by_class(walk: Walk, value: Any, spot: Spot) -> None:
             label = library_name(module, name_of(cls))
             walk.note(f"{spot.name or 'the node'} is a {label}, whose contents are not compared")
     content.item.sight = Sight.LIBRARY_DATA
+
+
+def _data_without_pickle(value: Any) -> Any:
+    """What the few built-in data objects hold that `pickle` cannot take, or MISSING."""
+    if type(value) is contextvars.ContextVar:
+        with contextlib.suppress(LookupError):
+            return contextvars.Context().run(value.get)  # Its default.
+    if type(value) is struct.Struct:
+        return value.format
+    return list(value) if type(value) in _DICT_VIEWS else MISSING
 
 
 def _digest_of_frame(frame: Any) -> str:
@@ -192,6 +214,7 @@ def _describe_template(walk: Walk, template: Any, spot: Spot) -> None:
     codes = codes_in(attributes_of(template)["root_render_func"].__code__)
     texts = [one for code in codes for one in code.co_consts if type(one) is str]
     walk.add(spot, "\n".join(data.scalar(text) or "" for text in texts))
+    walk.mention(filter(str.isidentifier, texts))
     logic = []
     for instruction in (one for code in codes for one in dis.get_instructions(code)):
         if instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
