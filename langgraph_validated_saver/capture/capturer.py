@@ -20,7 +20,7 @@ from .declared import with_declared
 from .ignore import names_of
 from .results import GraphCapture, Level, NodeCapture
 from .schema import Capture
-from .survey import Settings, Survey
+from .survey import CaptureSettings, GraphSurvey
 from .values.walk import Walked
 
 # One lock for all, since analyses and sources are shared. The work is bound by the GIL anyway.
@@ -40,7 +40,7 @@ if hasattr(os, "register_at_fork"):
 class _Known:
     """A survey, with what runs have made from it. Each cache holds the objects its keys name."""
 
-    def __init__(self, survey: Survey, last: GraphCapture | None) -> None:
+    def __init__(self, survey: GraphSurvey, last: GraphCapture | None) -> None:
         self.survey, self.last = survey, last
         self.readers = {path: node for path, node in survey.nodes.items() if node.readers}
         self.needs = {path: node.needs for path, node in survey.nodes.items() if node.needs}
@@ -66,7 +66,7 @@ class Capturer:
         ignore: Iterable[str] = (),
         packages: Iterable[str] = (),
     ) -> None:
-        self._settings = Settings(
+        self._settings = CaptureSettings(
             _checked(nodes), names_of("ignore", ignore), names_of("packages", packages)
         )
         self._captures: LRUCache[Capture, Capture] = LRUCache(4096)
@@ -119,6 +119,7 @@ class Capturer:
             return found[0]
 
     def _known(self, graph: Any, prefix: str) -> _Known:
+        """The graph's survey: the last one if its values still hold, or else a new one."""
         memo = structure.memo_of(graph)
         mine = weakref.ref(self), prefix
         # `with_config` copies share their nodes, and so a survey. A repair's copy has other nodes.
@@ -129,7 +130,7 @@ class Capturer:
                 if known.survey.watch.holds():
                     return known
                 earlier = known
-        survey = Survey(graph, prefix, self._settings, earlier.survey if earlier else None)
+        survey = GraphSurvey(graph, prefix, self._settings, earlier.survey if earlier else None)
         known = _Known(survey, earlier.last if earlier else None)
         for gone in [key for key in memo if key[0]() is None]:
             del memo[gone]
@@ -140,6 +141,7 @@ class Capturer:
     def _ambients(
         self, known: _Known, context: Any, configurable: Mapping[str, Any] | None
     ) -> dict[str, Capture]:
+        """What each node reads of this run's context and config, by the node's path."""
         values = RunValues(context, configurable)
         key, objects = values.key(known.keys)
         cache = known.last_context if objects else known.contexts
@@ -159,6 +161,7 @@ class Capturer:
         bodies: Mapping[str, Capture],
         ambients: Mapping[str, Capture],
     ) -> GraphCapture:
+        """Put a run's captures together. What has not changed stays the same object."""
         last = known.last or GraphCapture()
         nodes = {}
         for path, surveyed in known.survey.nodes.items():
@@ -190,6 +193,8 @@ def _has_same_parts(first: Any, second: Any) -> bool:
 
 
 def _is_same(first: NodeCapture, second: NodeCapture) -> bool:
+    """Whether a node's new capture can be replaced by its last one."""
+
     def declarations(node: NodeCapture) -> list[Declaration]:
         return [node.declaration, *(tool.declaration for tool in node.tools.values())]
 
@@ -204,6 +209,7 @@ def _is_same(first: NodeCapture, second: NodeCapture) -> bool:
 
 
 def _checked(nodes: Mapping[str, Declaration] | None) -> dict[str, Declaration]:
+    """The `nodes=` argument, once it is known to be well formed."""
     example = 'as in nodes={"planner": declare(version=2)}'
     if nodes is not None and not isinstance(nodes, Mapping):
         raise UsageError(f"nodes= takes a mapping, {example}, not {type(nodes).__name__}.")

@@ -19,12 +19,12 @@ from .values.constructors import attribute_origins
 from .values.dispatch import describe
 from .values.following import Route
 from .values.frames import record_write
-from .values.schemas import Field, fields_of
+from .values.schemas import SchemaField, fields_of
 from .values.spots import Privacy, Spot
 from .values.walk import Walk, Walked
 
 _BY_VALUE = (str, int, bool, float, type(None))
-_NO_FIELD = Field(Any)
+_NO_FIELD = SchemaField(Any)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +121,7 @@ class _Reader:
         self.schema = type(holder)
         if holder is None or self.is_mapping:  # LangGraph turns a dict into the graph's schema.
             self.schema = needs.schema
-        self.fields: dict[str, Field] = {}
+        self.fields: dict[str, SchemaField] = {}
         if kind == "context" and is_a(self.schema, type):
             self.fields = fields_of(self.schema) or {}
 

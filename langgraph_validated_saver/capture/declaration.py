@@ -73,6 +73,7 @@ def declare(
 
 
 def _check_reader(config: Any) -> None:
+    """Refuse a `config=` that cannot be called at each run."""
     if not callable(config):
         raise UsageError(
             "declare(config=…) takes a mapping, or a callable that returns one, "
@@ -150,6 +151,7 @@ def merged(inner: Declaration | None, outer: Declaration | None) -> Declaration:
 
 
 def declared_on(value: object) -> Declaration | None:
+    """What `declare` has put on this very object, if anything."""
     if type(value) is FunctionType:
         return vars(value).get(_ATTRIBUTE)
     return _by_identity.get(id(value))
@@ -165,6 +167,7 @@ def layers_of(runnable: Any) -> list[Any]:
 
 
 def _inside(value: Any) -> list[Any]:
+    """What one wrapper, method or callable object hands its calls to."""
     if (wrapped := structure.wrapped_callables(value)) is not None:
         return wrapped
     if type(value) is MethodType:

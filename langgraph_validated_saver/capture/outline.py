@@ -64,6 +64,7 @@ class Outline:
         self.key = tuple(self._tokens(list(roots)))
 
     def _tokens(self, waiting: list[Any]) -> list[object]:
+        """One token for each value, breadth first. A value that recurs is its first number."""
         tokens: list[object] = []
         numbers: dict[int, int] = {}
         for value in waiting:  # Grows with what each value holds.
@@ -147,6 +148,7 @@ def _open_type_hint(hint: Any) -> list[Any]:
 
 
 def _open_function(function: FunctionType) -> list[Any] | None:
+    """A closure. A function of a module goes by identity."""
     code, held = function.__code__, vars(function)
     if "<locals>" not in code.co_qualname:
         return None
@@ -173,6 +175,7 @@ def _open_class(cls: type) -> list[Any] | None:
 
 
 def _open_object(slots: tuple[Any, ...], is_frameworks: bool, value: Any) -> list[Any] | None:
+    """An object's class, attributes and slots."""
     if declared_on(value) is not None:
         return None
     held = attributes_of(value)
@@ -206,6 +209,7 @@ _KEPT_CLASSES: list[type] = []
 
 
 def _opener_for(cls: type) -> _Opener:
+    """How objects of a class are opened."""
     slots = _slots_of(cls)
     opener: _Opener = _by_identity
     if derives(cls, type):

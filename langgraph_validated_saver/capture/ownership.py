@@ -22,6 +22,7 @@ _THIS_PACKAGE = __name__.partition(".")[0]
 
 
 def package_of(module: str) -> str:
+    """The top-level package of a module."""
     return module.partition(".")[0]
 
 
@@ -50,6 +51,7 @@ def _is_library_folder(folder: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_library_file(path: str) -> bool:
+    """Whether a file lies in the standard library or among the installed packages."""
     if "/site-packages/" in path or path.startswith(("<frozen ", _STANDARD_LIBRARY)):
         return True
     return _is_library_folder(os.path.dirname(path))

@@ -22,33 +22,40 @@ _IS_SUBTYPE = type.__subclasscheck__
 
 
 def is_a(value: object, cls: type) -> bool:
+    """Like `isinstance`, which would ask the object for its `__class__`."""
     return _IS_SUBTYPE(cls, type(value))
 
 
 def derives(cls: type, base: type) -> bool:
+    """Like `issubclass`, which would ask the metaclass."""
     return _IS_SUBTYPE(base, cls)
 
 
 def bases_of(cls: type) -> tuple[type, ...]:
+    """The class and all its bases, in the order in which Python searches them."""
     bases: tuple[type, ...] = _MRO(cls)
     return bases
 
 
 def parents_of(cls: type) -> tuple[type, ...]:
+    """The direct bases."""
     parents: tuple[type, ...] = _PARENTS(cls)
     return parents
 
 
 def members_of(cls: type) -> Mapping[str, Any]:
+    """What the class itself defines."""
     members: Mapping[str, Any] = _NAMESPACE(cls)
     return members
 
 
 def name_of(cls: type) -> str:
+    """The class's own name."""
     return str(_NAME(cls))
 
 
 def module_of(cls: type) -> str:
+    """The name of the class's module, or ""."""
     try:
         module = _MODULE(cls)
     except AttributeError:
@@ -65,6 +72,7 @@ def has_base(cls: type, package: str, *names: str) -> bool:
 
 
 def class_attribute(cls: type, name: str) -> Any:
+    """What the class or a base defines under a name, unbound, or MISSING."""
     for base in _MRO(cls):
         found = _NAMESPACE(base).get(name, MISSING)
         if found is not MISSING:
@@ -82,6 +90,7 @@ def dict_descriptor(value: object) -> Any:
 
 
 def attributes_of(value: object) -> dict[str, Any]:
+    """The object's `__dict__`, or an empty dict if it has none."""
     if type(value) is ModuleType or type(value) is FunctionType:
         return value.__dict__
     descriptor = dict_descriptor(value)

@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.runnables import RunnableLambda
 
 from .._langgraph import structure
-from .code.references import GET, Role, Use
+from .code.references import GET, Occurrence, Role
 from .ownership import is_framework
 from .peek import MISSING, bases_of, class_attribute, is_a, members_of, module_of
 from .secrets import words
@@ -100,6 +100,7 @@ def _entered(walk: Walk, function: Any) -> tuple[Frame, str] | None:
 
 
 def _read_by(walk: Walk, function: Any, keys: Collection[str]) -> frozenset[str] | None:
+    """The keys that one function takes from its state parameter, or None for any."""
     entered = _entered(walk, function)
     if entered is None:
         return None
@@ -122,7 +123,8 @@ def _read_by(walk: Walk, function: Any, keys: Collection[str]) -> frozenset[str]
     return frozenset(found) if all(type(key) is str for key in found) else None
 
 
-def _is_field(use: Use, keys: Collection[str]) -> bool:
+def _is_field(use: Occurrence, keys: Collection[str]) -> bool:
+    """Whether `state.name` reads a key, and does not call a method."""
     first, *rest = use.chain.steps
     is_method = not rest and use.role & Role.CALL
     return not is_method and first.key in keys and not hasattr(dict, first.key)

@@ -73,6 +73,7 @@ def _words_of(name: str) -> list[str]:
 
 
 def _ends_in_secret(parts: list[str]) -> bool:
+    """Whether a name's last word, with the one before it, names a secret."""
     last = parts[-1]
     if last in _OWNERS:
         return len(parts) > 1 and parts[-2] in _OWNERS[last]
@@ -200,6 +201,7 @@ _PASSWORD_SETTINGS = words("accountkey passwd password pwd sharedaccesskey sslpa
 
 
 def _mask_setting(match: re.Match[str]) -> str:
+    """Mask `name=value` in a URL's query or a connection string, if that is a secret."""
     name, value = match[1], match[2]
     in_query = match.string[max(match.start() - 1, 0) : match.start()] in ("?", "&")
     if name.lower() in _PASSWORD_SETTINGS and name != "PWD":

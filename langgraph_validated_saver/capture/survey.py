@@ -38,7 +38,7 @@ _NOTHING_DECLARED = Declaration()
 
 
 @dataclass
-class Settings:
+class CaptureSettings:
     """A saver's arguments, and the walks that its graphs share."""
 
     nodes: Mapping[str, Declaration]
@@ -82,7 +82,7 @@ class _Body(NamedTuple):
     inside: dict[str, Declaration]
 
 
-class Survey:
+class GraphSurvey:
     """All that a graph's nodes depend on, but for one run's context and declared callables.
 
     A walk has to know what other nodes do, such as which globals they write. So the graph is walked
@@ -93,7 +93,9 @@ class Survey:
         earlier: A survey of the same graph that no longer holds. Its other walks are reused.
     """
 
-    def __init__(self, graph: Any, prefix: str, settings: Settings, earlier: Survey | None) -> None:
+    def __init__(
+        self, graph: Any, prefix: str, settings: CaptureSettings, earlier: GraphSurvey | None
+    ) -> None:
         self.prefix, self.settings = prefix, settings
         self._reusable = dict(earlier.walks) if earlier else {}
         self._token: object = earlier._token if earlier else object()
@@ -152,6 +154,7 @@ class Survey:
         return Walk(describe, self.findings, ignore, self.settings.packages, kind, tools)
 
     def _level(self, graph: Any, prefix: str, outer: _Nesting) -> None:
+        """Survey a graph or a subgraph: its state's keys, then each of its nodes."""
         schemas = structure.schemas_of(graph)
         for schema in schemas:
             self._reader.adopt(schema)
@@ -200,6 +203,7 @@ class Survey:
         self._tasks(path, body.walked.reach.tasks | routes.reach.tasks, nesting)
 
     def _tasks(self, node_path: str, tasks: dict[str, list[Any]], nesting: _Nesting) -> None:
+        """File the `@task`s that a node calls, as if they were nodes inside it."""
         waiting = list(tasks.items())
         for name, objects in waiting:  # Grows with the tasks that these tasks call.
             path = f"{node_path}/{name}"
@@ -243,6 +247,7 @@ class Survey:
         return nesting.named_prefix and nesting.named_prefix + path.rpartition("/")[2]
 
     def _defaults(self, needs: Needs | None) -> Capture:
+        """The defaults of the context fields that a node names."""
         if needs is None or needs.schema is None:
             return EMPTY
         # As for a caller who passes a context and leaves each field to its default.
@@ -259,6 +264,7 @@ class Survey:
         return RUNS_TOOL_NODE in reach.words or any(one.side_effects for one in declared)
 
     def _body(self, path: str, runnables: list[Any], state: Input, nesting: _Nesting) -> _Body:
+        """Walk a node's or a task's own code, under all that is declared for it."""
         own = [found for runnable in runnables for found in declarations_of(runnable)]
         given = [one for one in nesting.declared if one is not _NOTHING_DECLARED]
         tools: dict[str, Declaration] = {}
@@ -303,6 +309,8 @@ class Survey:
         ignore: tuple[str, ...],
         nesting: _Nesting,
     ) -> Walked:
+        """Walk a node's edges and routers."""
+
         def start() -> Walked:
             walk = self._new_walk(ignore, "router")
             walk.past_idle_nodes = dict(nesting.idle)
@@ -325,6 +333,8 @@ class Survey:
         return self._walk((use, labels), [*functions, given.schema], None, start)
 
     def _key(self, key: structure.StateKey, required: frozenset[str]) -> KeyCapture:
+        """Walk a state key's reducer."""
+
         def start() -> Walked:
             walk = self._new_walk(self.settings.ignore, "reducer")
             spot = walk.root.child(0, role=Role.CALL).but(name=key.name, kind="reducer")

@@ -19,7 +19,7 @@ from ..schema import Form
 from .bytecode import bytecode_of, listing, scan_instructions
 from .masking import mask_secrets
 from .scanner import Scan, scan
-from .source import Source, locate
+from .source import SourceText, locate
 from .syntax import as_function, dotted, lambda_as_function
 
 
@@ -32,7 +32,7 @@ class Analysis:
     scan: Scan
     bytecode: str = ""
     # Where it is written: the module, its own tree, and the function around it.
-    source: Source | None = None
+    source: SourceText | None = None
     definition: ast.AST | None = None
     enclosing: ast.AST | None = None
     # The class in which it is written, which Python puts before names such as `__total`.
@@ -65,7 +65,7 @@ def _analyse(code: CodeType, namespace: dict[str, Any]) -> Analysis:
 def _analyse_source(
     code: CodeType,
     namespace: dict[str, Any],
-    source: Source,
+    source: SourceText,
     definition: Any,
     enclosing: ast.AST | None,
 ) -> Analysis:
@@ -104,7 +104,7 @@ def _class_around(code: CodeType) -> str:
     return classes[-1] if classes else ""
 
 
-def analyse_statement(source: Source, node: ast.AST, is_secret: bool = False) -> Analysis:
+def analyse_statement(source: SourceText, node: ast.AST, is_secret: bool = False) -> Analysis:
     """Analyse an expression or a statement that stands for the value that it makes."""
     key = "statement", node, is_secret
     if key not in source.notes:

@@ -23,9 +23,9 @@ from .references import (
     MUTATORS,
     Chain,
     Constant,
+    Occurrence,
     Role,
     Step,
-    Use,
     Write,
     quoted,
 )
@@ -191,7 +191,7 @@ def _drop_log_line(items: list[Instruction]) -> bool:
 
 def scan_instructions(code: CodeType) -> Scan:
     """What `scan` finds in source, as far as instructions tell."""
-    uses: list[Use] = []
+    uses: list[Occurrence] = []
     writes: list[Write] = []
     names, texts = {FORMATS}, set[str]()
     for inner in codes_in(code):
@@ -226,11 +226,11 @@ def scan_instructions(code: CodeType) -> Scan:
     )
 
 
-def _use_before(chain: Chain, following: list[Instruction]) -> Use:
+def _use_before(chain: Chain, following: list[Instruction]) -> Occurrence:
     """A text that is loaded next is taken for the first argument, as in `getenv("NAME")`."""
     if following and following[0].opname == "LOAD_CONST" and type(following[0].argval) is str:
-        return Use(chain, Role.READ, ((0, Constant(following[0].argval)),))
-    return Use(chain)
+        return Occurrence(chain, Role.READ, ((0, Constant(following[0].argval)),))
+    return Occurrence(chain)
 
 
 def _root_at(items: list[Instruction], index: int, outer: CodeType, is_outer: bool) -> Chain | None:

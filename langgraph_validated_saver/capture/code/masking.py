@@ -70,6 +70,7 @@ class _Masker:
         self.found = Masked()
 
     def visit(self, node: ast.AST) -> None:
+        """Mask what this one node gives away. The caller walks the tree."""
         match node:
             case ast.Name() | ast.Load() | ast.Attribute():  # Most nodes, so they come first.
                 pass
@@ -106,6 +107,7 @@ class _Masker:
                         literal.value = marker(text)
 
     def function(self, node: Any) -> None:
+        """The defaults of secret parameters, and what a getter such as `get_api_key` returns."""
         for name, default in defaults_of(node).items():
             self.hide_as(name, default)
         name = getattr(node, "name", "")
@@ -115,6 +117,7 @@ class _Masker:
                     self.hide(inner.value)
 
     def assignment(self, target: ast.expr, value: ast.expr) -> None:
+        """A value that is assigned to a secret's name."""
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
             for name, item in zip(target.elts, value.elts, strict=False):
                 self.assignment(name, item)
@@ -122,6 +125,7 @@ class _Masker:
             self.hide_as(last_name(target), value)
 
     def comparison(self, left: ast.expr, right: ast.expr) -> None:
+        """A value that is compared with something of a secret's name."""
         for named, other in ((left, right), (right, left)):
             name = last_name(named) or key_asked_for(named)
             # A bare `token` that is compared with text is a word far more often than a credential.
@@ -137,6 +141,7 @@ class _Masker:
                 self.hide_as(name, second)
 
     def call(self, node: ast.Call) -> None:
+        """The arguments that a callee's name, or their own keyword, shows to be secrets."""
         name = last_name(node.func)
         if name in WRAPPERS:
             self.hide(node, is_certain=True)
@@ -173,6 +178,7 @@ class _Masker:
             self.hide(child, is_certain)
 
     def hide_literal(self, node: ast.Constant, is_certain: bool) -> None:
+        """Mask a literal. Unless it is certain to be a credential, it may still count."""
         text = node.value.decode("latin-1") if type(node.value) is bytes else node.value
         if type(text) is not str or text.strip() in ("", "Bearer", "Basic", "Token"):
             return

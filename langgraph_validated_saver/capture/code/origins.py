@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..ownership import is_library, package_of
 from ..peek import attributes_of
 from .references import Step
-from .source import FUNCTIONS, Source, module_source, source_of_text
+from .source import FUNCTIONS, SourceText, module_source, source_of_text
 from .syntax import Imported, dotted, imports_of, last_name, parameters_of, statements_in, text_of
 
 MAX_DEPTH = 8
@@ -23,7 +23,7 @@ class Origin(NamedTuple):
     """An expression, with the module and the function or class in which it stands."""
 
     expression: ast.expr
-    source: Source
+    source: SourceText
     namespace: Mapping[str, Any]
     scope: ast.AST | None = None
 
@@ -123,7 +123,7 @@ def _pairs(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.ex
         yield from _pairs(item, given)
 
 
-def index_of(source: Source, scope: ast.AST | None = None) -> Index:
+def index_of(source: SourceText, scope: ast.AST | None = None) -> Index:
     """The index of a module, or of a function or class in it."""
     key = "index", scope
     if key not in source.notes:
@@ -140,7 +140,7 @@ def absolute(module: str, namespace: Mapping[str, Any]) -> str:
         return module.lstrip(".")
 
 
-def sources_of(namespace: Mapping[str, Any], own: Source | None) -> Iterator[Source]:
+def sources_of(namespace: Mapping[str, Any], own: SourceText | None) -> Iterator[SourceText]:
     """The texts that filled a namespace: a module's source, or a notebook's cells, newest first."""
     source, cells = module_source(namespace), namespace.get("_ih")
     if source is not None:
@@ -156,12 +156,12 @@ class Global(NamedTuple):
     """A global variable, in the module that defines it."""
 
     name: str
-    source: Source
+    source: SourceText
     namespace: Mapping[str, Any]
 
 
 def definition_of(
-    name: str, namespace: Mapping[str, Any], own: Source | None = None, depth: int = 0
+    name: str, namespace: Mapping[str, Any], own: SourceText | None = None, depth: int = 0
 ) -> Global | None:
     """Where a global is assigned, with imports from the user's other modules looked through."""
     for source in sources_of(namespace, own):
@@ -178,7 +178,9 @@ def definition_of(
     return None
 
 
-def assignments(name: str, namespace: Mapping[str, Any], own: Source | None = None) -> list[Origin]:
+def assignments(
+    name: str, namespace: Mapping[str, Any], own: SourceText | None = None
+) -> list[Origin]:
     """The expressions that are assigned to a global, or put into it, in its own module."""
     found = definition_of(name, namespace, own)
     if found is None:

@@ -131,7 +131,7 @@ Position = int | str
 MORE = "*"
 
 
-class Use(NamedTuple):
+class Occurrence(NamedTuple):
     """One place at which code uses a chain."""
 
     chain: Chain
@@ -163,7 +163,7 @@ class Usage:
     passed: list[tuple[Chain, Position]] = field(default_factory=list)
     is_secret: bool = False
 
-    def add(self, use: Use) -> None:
+    def add(self, use: Occurrence) -> None:
         """Take in one more use."""
         self.is_secret |= use.is_secret
         if use.callee is not None and use.role == Role.READ and use.position != MORE:
@@ -176,7 +176,7 @@ class Usage:
             self.calls.append(dict(use.arguments))
 
 
-def usages_of(uses: Iterable[Use]) -> list[Usage]:
+def usages_of(uses: Iterable[Occurrence]) -> list[Usage]:
     """The uses, gathered by chain."""
     found: dict[Chain, Usage] = {}
     for use in uses:

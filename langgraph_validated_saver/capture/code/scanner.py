@@ -24,10 +24,10 @@ from .references import (
     RUNS_TOOLS,
     Chain,
     Given,
+    Occurrence,
     Position,
     Role,
     Step,
-    Use,
     Write,
     ambient_chain,
 )
@@ -79,7 +79,7 @@ _MAKES_A_MODEL = ("bind_tools", "with_structured_output")
 _TRANSPARENT = (ast.List, ast.Tuple, ast.Starred, ast.BinOp)
 # In a log line, these do nothing with their arguments but show them.
 _ONLY_SHOW = words("dict dumps items keys len list model_dump pformat repr sorted str type values")
-_ANY_USE = Use(Chain("local", ""))
+_ANY_USE = Occurrence(Chain("local", ""))
 _LONGEST_WORD = 200
 
 
@@ -87,14 +87,14 @@ _LONGEST_WORD = 200
 class Scan:
     """What a function does outside itself, as far as its code tells."""
 
-    uses: tuple[Use, ...]
+    uses: tuple[Occurrence, ...]
     writes: tuple[Write, ...]
     # Attribute names and short strings: what the code may pick from an object that it is given.
     words: frozenset[str]
     # Those of the words that are strings.
     texts: frozenset[str]
     # Uses of the run's "context" and "configurable".
-    ambient: tuple[Use, ...]
+    ambient: tuple[Occurrence, ...]
     # The things from outside that it may return.
     returns: tuple[Chain, ...] = ()
     # Whether it can reach its variables without naming them, as with `locals()`.
@@ -133,14 +133,14 @@ def scan(function: Any, secrets: Set[ast.AST] = frozenset(), text: str = "") -> 
     )
 
 
-def ambient_uses(uses: tuple[Use, ...]) -> tuple[Use, ...]:
+def ambient_uses(uses: tuple[Occurrence, ...]) -> tuple[Occurrence, ...]:
     """Those uses that go through the run's context or config, as chains that start there."""
     found = []
     for use in uses:
         chain = ambient_chain(use.chain)
         if chain is not None:
             role = Role.READ if use.role == Role.INDEX else use.role
-            found.append(Use(chain, role, logged_by=use.logged_by))
+            found.append(Occurrence(chain, role, logged_by=use.logged_by))
     return tuple(dict.fromkeys(found))
 
 
@@ -170,7 +170,7 @@ class _Scanner:
     def __init__(self, function: Any, secrets: Set[ast.AST], may_offer: bool) -> None:
         self.top = self.scope = Scope(function)
         self.secrets = secrets
-        self.uses: list[Use] = []
+        self.uses: list[Occurrence] = []
         self.writes: list[Write] = []
         self.returns: list[Chain] = []
         self.words: set[str] = set()
@@ -181,11 +181,12 @@ class _Scanner:
         self.forwards_to = ""
         self.offered = _offered_variables(function) if may_offer else {}
 
-    def visit_all(self, nodes: Any, use: Use = _ANY_USE) -> None:
+    def visit_all(self, nodes: Any, use: Occurrence = _ANY_USE) -> None:
         for node in nodes:
             self.visit(node, use)
 
-    def visit(self, node: ast.AST | None, use: Use = _ANY_USE) -> None:
+    def visit(self, node: ast.AST | None, use: Occurrence = _ANY_USE) -> None:
+        """Visit any node. `use` says what is done with its value."""
         if isinstance(node, ast.Constant):
             if type(node.value) is str and len(node.value) < _LONGEST_WORD:
                 self.texts.add(node.value)
@@ -195,6 +196,7 @@ class _Scanner:
             self.statement(node)
 
     def statement(self, node: ast.AST) -> None:
+        """Visit a statement, or a clause such as `except`."""
         match node:
             case ast.Expr(ast.Constant()):  # A docstring.
                 pass
@@ -220,7 +222,8 @@ class _Scanner:
             case _:
                 self.children(node)
 
-    def expression(self, node: ast.expr, use: Use) -> None:
+    def expression(self, node: ast.expr, use: Occurrence) -> None:
+        """Visit an expression, and hand on to its parts what is done with them."""
         looked_up = _global_looked_up(node)
         if looked_up is not None:
             self.computed_globals.append(_fixed_start(looked_up[0]))
@@ -240,7 +243,9 @@ class _Scanner:
                 self.call(node)
             case ast.Subscript(holder, key, ast.Load()) if is_chain(holder):
                 given = self.scope.given(key)
-                self.chain(holder, Use(use.chain, Role.INDEX, key=given, logged_by=use.logged_by))
+                self.chain(
+                    holder, Occurrence(use.chain, Role.INDEX, key=given, logged_by=use.logged_by)
+                )
                 self.visit(key)
             case ast.Subscript(holder, key, ast.Store() | ast.Del()):
                 self.changes(holder, "mutate")
@@ -250,10 +255,10 @@ class _Scanner:
             case ast.FormattedValue(value, _, specification):
                 self.words.add(FORMATS)
                 role = Role.READ | Role.SPREAD | Role.ITERATE
-                self.visit(value, Use(use.chain, role, logged_by=use.logged_by))
+                self.visit(value, Occurrence(use.chain, role, logged_by=use.logged_by))
                 self.visit(specification)
             case ast.JoinedStr(pieces):
-                self.visit_all(pieces, Use(use.chain, logged_by=use.logged_by))
+                self.visit_all(pieces, Occurrence(use.chain, logged_by=use.logged_by))
                 if use.logged_by is None and _is_sentence(node):
                     self.publish([node])
             case ast.IfExp(test, first, second):
@@ -278,11 +283,8 @@ class _Scanner:
                     self.publish(parts)
                 case ast.FormattedValue(inner):
                     self.publish([inner])
-                case ast.Name(name) if name in self.scope.bindings and not self.scope.alias_of(
-                    name
-                ):
-                    made = self.scope.only_value(name)
-                    self.publish([made] if isinstance(made, ast.Call) else [])
+                case ast.Name(name) if isinstance(self.scope.only_value(name), ast.Call):
+                    self.publish(self.scope.values[name])
                 case _ if is_chain(value):
                     self.publish_chain(value)
                 case ast.Call(callee) if SETTINGS_CLASS.search(last_name(callee)):
@@ -291,9 +293,10 @@ class _Scanner:
     def publish_chain(self, node: ast.expr) -> None:
         chain = self.scope.chain_of(node)
         if chain.scope in ("outer", "import") or chain.is_parameter("self"):
-            self.uses.append(Use(chain, Role.PUBLISH))
+            self.uses.append(Occurrence(chain, Role.PUBLISH))
 
     def children(self, node: ast.AST) -> None:
+        """Visit the parts of a node that needs no rule of its own."""
         for field, value in ast.iter_fields(node):
             role = Role.READ
             if field == "iter":
@@ -302,7 +305,7 @@ class _Scanner:
                 role = Role.CALL
             for child in value if type(value) is list else [value]:
                 if isinstance(child, ast.AST):
-                    self.visit(child, Use(_ANY_USE.chain, role))
+                    self.visit(child, Occurrence(_ANY_USE.chain, role))
 
     def inside(self, node: ast.AST, children: Any) -> None:
         """Visit nodes in the scope that `node` opens."""
@@ -312,6 +315,7 @@ class _Scanner:
         self.scope = outer
 
     def function(self, node: Any) -> None:
+        """Visit an inner function or a lambda."""
         self.visit_all(getattr(node, "decorator_list", ()))
         self.visit_all(defaults_of(node).values())
         if is_tool_definition(node):
@@ -323,9 +327,10 @@ class _Scanner:
         for name, module, path in imports_of(node):
             if not self.scope.is_import(name):
                 steps = tuple(Step("attr", key) for key in path)
-                self.uses.append(Use(Chain("import", module, steps)))
+                self.uses.append(Occurrence(Chain("import", module, steps)))
 
     def assignment(self, node: ast.Assign | ast.AnnAssign) -> None:
+        """Visit an assignment. A value that only gets an alias is not used by that."""
         if isinstance(node, ast.Assign):
             self.visit_all(node.targets)
         elif isinstance(self.scope.node, ast.ClassDef):  # A field of a schema.
@@ -336,13 +341,14 @@ class _Scanner:
         role = self.offered.get(name, Role.READ)
         if name in self.scope.bindings and self.scope.alias_of(name):
             role = Role.NONE  # The uses of the alias count instead.
-        self.visit(node.value, Use(_ANY_USE.chain, role))
+        self.visit(node.value, Occurrence(_ANY_USE.chain, role))
 
     def augmented(self, target: ast.expr) -> None:
+        """`total += 1` reads its target, and may change it in place."""
         if isinstance(target, ast.Name):
             self.changes(target, "mutate")
         if is_chain(target):
-            self.uses.append(Use(self.scope.chain_of(target)))
+            self.uses.append(Occurrence(self.scope.chain_of(target)))
 
     def asks(self, key: ast.expr, holder: ast.expr) -> bool:
         """Whether it is `"key" in parameter`, which needs only that one entry."""
@@ -357,7 +363,9 @@ class _Scanner:
         if is_chain(node.func):
             callee = self.scope.chain_of(node.func)
             shown_by = log_call if name in _ONLY_SHOW else None
-            self.chain(node.func, Use(callee, Role.CALL, self.arguments(node), logged_by=shown_by))
+            self.chain(
+                node.func, Occurrence(callee, Role.CALL, self.arguments(node), logged_by=shown_by)
+            )
         else:
             self.visit(node.func)
         self.note_deeds(node, name)
@@ -371,10 +379,13 @@ class _Scanner:
             role = _role_of_argument(node, name, position)
             if isinstance(position, int) and not is_counted:
                 position = MORE
-            use = Use(_ANY_USE.chain, role, callee=callee, position=position, logged_by=log_call)
+            use = Occurrence(
+                _ANY_USE.chain, role, callee=callee, position=position, logged_by=log_call
+            )
             self.visit(argument, use)
 
     def arguments(self, call: ast.Call) -> tuple[tuple[Position, Given], ...]:
+        """What a call passes at each position, as far as the code tells."""
         if any(isinstance(argument, ast.Starred) for argument in call.args):
             return ((MORE, None),)
         found: list[tuple[Position, Given]] = list(enumerate(map(self.scope.given, call.args)))
@@ -417,12 +428,14 @@ class _Scanner:
             self.changes(ast.Subscript(holder, ast.Constant(key), ast.Store()), "rebind")
 
     def changes(self, node: ast.expr, how: Any) -> None:
+        """Note a write to all that the expression may stand for."""
         for chain in self.scope.may_be(node):
             target = ambient_chain(chain) or chain
             if target.scope != "local":
                 self.writes.append(Write(target, how))
 
-    def chain(self, node: ast.expr, use: Use) -> None:
+    def chain(self, node: ast.expr, use: Occurrence) -> None:
+        """Visit a name with its plain steps, which is read, assigned to or deleted."""
         root, steps, defaults = split(node)
         chain = self.scope.chain_of(node)
         if not isinstance(root, ast.Name) and not is_chain(root):
@@ -488,18 +501,20 @@ def _makes_a_model(node: ast.expr) -> bool:
 
 
 def _looks_like_logging(call: ast.Call) -> bool:
+    """Whether it may be a log line. Only the live object can confirm that."""
     if isinstance(call.func, ast.Attribute):
         return call.func.attr in LOG_METHODS
     return last_name(call.func) == "print" and all(one.arg != "file" for one in call.keywords)
 
 
-def _passed_on(use: Use) -> Use:
+def _passed_on(use: Occurrence) -> Occurrence:
     """What is done with the pieces of a value that is used in this way."""
     role = use.role if use.role & (Role.OFFER | Role.CALL) else Role.READ
-    return Use(use.chain, role, logged_by=use.logged_by)
+    return Occurrence(use.chain, role, logged_by=use.logged_by)
 
 
 def _role_of_argument(call: ast.Call, name: str, position: Position) -> Role:
+    """What a function of this name is taken to do with one of its arguments."""
     if position == MORE:
         configures = MODEL_MAKER.fullmatch(name) or name == "with_config"
         return Role.READ | Role.SPREAD | (Role.CONFIGURE if configures else Role.NONE)

@@ -31,7 +31,7 @@ _CAPITALS = re.compile(r"""["']([A-Z][A-Z\d_]*+)["']""")
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
-class Source:
+class SourceText:
     """One version of a module or notebook cell."""
 
     def __init__(self, text: str) -> None:
@@ -41,6 +41,7 @@ class Source:
 
     @cached_property
     def tree(self) -> ast.Module:
+        """The syntax tree, in which secrets get masked. It is empty if the text has errors."""
         with contextlib.suppress(*_UNPARSABLE), warnings.catch_warnings(action="ignore"):
             if len(self.text) <= MAX_SOURCE_CHARACTERS:
                 return ast.parse(self.text)
@@ -82,6 +83,7 @@ class Source:
                 stack.extend((inner, child) for child in ast.iter_child_nodes(node))
 
     def _candidates(self, code: CodeType) -> list[tuple[Function, ast.AST | None]]:
+        """The definitions on the code's first line, each with the function around it."""
         line = code.co_firstlineno
         if code.co_name != "<lambda>":
             return self.definitions.get((code.co_name, line), [])
@@ -108,6 +110,7 @@ class Source:
         return None
 
     def _compile(self, style: str, flags: int) -> dict[str, list[CodeType]]:
+        """The text's code objects, by name."""
         if (style, flags) not in self._compiled:
             found = defaultdict(list)
             options = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -139,6 +142,7 @@ def _may_hold(node: Any, line: int) -> bool:
 
 
 def codes_in(code: CodeType) -> list[CodeType]:
+    """The code object, and those of the functions and classes inside it."""
     found, stack = [], [code]
     while stack:
         found.append(current := stack.pop())
@@ -148,6 +152,7 @@ def codes_in(code: CodeType) -> list[CodeType]:
 
 
 def _behaviour(value: Any) -> Any:
+    """What a code object does, without its place in a file."""
     if type(value) is CodeType:
         names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
         constants = value.co_consts
@@ -162,6 +167,7 @@ def _behaviour(value: Any) -> Any:
 def _best(
     options: list[tuple[Function, ast.AST | None]], code: CodeType
 ) -> tuple[Function, ast.AST | None] | None:
+    """The definition that made the code, among those on its line."""
     if len(options) < 2:
         return next(iter(options), None)
     best = max(options, key=lambda option: _overlap(option[0], code))
@@ -190,8 +196,9 @@ def _overlap(node: Function, code: CodeType) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=512)
-def source_of_text(text: str) -> Source:
-    return Source(text)
+def source_of_text(text: str) -> SourceText:
+    """The one `SourceText` for a text, so that it is parsed once."""
+    return SourceText(text)
 
 
 def read_file(path: str, namespace: Mapping[str, Any] | None = None) -> str:
@@ -215,10 +222,12 @@ def _decode(data: bytes) -> str:
 
 
 # The text of each module when it was first seen, with the spec that marks that import of it.
-_as_imported: dict[tuple[str, int], tuple[object, Source]] = {}
+_as_imported: dict[tuple[str, int], tuple[object, SourceText]] = {}
 
 
-def module_source(namespace: Mapping[str, Any], newer: Source | None = None) -> Source | None:
+def module_source(
+    namespace: Mapping[str, Any], newer: SourceText | None = None
+) -> SourceText | None:
     """A module's source, as close to the time of its import as it could be read."""
     path = namespace.get("__file__")
     if type(path) is not str or not path.endswith(".py"):
@@ -227,7 +236,7 @@ def module_source(namespace: Mapping[str, Any], newer: Source | None = None) -> 
     key = path, id(namespace if spec is None else spec)
     known = _as_imported.get(key)
     if known is None or newer is not None:
-        known = _as_imported[key] = spec, newer or Source(read_file(path, namespace))
+        known = _as_imported[key] = spec, newer or SourceText(read_file(path, namespace))
         if len(_as_imported) > _MAX_MODULES:
             _as_imported.pop(next(iter(_as_imported)), None)
     return known[1]
@@ -239,13 +248,13 @@ def remember_loaded_sources() -> None:
     users_sources(frozenset())
 
 
-def users_sources(packages: frozenset[str]) -> list[tuple[Source, Any]]:
+def users_sources(packages: frozenset[str]) -> list[tuple[SourceText, Any]]:
     """The user's modules, each with its namespace."""
     return _users_sources(len(sys.modules), packages)
 
 
 @lru_cache(maxsize=8)
-def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[Source, Any]]:
+def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[SourceText, Any]]:
     """`module_count` only expires the cache."""
     found, modules = [], sys.modules.copy()
     # There are thousands. Those inside an installed package need not be looked at one by one.
@@ -269,7 +278,7 @@ def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[So
 
 def locate(
     code: CodeType, namespace: Mapping[str, Any]
-) -> tuple[Source, Function, ast.AST | None] | None:
+) -> tuple[SourceText, Function, ast.AST | None] | None:
     """The source, definition and enclosing function of a code object."""
     first = module_source(namespace)
     if first is not None and (found := first.find(code)):
@@ -283,6 +292,7 @@ def locate(
 
 
 def _other_texts(path: str, namespace: Mapping[str, Any]) -> Iterator[str]:
+    """Where else a function's source may be: its file as it is now, a cell, or `python -c`."""
     yield read_file(path, namespace)
     cached = linecache.cache.get(path, ())
     if len(cached) == 4:

@@ -84,6 +84,7 @@ def taints(origin: Origin) -> Taint:
 
 
 def _taints(origin: Origin) -> Taint:
+    """Search an expression, but for the parts that only connect or wait."""
     found = Taint.NONE
     stack: list[ast.AST] = [origin.expression]
     while stack:
@@ -105,6 +106,7 @@ def _taints(origin: Origin) -> Taint:
 
 
 def _own_taints(node: ast.AST, origin: Origin) -> Taint:
+    """What one node of an expression adds, also through the variable that it names."""
     found = Taint.NONE
     name = last_name(node)
     if isinstance(node, ast.Call):
@@ -138,6 +140,7 @@ def _put_in_order(node: ast.AST) -> list[ast.expr]:
 
 
 def _is_a_set(node: ast.expr, origin: Origin, depth: int = 0) -> bool:
+    """Whether the expression gives a set, whose order differs between processes."""
     match node:
         case ast.BinOp(left):
             return _is_a_set(left, origin, depth)
@@ -175,6 +178,7 @@ def _full_name(path: list[str], origin: Origin) -> str:
 
 
 def _call_taints(call: ast.Call, origin: Origin) -> Taint:
+    """What a call reads, going by its name or by what the user's function returns."""
     path = dotted(call.func)
     name = _full_name(path, origin)
     found = Taint.NONE

@@ -18,10 +18,8 @@ from typing import Any, NamedTuple
 
 from ..code.references import Step
 from ..code.scanner import SETTINGS_CLASS
-from ..ownership import is_library
 from ..peek import (
     MISSING,
-    attributes_of,
     bases_of,
     class_attribute,
     has_base,
@@ -29,15 +27,14 @@ from ..peek import (
     members_of,
     module_of,
     name_of,
-    wrapped_by,
 )
 from .data import ATOMS, size_of
 from .schemas import enum_members, unindented
+from .stand_ins import is_mock
 from .walk import Walk
 
 # An entry of a longer list is not looked up alone, since the whole list would be watched anyway.
 _LONGEST_LIST = 50_000
-_NEVER_MOCKS = (ModuleType, type, dict, FunctionType)
 _FIELD_DESCRIPTORS = (MemberDescriptorType, type(vars(namedtuple("Pair", "first"))["first"]))
 
 
@@ -68,42 +65,6 @@ def class_of(value: Any) -> type:
     return value.cls if type(value) is Instance else type(value)
 
 
-def is_mock(value: object) -> bool:
-    """Whether it is one of `unittest.mock`'s objects."""
-    return type(value) not in _NEVER_MOCKS and has_base(type(value), "", "NonCallableMock")
-
-
-def without_spy(value: Any) -> Any:
-    """What a mock or a tracer's proxy hands its calls on to. Anything else is itself."""
-    if type(value) in (str, int, dict):  # Most values.
-        return value
-    if type(value) is FunctionType:
-        mock = vars(value).get("mock")  # An autospec is a function with a mock behind it.
-        return _spied_on(mock, vars(value)) if is_mock(mock) else value
-    if is_mock(value):
-        return _spied_on(value, {})
-    return _behind_proxy(value)
-
-
-def _spied_on(mock: object, autospec: dict[str, Any]) -> Any:
-    held = attributes_of(mock)
-    effect = held.get("_mock_side_effect") or autospec.get("side_effect")
-    for inner in (held.get("_mock_wraps"), wrapped_by(effect)):
-        if inner is not None:
-            return inner
-    return mock
-
-
-def _behind_proxy(value: Any) -> Any:
-    """What one of `wrapt`'s wrappers stands for, with the wrapping code if that is the user's."""
-    while has_base(type(value), "", "_FunctionWrapperBase"):
-        wrapper = value._self_wrapper
-        if type(wrapper) is FunctionType and not is_library(wrapper.__module__):
-            return partial(wrapper, value.__wrapped__)
-        value = value.__wrapped__
-    return value
-
-
 def is_settings(walk: Walk, cls: type) -> bool:
     """Whether it is a bag of unrelated values, of which only the ones that are named count."""
     named = any(SETTINGS_CLASS.search(name_of(base)) for base in bases_of(cls))
@@ -126,20 +87,31 @@ def take(walk: Walk, value: Any, step: Step) -> Found | None:
         return _attribute(walk, value, step.key)
     if type(value) is MappingProxyType:
         value = proxied(value)
-    if is_a(value, dict) and not _overrides(walk, value, "__getitem__", "__missing__", "get"):
-        if walk.knows(id(value)) or walk.knows(id(value), step.key):
-            return WRITTEN
-        found = walk.watch.item(value, step.key)
-        if class_attribute(type(value), "default_factory") is not MISSING:
-            return None
-        return Found(found)
-    if type(value) in (list, tuple) and step.kind == "key" and type(step.key) is int:
-        if walk.knows(id(value)):
-            return WRITTEN
-        if size_of(value) <= _LONGEST_LIST:
-            items = walk.watch.elements(value)
-            return Found(items[step.key] if step.key < len(items) else MISSING)
+    if is_a(value, dict):
+        return _entry(walk, value, step.key)
+    if type(value) in (list, tuple) and type(step.key) is int:
+        return _element(walk, value, step.key)
     return None
+
+
+def _entry(walk: Walk, table: dict[Any, Any], key: Any) -> Found | None:
+    if _overrides(walk, table, "__getitem__", "__missing__", "get"):
+        return None
+    if walk.is_written(table, key):
+        return WRITTEN
+    found = walk.watch.item(table, key)
+    if class_attribute(type(table), "default_factory") is not MISSING:
+        return None
+    return Found(found)
+
+
+def _element(walk: Walk, sequence: Any, index: int) -> Found | None:
+    if walk.is_mutated(sequence):
+        return WRITTEN
+    if size_of(sequence) > _LONGEST_LIST:
+        return None
+    items = walk.watch.elements(sequence)
+    return Found(items[index] if index < len(items) else MISSING)
 
 
 def proxied(proxy: Any) -> Any:
@@ -158,7 +130,7 @@ def _overrides(walk: Walk, value: Any, *names: str) -> bool:
 def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
     if is_a(value, ModuleType):
         namespace = walk.watch.attributes(value)
-        if walk.knows(id(namespace), name):
+        if walk.is_assigned(namespace, name):
             return WRITTEN
         return Found(walk.watch.item(namespace, name))
     if is_a(value, type):
@@ -167,27 +139,43 @@ def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
         return Found(unindented(walk.watch.attribute(value, name) or ""))
     cls = class_of(value)
     is_users = walk.owns_class(cls) or type(value) is FunctionType
-    if not is_users and not is_record(value) and not _has_setting(value, name):
+    if not (is_users or is_record(value) or _has_setting(value, name)):
         return None
     owner, member = inherited(walk, bases_of(cls), name)
-    if owner is enum.Enum and name == "value" and type(value) is not Instance:
+    if type(value) is Instance:
+        return bound(walk, owner, name, member, value)
+    if (owner, name) == (enum.Enum, "value"):
         return Found(walk.watch.item(walk.watch.attributes(value), "_value_"))
-    if type(value) is not Instance and not _is_property(member):
-        # A callback's handler is called by the nodes' models, and keeps what it sees.
-        is_handler = owner is None and has_base(cls, "langchain_core", "BaseCallbackHandler")
-        if is_handler or walk.knows(id(value), name) or walk.knows(id(value)):
-            return WRITTEN
-        if type(member) in _FIELD_DESCRIPTORS and type(value) is not FunctionType:
-            return Found(walk.watch.slot(value, member))
-        for held in stores_of(walk, value):
-            if (found := walk.watch.item(held, name)) is not MISSING:
-                return Found(found)
-    if owner is None:
-        hook = class_attribute(cls, "__getattr__")
-        is_dynamic = type(hook) is FunctionType and walk.owns_function(hook)
-        unknown = is_dynamic or type(value) is Instance or is_a(value, dict)
-        return None if unknown else Found(MISSING)
-    return bound(walk, owner, name, member, value)
+    if not _is_property(member):
+        found = _own_attribute(walk, value, name, member)
+        if found is not None:
+            return found
+    if owner is not None:
+        return bound(walk, owner, name, member, value)
+    return None if _may_compute_attributes(walk, value) else Found(MISSING)
+
+
+def _own_attribute(walk: Walk, value: Any, name: str, member: Any) -> Found | None:
+    """What the object itself holds under a name. `member` is what its class has, or MISSING."""
+    if walk.is_written(value, name):
+        return WRITTEN
+    # A callback's handler is called by the nodes' models, and keeps what it sees.
+    if member is MISSING and has_base(type(value), "langchain_core", "BaseCallbackHandler"):
+        return WRITTEN
+    if type(member) in _FIELD_DESCRIPTORS and type(value) is not FunctionType:
+        return Found(walk.watch.slot(value, member))
+    for held in stores_of(walk, value):
+        found = walk.watch.item(held, name)
+        if found is not MISSING:
+            return Found(found)
+    return None
+
+
+def _may_compute_attributes(walk: Walk, value: Any) -> bool:
+    hook = class_attribute(type(value), "__getattr__")
+    if type(hook) is FunctionType and walk.owns_function(hook):
+        return True
+    return is_a(value, dict)
 
 
 def _has_setting(value: object, name: str) -> bool:
@@ -214,9 +202,9 @@ def inherited(walk: Walk, bases: tuple[type, ...], name: str) -> tuple[type | No
     """The first of the classes that defines a name, and its definition."""
     for base in bases:
         members = members_of(base)
-        found = (
-            walk.watch.item(members, name) if walk.owns_class(base) else members.get(name, MISSING)
-        )
+        found = members.get(name, MISSING)
+        if walk.owns_class(base):
+            found = walk.watch.item(members, name)
         if found is not MISSING:
             return base, found
     return None, MISSING
@@ -226,11 +214,11 @@ def _is_property(member: object) -> bool:
     return is_a(member, property) or is_a(member, cached_property)
 
 
-def bound(walk: Walk, owner: type, name: str, member: Any, instance: Any) -> Found | None:
-    """A member of a class as seen through an instance."""
-    if not walk.owns_class(owner) or type(member) in _FIELD_DESCRIPTORS:
+def bound(walk: Walk, owner: type | None, name: str, member: Any, instance: Any) -> Found | None:
+    """A member of a class as seen through an instance. None unless the user's class has it."""
+    if owner is None or not walk.owns_class(owner) or type(member) in _FIELD_DESCRIPTORS:
         return None
-    if walk.knows(id(owner), name) or walk.knows(id(class_of(instance)), name):
+    if walk.is_assigned(owner, name) or walk.is_assigned(class_of(instance), name):
         return WRITTEN
     if _is_property(member):
         getter = member.fget if is_a(member, property) else member.func
@@ -246,18 +234,26 @@ def bound(walk: Walk, owner: type, name: str, member: Any, instance: Any) -> Fou
 
 
 def _class_member(walk: Walk, cls: type, name: str) -> Found | None:
-    if name in (members := enum_members(cls)):
-        return Found(members[name])
+    """What `Class.name` leads to."""
+    if name in enum_members(cls):
+        return Found(enum_members(cls)[name])
     if not walk.owns_class(cls):
-        # A constant such as `timezone.utc`, which also goes by `UTC`.
-        constant = members_of(cls).get(name)
-        return Found(constant) if type(constant) is cls and module_of(cls) == "datetime" else None
+        return _library_constant(cls, name)
     owner, member = inherited(walk, bases_of(cls), name)
-    if owner is None and walk.knows(id(cls), name):
-        return WRITTEN
-    if owner is None:  # It may be a method of the user's metaclass.
-        owner, member = inherited(walk, bases_of(type(cls)), name)
-        return bound(walk, owner, name, member, cls) if owner else None
+    if owner is None:
+        if walk.is_assigned(cls, name):
+            return WRITTEN
+        owner, member = inherited(walk, bases_of(type(cls)), name)  # The user's metaclass.
+        return bound(walk, owner, name, member, cls)
     found = bound(walk, owner, name, member, Instance(cls))
-    is_plain_function = found is not None and not found.written and type(member) is FunctionType
-    return Found(member) if is_plain_function else found
+    if found is not None and found is not WRITTEN and type(member) is FunctionType:
+        return Found(member)  # Through its class, a method is a plain function.
+    return found
+
+
+def _library_constant(cls: type, name: str) -> Found | None:
+    """A constant such as `timezone.utc`, which also goes by `UTC`."""
+    constant = members_of(cls).get(name)
+    if module_of(cls) == "datetime" and type(constant) is cls:
+        return Found(constant)
+    return None

@@ -62,6 +62,7 @@ class _Digester:
         self._numbers: dict[int, int] = {}
 
     def digest(self, root: Any) -> str:
+        """The SHA-256 of all that the value holds."""
         hashed = hashlib.sha256()
         waiting, seen = deque([root]), dict[int, tuple[int, object]]()
         while waiting:
@@ -81,6 +82,7 @@ class _Digester:
         return hashed.hexdigest()
 
     def count(self, items: int) -> None:
+        """Add to the number of items met, and refuse past the limit."""
         self.size += items
         if self.size > MAX_ITEMS:
             raise TooLarge(self.spot.name, f"holds more than {MAX_ITEMS:,} items")
@@ -89,7 +91,7 @@ class _Digester:
         """A token for the value itself, and what it holds."""
         walk, cls = self.walk, type(value)
         if data.is_container(value):
-            if not is_a(value, tuple) and walk.knows(id(value)):
+            if walk.is_mutated(value):
                 return "written", []
             if data.size_of(value) > MAX_ITEMS:
                 self.count(data.size_of(value))
@@ -109,7 +111,7 @@ class _Digester:
         return self.other(value), []
 
     def is_written(self, holder: object, name: str) -> bool:
-        return self.walk.knows(id(holder), ...) and self.walk.knows(id(holder), name)
+        return self.walk.has_assigned_key(holder) and self.walk.is_assigned(holder, name)
 
     def container(self, value: Any) -> tuple[str, list[Any]]:
         watch = self.walk.watch
@@ -125,6 +127,7 @@ class _Digester:
         return f"list {len(items)}", items
 
     def other(self, value: Any) -> str:
+        """A token for something that is no data. The caller describes it."""
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.others)
             self.others.append(value)
@@ -222,6 +225,7 @@ def _is_data(name: object, value: Any) -> bool:
 
 
 def _state_of(value: Any) -> list[Any]:
+    """What `pickle` would write for a library's object."""
     try:
         reduced = value.__reduce_ex__(4)
     except Exception:

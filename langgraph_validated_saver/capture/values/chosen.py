@@ -58,14 +58,14 @@ def _as_key(walk: Walk, value: Any) -> Any:
 def _describe_entries(walk: Walk, frame: Frame, table: Any, given: list[Given], spot: Spot) -> bool:
     if type(table) is MappingProxyType:
         table = proxied(table)
-    if type(table) is not dict or walk.knows(id(table)):
+    if type(table) is not dict or walk.is_mutated(table):
         return False
     keys = [fixed_key(walk, frame, one) for one in given]
     if not keys or any(key is MISSING for key in keys):
         return False
     for index, key in enumerate(dict.fromkeys(keys)):
         at = spot.child(f"entry{index}", f"[{data.scalar(key)}]", Role.READ)
-        entry = WRITTEN_VALUE if walk.knows(id(table), key) else walk.watch.item(table, key)
+        entry = WRITTEN_VALUE if walk.is_assigned(table, key) else walk.watch.item(table, key)
         if entry is MISSING:
             walk.absent(at)
         else:

@@ -30,7 +30,7 @@ from .environment import describe_setting_variables
 from .following import Route, follow
 from .names import library_name
 from .schemas import (
-    Field,
+    SchemaField,
     TypeText,
     config_text,
     docstring_of,
@@ -287,7 +287,7 @@ def _library_bases(walk: Walk, cls: type) -> list[str]:
 def describe_member(walk: Walk, cls: type, spot: Spot, name: str, when: When = When.ALWAYS) -> None:
     """A method, property or constant of a class whose objects do not exist yet."""
     owner, member = inherited(walk, bases_of(cls), name)
-    found = bound(walk, owner, name, member, Instance(cls)) if owner else None
+    found = bound(walk, owner, name, member, Instance(cls))
     if found is not None:
         _describe_class_value(walk, cls, name, found.value, spot.attribute(name, when=when))
 
@@ -307,7 +307,7 @@ def describe_mentioned_types(walk: Walk, types: TypeText, spot: Spot) -> None:
         walk.value(function, spot.child(f"validator{index}", role=Role.CALL))
 
 
-def describe_default(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> None:
+def describe_default(walk: Walk, cls: type, name: str, field: SchemaField, spot: Spot) -> None:
     """The default of a field, or the function that makes it, at the field's own spot."""
     if field.factory is list or field.factory is dict:  # The same as `= []` or `= {}`.
         _describe_class_value(walk, cls, name, field.factory(), spot.but(role=Role.READ))
@@ -318,7 +318,7 @@ def describe_default(walk: Walk, cls: type, name: str, field: Field, spot: Spot)
 
 
 def _describe_setting(
-    walk: Walk, cls: type, fields: dict[str, Field], spot: Spot, name: str, when: When
+    walk: Walk, cls: type, fields: dict[str, SchemaField], spot: Spot, name: str, when: When
 ) -> None:
     """A field of a settings class that the node instantiates, with its environment variable."""
     at = spot.attribute(name, when=when)

@@ -44,7 +44,7 @@ def _describe_globals(walk: Walk, frame: Frame, starts: tuple[str, ...], spot: S
         is_picked = any(start and name.startswith(start) for start in starts)
         if is_a(value, ModuleType) or not (is_picked or _is_definition(walk, frame, name, value)):
             continue
-        if walk.knows(id(namespace), name):
+        if walk.is_assigned(namespace, name):
             value = WRITTEN_VALUE
         origins = assignments(name, namespace, frame.analysis.source)
         route = Route(walk, None, Usage(Chain("outer", name), Role.READ))

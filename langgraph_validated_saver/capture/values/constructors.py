@@ -9,7 +9,7 @@ from types import FunctionType
 
 from ..code.analysis import analyse
 from ..code.origins import Origin, index_of
-from ..code.source import Source, locate, module_source
+from ..code.source import SourceText, locate, module_source
 from ..peek import attributes_of, bases_of, class_attribute, members_of, module_of, name_of
 from .walk import Walk
 
@@ -42,7 +42,7 @@ def _assigned_in(method: FunctionType, name: str) -> list[Origin]:
     return [Origin(value, source, method.__globals__, definition) for value in values]
 
 
-def _classes_in(source: Source) -> dict[str, ast.ClassDef]:
+def _classes_in(source: SourceText) -> dict[str, ast.ClassDef]:
     if "classes" not in source.notes:
         by_line = sorted(source.definitions.items(), key=lambda entry: entry[0][1])
         nodes = [node for _, found in by_line for node, _ in found]

@@ -15,9 +15,9 @@ from ..peek import attributes_of, bases_of, has_base, is_a, module_of, name_of, 
 from ..schema import When
 from ..secrets import MASK
 from . import classes, data
-from .attributes import WRITTEN_VALUE, Instance, is_mock, is_record, without_spy
+from .attributes import WRITTEN_VALUE, Instance, is_record
 from .bulk import describe_in_bulk
-from .containers import MAX_SHOWN_DEPTH, describe_container, entries_of
+from .containers import describe_container
 from .expressions import describe_written
 from .factories import describe_library_function
 from .frames import Frame, parameter_names
@@ -26,8 +26,11 @@ from .graphs import describe_graph, is_empty_hook
 from .langchain import describe_langchain, describe_steps
 from .libraries import describe_library_object
 from .names import describe_library_name
+from .rendering import MAX_SHOWN_DEPTH, entries_of
+from .scalars import describe_scalar
 from .schemas import fields_of
 from .spots import Spot
+from .stand_ins import behind_stand_in, is_mock
 from .subagents import describe_offered_subagent, is_subagent
 from .tools import describe_signature
 from .walk import Declared, Walk
@@ -38,7 +41,7 @@ _SMALL_TABLE, _LARGEST_REGISTRY = 12, 1_000
 
 def describe(walk: Walk, value: Any, spot: Spot) -> None:
     """Fill a spot's item from any value."""
-    value = without_spy(value)
+    value = behind_stand_in(value)
     spot.budget.left -= 1
     if value is WRITTEN_VALUE:
         describe_written(walk, spot)
@@ -53,12 +56,13 @@ def describe(walk: Walk, value: Any, spot: Spot) -> None:
 
 
 def _describe_data(walk: Walk, value: Any, spot: Spot) -> None:
+    """Anything that is not called: a scalar, a container or an object."""
     text = data.scalar(value)
     if text is None:
         _note_declaration(walk, value)
         _describe_object(walk, value, spot.inside(value))
         return
-    data.describe_scalar(walk, value, text, spot)
+    describe_scalar(walk, value, text, spot)
     if type(value) not in data.ATOMS and walk.owns_class(type(value)):
         classes.describe_payload(walk, value, spot.inside(value))
         classes.describe_methods(walk, value, spot.inside(value))
@@ -71,6 +75,7 @@ def _note_declaration(walk: Walk, value: Any) -> None:
 
 
 def _describe_object(walk: Walk, value: Any, spot: Spot) -> None:
+    """Choose by the kind of object. The first kind that fits is taken."""
     cls = type(value)
     task, wrapped = structure.task_of(value), structure.wrapped_callables(value)
     if is_mock(value):
@@ -113,8 +118,9 @@ def _has_no_room(spot: Spot) -> bool:
 
 
 def _describe_container(walk: Walk, value: Any, spot: Spot) -> None:
+    """A container counts by its content, unless nodes change it."""
     cls = type(value)
-    if not is_a(value, tuple) and walk.knows(id(value)):
+    if walk.is_mutated(value):
         describe_written(walk, spot)
         _describe_code_in(walk, value, spot)
     elif spot.only_offers_tools and ".subagents[" in spot.name and is_subagent(value):
@@ -184,7 +190,7 @@ def _describe_callable(walk: Walk, value: Any, spot: Spot) -> None:
             value = wrapped_by(value)
         else:
             break
-        value = without_spy(value)
+        value = behind_stand_in(value)
     describe_keyword = walk.setting
     if type(value) is not FunctionType:
         walk.value(value, spot.but(depth=spot.depth + 1))
@@ -204,6 +210,7 @@ def _describe_callable(walk: Walk, value: Any, spot: Spot) -> None:
 
 
 def _is_library_wrapper(walk: Walk, value: Any) -> bool:
+    """Whether it is a library's decorator, which counts only by what it wraps."""
     if is_a(value, type) or structure.task_of(value) or is_mock(value):
         return False
     if type(value) is FunctionType and walk.owns_function(value):

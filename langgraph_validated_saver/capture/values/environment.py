@@ -12,7 +12,7 @@ from ..code.references import Constant, Role, Steps, Usage
 from ..peek import class_attribute, has_base
 from ..schema import Fact, Form, Sight, When
 from ..secrets import is_secret_variable
-from .schemas import Field, TypeText
+from .schemas import SchemaField, TypeText
 from .spots import Privacy, Spot
 from .walk import Walk
 
@@ -33,7 +33,7 @@ def _read(walk: Walk, name: str) -> str | None:
 def describe_variable(walk: Walk, name: str, spot: Spot, default: str | None = None) -> None:
     """Describe one variable. `default` is what a `.env` file has for it."""
     spot = spot.but(name=name, kind="env", role=Role.READ).at_least(Privacy.TEXT)
-    if walk.knows(id(os.environ), name):
+    if walk.is_assigned(os.environ, name):
         walk.opaque(spot, "written", "is set by the graph's own code")
         return
     value = _read(walk, name)
@@ -104,7 +104,9 @@ def _when(is_setting: bool) -> When:
     return When.NAMED if is_setting else When.ALWAYS
 
 
-def describe_setting_variables(walk: Walk, cls: type, name: str, field: Field, spot: Spot) -> bool:
+def describe_setting_variables(
+    walk: Walk, cls: type, name: str, field: SchemaField, spot: Spot
+) -> bool:
     """The variables behind a field of a settings class. True if one replaces its default."""
     if walk.ignores("", spot) or "Secret" in TypeText(prose=False).of(field.type):
         return False

@@ -15,15 +15,15 @@ from ..._langgraph import structure
 from ..code.analysis import analyse_statement
 from ..code.origins import Origin
 from ..code.references import Step
-from ..code.source import FUNCTIONS, Source, users_sources
+from ..code.source import FUNCTIONS, SourceText, users_sources
 from ..code.syntax import last_name, parameters_of
 from ..code.taints import Taint, narrow_through_calls, taints
 from ..peek import has_base, is_a
 from ..schema import Fact, Form, Sight, When
 from . import data
 from .attributes import take
-from .containers import render
 from .frames import Frame
+from .rendering import render
 from .spots import Privacy, Spot
 from .stamps import steady_text, without_dates
 from .walk import Walk
@@ -164,7 +164,7 @@ def _arguments_for(walk: Walk, origin: Origin, parameter: str) -> Iterator[Origi
                 yield Origin(given[parameter], source, namespace, scope)
 
 
-def _calls_of(source: Source, name: str) -> list[tuple[ast.AST | None, ast.Call]]:
+def _calls_of(source: SourceText, name: str) -> list[tuple[ast.AST | None, ast.Call]]:
     key = "calls of", name
     if key not in source.notes:
         calls = [pair for pair in source.nodes_with_scopes() if isinstance(pair[1], ast.Call)]

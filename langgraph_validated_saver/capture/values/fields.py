@@ -37,7 +37,7 @@ def describe_fields(walk: Walk, value: Any, spot: Spot, idle: tuple[str, ...]) -
             describe_own_attribute(walk, value, spot, name)
         elif _is_idle(name, value):
             continue
-        elif walk.knows(id(value), name):
+        elif walk.is_assigned(value, name):
             walk.value(WRITTEN_VALUE, spot.attribute(name))
         elif not _is_from_profile(name, held):
             _describe_given(walk, name, walk.watch.item(held, name), inherited[name].default, spot)

@@ -20,7 +20,7 @@ from ..peek import MISSING, attributes_of, class_attribute, has_base, is_a
 from ..schema import Fact, Form, When
 from ..secrets import words
 from . import data
-from .attributes import WRITTEN_VALUE, Instance, class_of, is_settings, take, without_spy
+from .attributes import WRITTEN_VALUE, Instance, class_of, is_settings, take
 from .chosen import describe_chosen
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
@@ -28,6 +28,7 @@ from .expressions import describe_by_expression
 from .frames import Frame, callee_frame, record_writes, unlogged
 from .names import describe_library_name
 from .spots import Privacy, Spot
+from .stand_ins import behind_stand_in
 from .start_up import may_be_filled_later, may_be_set_later, start_up_calls
 from .walk import Walk
 
@@ -80,12 +81,13 @@ class Route:
         return self.rest
 
     def _follow(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> None:
+        """Take one step after another, until `_stops_at` or `_arrive` has described a value."""
         walk = self.walk
         is_unfilled = may_be_filled_later(walk, word, value)
         if is_unfilled:
             spot.item.facts |= {Fact.UNSET}
-        while not self._stops_at(word, without_spy(value), origins, spot):
-            holder, step = without_spy(value), self.rest[0]
+        while not self._stops_at(word, behind_stand_in(value), origins, spot):
+            holder, step = behind_stand_in(value), self.rest[0]
             found = take(walk, holder, step)
             if found is None:
                 self._arrive(word, holder, spot)
@@ -148,7 +150,7 @@ class Route:
             return False
         unsteady = [one.expression for one in origins if taints(one) & Taint.VOLATILE]
         has_keys = all(isinstance(e, ast.Dict) and all(map(text_of, e.keys)) for e in unsteady)
-        if not unsteady or not has_keys or self.walk.knows(id(table)):
+        if not unsteady or not has_keys or self.walk.is_mutated(table):
             return False
         keys = self.walk.watch.keys(table)
         if any(type(key) is not str for key in keys):
@@ -174,6 +176,7 @@ class Route:
         return False
 
     def _arrive(self, word: object, value: Any, spot: Spot) -> None:
+        """Describe the value from which no further step can be taken, by what is done with it."""
         walk, usage, steps = self.walk, self.usage, self.rest
         if type(value) is Instance and steps:
             self._describe_future_attribute(value.cls, spot)
@@ -316,6 +319,7 @@ def _describe_subclasses(walk: Walk, base: type, spot: Spot) -> None:
 
 
 def _role_after(step: Step) -> Role:
+    """What a library's method of this name does with its object."""
     if step.key in ("model_json_schema", "schema", "schema_json", "model_fields"):
         return Role.OFFER
     if step.key in ("invoke", "ainvoke", "run", "arun") or "validate" in str(step.key):
@@ -326,6 +330,7 @@ def _role_after(step: Step) -> Role:
 
 
 def _origins_in(walk: Walk, holder: Any, step: Step) -> list[Origin]:
+    """The expressions that set an attribute of a module, a class or an object."""
     if step.kind != "attr":
         return []
     if is_a(holder, ModuleType):

@@ -12,12 +12,13 @@ from typing import Any
 
 from ..code.analysis import Analysis, analyse
 from ..code.origins import absolute
-from ..code.references import ANY, CALL, CLASS, Chain, Position, Step, Steps, Use, Write
+from ..code.references import ANY, CALL, CLASS, Chain, Occurrence, Position, Step, Steps, Write
 from ..ownership import import_root
 from ..peek import MISSING, attributes_of, bases_of, has_base, is_a
-from .attributes import Instance, bound, class_of, inherited, stores_of, take, without_spy
+from .attributes import Instance, bound, class_of, inherited, stores_of, take
 from .constructors import mutates_argument
 from .data import ATOMS, is_container, size_of
+from .stand_ins import behind_stand_in
 from .walk import Walk
 
 _MAX_TARGETS = 1000
@@ -111,6 +112,7 @@ def value_of(walk: Walk, frame: Frame, chain: Chain) -> Any:
 
 
 def _from_super(walk: Walk, frame: Frame, name: str) -> Any:
+    """What `super().name` leads to, or MISSING."""
     here = walk.watch.cell(frame.cells["__class__"])
     instance = frame.arguments.get("self", frame.arguments.get("cls", here))
     if is_a(instance, type):
@@ -118,7 +120,7 @@ def _from_super(walk: Walk, frame: Frame, name: str) -> Any:
     bases = bases_of(class_of(instance))
     after = bases[next((i for i, base in enumerate(bases) if base is here), -1) + 1 :]
     owner, member = inherited(walk, after, name)
-    found = bound(walk, owner, name, member, instance) if owner else None
+    found = bound(walk, owner, name, member, instance)
     return MISSING if found is None else found.value
 
 
@@ -130,7 +132,7 @@ def is_logger(value: object) -> bool:
     return has_base(cls, "structlog", "BoundLoggerLazyProxy", "BoundLoggerBase")
 
 
-def unlogged(walk: Walk, frame: Frame, uses: Iterable[Use]) -> Iterator[Use]:
+def unlogged(walk: Walk, frame: Frame, uses: Iterable[Occurrence]) -> Iterator[Occurrence]:
     """The uses, without the values that only `print` or a real logger is given to show."""
     for use in uses:
         shown_by = use.logged_by if use.arguments is None else None
@@ -139,6 +141,7 @@ def unlogged(walk: Walk, frame: Frame, uses: Iterable[Use]) -> Iterator[Use]:
 
 
 def _only_logs(walk: Walk, frame: Frame, callee: Chain) -> bool:
+    """Whether the callee is the real `print`, or a method of a real logger."""
     if callee == Chain("outer", "print"):
         return frame.is_global(callee) and "print" not in frame.namespace
     owner = value_of(walk, frame, callee._replace(steps=callee.steps[:-1]))
@@ -148,7 +151,7 @@ def _only_logs(walk: Walk, frame: Frame, callee: Chain) -> bool:
 def users_function(walk: Walk, value: Any) -> tuple[FunctionType, list[Any]] | None:
     """The user's plain function behind a callable, with the arguments that binding supplies."""
     given: list[Any] = []
-    value = without_spy(value)
+    value = behind_stand_in(value)
     if type(value) is MethodType:
         value, given = value.__func__, [value.__self__]
     for _ in range(_MAX_WRAPPERS):
@@ -169,7 +172,7 @@ def forwarded_by(walk: Walk, wrapper: FunctionType) -> Any:
     cell = wrapper.__closure__[wrapper.__code__.co_freevars.index(name)]
     inner = walk.watch.cell(cell)
     is_plain = type(inner) in (FunctionType, MethodType) and inner is not wrapper
-    return inner if is_plain and not walk.knows(id(cell), "") else MISSING
+    return inner if is_plain and not walk.is_assigned(cell, "") else MISSING
 
 
 def callee_frame(
@@ -194,8 +197,9 @@ def callee_frame(
 
 def note_mutation(walk: Walk, target: object) -> None:
     """Note that the graph's code changes this object in a way that cannot be narrowed."""
-    walk.watch.keep(target)
-    walk.findings.add((id(target),))
+    if not is_a(target, tuple):  # `items += more` makes a new tuple.
+        walk.watch.keep(target)
+        walk.findings.add((id(target),))
 
 
 def note_bound_mutator(walk: Walk, method: BuiltinFunctionType) -> None:
@@ -224,8 +228,8 @@ def record_writes(walk: Walk, frame: Frame, parameter: str | None = None) -> Non
 def is_rebound(walk: Walk, frame: Frame, chain: Chain) -> bool:
     """Whether the graph's code assigns to the variable at the chain's root."""
     if frame.is_global(chain):
-        return walk.knows(id(frame.namespace), chain.root)
-    return chain.scope == "outer" and walk.knows(id(frame.cells[chain.root]), "")
+        return walk.is_assigned(frame.namespace, chain.root)
+    return chain.scope == "outer" and walk.is_assigned(frame.cells[chain.root], "")
 
 
 def record_write(walk: Walk, value: Any, steps: Steps, write: Write) -> None:
@@ -248,6 +252,7 @@ def record_write(walk: Walk, value: Any, steps: Steps, write: Write) -> None:
 
 
 def _targets(walk: Walk, value: Any, steps: Steps, depth: int = 0) -> list[Any]:
+    """All the existing objects that the steps may lead to."""
     values = [value]
     for step in steps:
         values = [target for value in values for target in _after(walk, value, step, depth)]
@@ -256,6 +261,7 @@ def _targets(walk: Walk, value: Any, steps: Steps, depth: int = 0) -> list[Any]:
 
 
 def _after(walk: Walk, value: Any, step: Step, depth: int) -> Iterator[Any]:
+    """All that one step may lead to from a value."""
     if value is MISSING:
         return
     if step == ANY or (step.kind != "attr" and is_a(value, dict) and type(value) is not dict):
@@ -276,9 +282,10 @@ def _after(walk: Walk, value: Any, step: Step, depth: int) -> Iterator[Any]:
 
 
 def _entries(walk: Walk, value: Any) -> list[Any]:
+    """The values of a container, any of which a computed key may pick."""
     if has_base(type(value), "collections", "defaultdict"):  # Asking it for an entry stores one.
         note_mutation(walk, value)
-    if not is_container(value) or size_of(value) > _MAX_TARGETS or walk.knows(id(value)):
+    if not is_container(value) or size_of(value) > _MAX_TARGETS or walk.is_mutated(value):
         return []
     return walk.watch.values(value) if is_a(value, dict) else walk.watch.elements(value)
 

@@ -78,6 +78,7 @@ def _describe_docstring(walk: Walk, function: FunctionType, spot: Spot) -> None:
 
 
 def _identity(value: Any) -> object:
+    """Equal for two bound arguments with which a function is described alike."""
     if type(value) in (str, int):
         return type(value), value
     return id(class_of(value) if type(value) is Instance else value)
@@ -91,6 +92,7 @@ def describe_statement(walk: Walk, frame: Frame, spot: Spot) -> None:
 
 
 def _describe_code(walk: Walk, frame: Frame, spot: Spot) -> None:
+    """Fill a function's or a statement's item: its text, and what each of its names is."""
     analysis, scan = frame.analysis, frame.analysis.scan
     walk.put(spot, analysis.form, analysis.text)
     spot.item.bytecode = analysis.bytecode
@@ -203,7 +205,7 @@ def _describe_local(walk: Walk, frame: Frame, usage: Usage, spot: Spot) -> None:
 def _origins(walk: Walk, frame: Frame, chain: Chain, value: Any) -> list[Origin]:
     """The expressions that gave a variable its value."""
     analysis, name = frame.analysis, chain.root
-    is_written = value is WRITTEN_VALUE or walk.knows(id(value)) or walk.knows(id(value), ...)
+    is_written = value is WRITTEN_VALUE or walk.is_mutated(value) or walk.has_assigned_key(value)
     if frame.is_global(chain):
         found = assignments(name, frame.namespace, analysis.source)
         return [*found, *start_up_calls(walk, name, frame.namespace)] if is_written else found

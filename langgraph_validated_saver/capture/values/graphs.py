@@ -11,11 +11,11 @@ from ..._langgraph import structure
 from ..code.references import Role
 from ..peek import is_a
 from ..schema import INPUT, Item, Sight, When
-from .attributes import without_spy
 from .classes import describe_default, describe_member, own_members, when_mentioned
 from .data import label_of, scalar
 from .schemas import fields_of, is_typed_dict
 from .spots import Spot
+from .stand_ins import behind_stand_in
 from .walk import Walk
 
 
@@ -76,7 +76,7 @@ def past_idle_nodes(graph: Any) -> dict[str, str]:
     following = {}
     for name, node in graph.nodes.items():
         hooks = structure.wrapped_callables(node.bound) if "." in name else None
-        if hooks and all(is_empty_hook(without_spy(hook)) for hook in hooks):
+        if hooks and all(is_empty_hook(behind_stand_in(hook)) for hook in hooks):
             routes = structure.routes_of(graph, node)
             if not routes.routers and len(routes.edges) <= 1:
                 following[name] = routes.edges[0][0] if routes.edges else END

@@ -13,14 +13,14 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.tools import BaseTool
 
 from ..._langgraph import structure
-from ..code.references import RUNS_TOOLS, Chain, Role, Step, Use
+from ..code.references import RUNS_TOOLS, Chain, Occurrence, Role, Step
 from ..ignore import OPERATIONAL
 from ..peek import attributes_of, bases_of, has_base, is_a, module_of, name_of
 from ..schema import Fact, Sight
 from .classes import describe_methods
-from .containers import entries_of
 from .factories import only_retries
 from .fields import describe_constructor_arguments, describe_fields
+from .rendering import entries_of
 from .schemas import is_pydantic
 from .spots import Spot
 from .tools import describe_bound_tools, describe_tool, describe_tool_node
@@ -122,7 +122,7 @@ def _describe_settings(walk: Walk, value: Any, spot: Spot) -> None:
         if "tools" in walk.watch.attributes(value):
             walk.words.add(RUNS_TOOLS)
     for key in _configurable_keys(value, walk.watch.attributes(value)):
-        walk.reach.ambient.append(Use(Chain("ambient", "configurable", (Step("key", key),))))
+        walk.reach.ambient.append(Occurrence(Chain("ambient", "configurable", (Step("key", key),))))
     if is_pydantic(cls):
         idle = ("id",) if is_a(value, BaseMessage) or name_of(cls) == "Document" else ("name",)
         describe_fields(walk, value, spot, idle)

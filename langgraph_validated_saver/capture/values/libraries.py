@@ -80,7 +80,7 @@ def describe_library_object(walk: Walk, value: Any, spot: Spot) -> None:
             if item is not field.default and item is not MISSING:
                 walk.setting(name, item, spot.attribute(name))
     elif (
-        walk.knows(id(value)) or not _is_array(value) or not bulk.describe_array(walk, value, spot)
+        walk.is_mutated(value) or not _is_array(value) or not bulk.describe_array(walk, value, spot)
     ):
         _describe_by_class(walk, value, spot)
 
@@ -135,7 +135,7 @@ def _describe_by_class(walk: Walk, value: Any, spot: Spot) -> None:
     if only_reports(module):
         return
     content = spot.child("data", role=Role.READ)
-    if walk.knows(id(value)):
+    if walk.is_mutated(value):
         walk.value(WRITTEN_VALUE, content)
         return
     if cls is GeneratorType:  # It cannot be read without using it up.

@@ -23,7 +23,7 @@ _MODEL_SETTINGS = (
 )  # fmt: skip
 
 
-class Field(NamedTuple):
+class SchemaField(NamedTuple):
     """A field of a schema class."""
 
     type: Any
@@ -75,11 +75,11 @@ def _written_hints(owner: Any) -> dict[str, Any]:
     return dict(getattr(owner, "__annotations__", {}))
 
 
-def fields_of(cls: type) -> dict[str, Field] | None:
+def fields_of(cls: type) -> dict[str, SchemaField] | None:
     """The fields of a pydantic model, dataclass, TypedDict or named tuple."""
     if is_pydantic(cls):
         return {
-            name: Field(
+            name: SchemaField(
                 info.annotation,
                 MISSING if info.is_required() or info.default_factory else info.default,
                 info.default_factory or MISSING,
@@ -92,31 +92,33 @@ def fields_of(cls: type) -> dict[str, Field] | None:
     if type(class_attribute(cls, "__dataclass_fields__")) is dict:
         return _fields_of_dataclass(cls)
     if is_typed_dict(cls):
-        return {name: Field(hint) for name, hint in hints_of(cls).items()}
+        return {name: SchemaField(hint) for name, hint in hints_of(cls).items()}
     if derives(cls, tuple) and type(names := class_attribute(cls, "_fields")) is tuple:
         hints, defaults = hints_of(cls), class_attribute(cls, "_field_defaults")
-        return {name: Field(hints.get(name, Any), defaults.get(name, MISSING)) for name in names}
+        return {
+            name: SchemaField(hints.get(name, Any), defaults.get(name, MISSING)) for name in names
+        }
     return None
 
 
-def _fields_of_dataclass(cls: type) -> dict[str, Field]:
+def _fields_of_dataclass(cls: type) -> dict[str, SchemaField]:
     found, hints = {}, hints_of(cls)
     for name, field in class_attribute(cls, "__dataclass_fields__").items():
         given = field.default, field.default_factory
         default, factory = (MISSING if one is dataclasses.MISSING else one for one in given)
         if typing.get_origin(hints.get(name)) is not typing.ClassVar:
-            found[name] = Field(hints.get(name, field.type), default, factory)
+            found[name] = SchemaField(hints.get(name, field.type), default, factory)
     return found
 
 
-def _fields_of_pydantic_1(cls: type) -> dict[str, Field]:
+def _fields_of_pydantic_1(cls: type) -> dict[str, SchemaField]:
     """A field's description and constraints go into its type, where `Annotated` would have them."""
     found = {}
     for name, field in class_attribute(cls, "__fields__").items():
         given = field.field_info.__repr_args__()
         notes = [f"{key}={_literal(one)}" for key, one in given if not key.startswith("default")]
         has_default = not field.required and field.default_factory is None
-        found[name] = Field(
+        found[name] = SchemaField(
             typing.Annotated[field.annotation, " ".join(notes)],
             field.default if has_default else MISSING,
             field.default_factory or MISSING,
@@ -207,7 +209,7 @@ class TypeText:
                 notes.append(f"{name}={_literal(value)}")
         return " ".join(notes)
 
-    def field(self, name: str, field: Field) -> str:
+    def field(self, name: str, field: SchemaField) -> str:
         """One line of a schema."""
         notes = self.settings(field.info) if field.info is not None else ""
         return f"{name}: {self.of(field.type)} {notes}".rstrip()

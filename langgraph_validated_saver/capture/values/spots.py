@@ -63,6 +63,11 @@ class Spot:
         """The spot of a function that is met here, or of something that its code names."""
         return Spot(item, name, kind, home=home, ignore=self.ignore, is_start_up=self.is_start_up)
 
+    @property
+    def sets_up_a_model(self) -> bool:
+        """Whether the values here are a model's settings, of which transport does not count."""
+        return self.kind == "model" or Role.CONFIGURE in self.role
+
     def but(self, **changes: Any) -> Spot:
         """Like `dataclasses.replace`, which is too slow for thousands of calls."""
         copy = Spot(

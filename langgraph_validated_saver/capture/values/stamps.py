@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from ..code.analysis import parameter_names
 from ..code.origins import Origin
-from ..code.source import Source, users_sources
+from ..code.source import SourceText, users_sources
 from ..code.syntax import text_of
 from ..code.taints import Taint, taints
 
@@ -69,7 +69,8 @@ def is_random_argument(name: str, value: Any, packages: Callable[[], frozenset[s
     return False
 
 
-def _random_arguments(source: Source, namespace: Mapping[str, Any]) -> Iterator[str]:
+def _random_arguments(source: SourceText, namespace: Mapping[str, Any]) -> Iterator[str]:
+    """The names of the parameters to which a module passes something random."""
     if not _MAY_READ_A_CLOCK.search(source.text):
         return
     for scope, node in source.nodes_with_scopes():
@@ -92,9 +93,11 @@ class _Template(NamedTuple):
     holes: list[str]
 
     def mirrored(self) -> _Template:
+        """The template for the same text read backwards."""
         return _Template(*([piece[::-1] for piece in reversed(side)] for side in self))
 
     def mask(self, text: str) -> str | None:
+        """The text with its volatile holes labelled, or None if this template did not make it."""
         first, *middle, last = self.fixed
         start, stop = len(first), len(text) - len(last)
         if start > stop or not text.startswith(first) or not text.endswith(last):
@@ -130,7 +133,7 @@ def without_dates(text: str) -> str | None:
     return None if steady == text else _TIME_OR_WEEKDAY.sub("{time}", steady)
 
 
-def _without_today(text: str, sources: list[tuple[Source, Any]]) -> str:
+def _without_today(text: str, sources: list[tuple[SourceText, Any]]) -> str:
     """Mask each date in the life of this process, unless the program itself spells it out."""
 
     def masked(match: re.Match[str]) -> str:
@@ -144,6 +147,7 @@ def _without_today(text: str, sources: list[tuple[Source, Any]]) -> str:
 
 @lru_cache(maxsize=1)
 def _today(last: datetime.date) -> re.Pattern[str]:
+    """Matches the usual spellings of the days on which this process has run."""
     first = datetime.date.fromtimestamp(_EARLIEST)
     # One day either way, since the program may keep time in another zone.
     days = {day + datetime.timedelta(shift) for day in (first, last) for shift in (-1, 0, 1)}
@@ -155,6 +159,7 @@ def _today(last: datetime.date) -> re.Pattern[str]:
 
 @lru_cache(maxsize=8)
 def _templates(module_count: int, packages: frozenset[str]) -> list[_Template]:
+    """The user's f-strings that hold a time or an id, the most specific first."""
     found: list[_Template] = []
     for source, namespace in users_sources(packages):
         if _MAY_READ_A_CLOCK.search(source.text):
@@ -164,7 +169,7 @@ def _templates(module_count: int, packages: frozenset[str]) -> list[_Template]:
     return sorted(found, key=lambda template: (-sum(map(len, template.fixed)), template))
 
 
-def _templates_in(source: Source, namespace: Mapping[str, Any]) -> Iterator[_Template]:
+def _templates_in(source: SourceText, namespace: Mapping[str, Any]) -> Iterator[_Template]:
     for scope, node in source.nodes_with_scopes(_joins_text):
         if not _joins_text(node):
             continue
@@ -175,6 +180,7 @@ def _templates_in(source: Source, namespace: Mapping[str, Any]) -> Iterator[_Tem
 
 
 def _template_of(origin: Origin) -> _Template:
+    """Split an f-string or a sum of texts into its fixed parts and its holes."""
     template = _Template([""], [])
     for piece in _pieces(origin.expression):
         if (text := text_of(piece)) is not None:

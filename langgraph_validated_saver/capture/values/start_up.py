@@ -10,7 +10,7 @@ from typing import Any
 
 from ..code.analysis import analyse, global_named
 from ..code.origins import Origin, definition_of, index_of
-from ..code.source import Source, users_sources
+from ..code.source import SourceText, users_sources
 from ..code.syntax import dotted, last_name, statements_in
 from ..peek import attributes_of, is_a, unwrapped
 from .attributes import class_of
@@ -43,7 +43,7 @@ def start_up_calls(walk: Walk, name: str, namespace: Mapping[str, Any]) -> tuple
     return tuple(found)
 
 
-def _calls_named(source: Source, name: str) -> list[ast.Call]:
+def _calls_named(source: SourceText, name: str) -> list[ast.Call]:
     key = "top-level calls", name
     if key not in source.notes:
         calls = index_of(source).calls if name in source.text else []
@@ -101,6 +101,8 @@ def may_be_set_later(walk: Walk, name: str, holder: Any) -> bool:
 def may_be_filled_later(walk: Walk, name: object, value: Any) -> bool:
     """Whether it is an empty container that a function of the user's fills, as a lifespan does."""
     if type(name) is not str or type(value) not in (dict, list, set) or value:
+        return False
+    if walk.is_mutated(value) or walk.has_assigned_key(value):  # Then its content never counts.
         return False
     fills = r"\[.*\] *=[^=]|\.(add|append|extend|setdefault|update)\("
     return _is_in_users_code(walk, name, rf"(?m)^[ \t]+([\w.]*\.)?{re.escape(name)}({fills})")

@@ -15,11 +15,11 @@ from ..schema import Fact, Form, When
 from ..secrets import scrub
 from . import data
 from .classes import describe_mentioned_types, describe_methods
-from .containers import entries_of, render
 from .factories import describe_middleware
 from .fields import describe_fields
 from .frames import parameter_names
-from .schemas import Field, TypeText, fields_of, hints_of, unindented
+from .rendering import entries_of, render
+from .schemas import SchemaField, TypeText, fields_of, hints_of, unindented
 from .spots import Spot
 from .walk import Declared, Walk
 
@@ -44,6 +44,7 @@ def describe_bound_tools(walk: Walk, tools: list[Any], spot: Spot) -> None:
 
 
 def _schema_text(schema: Any, depth: int = 0) -> str:
+    """A JSON schema as indented lines, for a diff."""
     if type(schema) is dict and depth < _MAX_SCHEMA_DEPTH:
         start = "\n" + "  " * (depth + 1)
         lines = [f"{start}{key}: {_schema_text(schema[key], depth + 1)}" for key in sorted(schema)]
@@ -107,6 +108,7 @@ def describe_tool(walk: Walk, tool: Any, spot: Spot) -> None:
 
 
 def _describe_offer(walk: Walk, tool: Any, spot: Spot, when: When) -> None:
+    """What a model is told about the tool."""
     held = walk.watch.attributes(tool)
     description, schema = (walk.watch.item(held, key) for key in ("description", "args_schema"))
     walk.named("description", unindented(description), spot.attribute("description", when=when))
@@ -119,6 +121,7 @@ def _describe_offer(walk: Walk, tool: Any, spot: Spot, when: When) -> None:
 
 
 def _describe_body(walk: Walk, tool: Any, spot: Spot) -> None:
+    """What runs when the tool is called."""
     held = walk.watch.attributes(tool)
     functions = [walk.watch.item(held, key) for key in ("func", "coroutine")]
     functions = [one for one in functions if one is not None and one is not MISSING]
@@ -151,7 +154,10 @@ def _note_tool(walk: Walk, tool: Any, functions: list[Any], name: str) -> Declar
     return declaration
 
 
-def _describe_arguments(walk: Walk, fields: dict[str, Field], prose: bool, spot: Spot) -> None:
+def _describe_arguments(
+    walk: Walk, fields: dict[str, SchemaField], prose: bool, spot: Spot
+) -> None:
+    """The arguments that a model fills in. With `prose`, their descriptions count too."""
     types = TypeText(prose=prose)
     lines = []
     for name, field in fields.items():
@@ -167,7 +173,8 @@ def _describe_arguments(walk: Walk, fields: dict[str, Field], prose: bool, spot:
     describe_mentioned_types(walk, types, spot)
 
 
-def _is_injected(field: Field) -> bool:
+def _is_injected(field: SchemaField) -> bool:
+    """Whether LangChain supplies the argument, and not the model."""
     marks = [*getattr(field.info, "metadata", ()), *getattr(field.type, "__metadata__", ())]
     classes = [mark if is_a(mark, type) else type(mark) for mark in marks]
     return any(has_base(cls, "lang", "InjectedToolArg") for cls in classes)
@@ -182,7 +189,7 @@ def describe_signature(walk: Walk, function: Any, spot: Spot) -> None:
     defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
     defaults |= function.__kwdefaults__ or {}
     fields = {
-        name: Field(hints.get(name, Any), defaults.get(name, MISSING))
+        name: SchemaField(hints.get(name, Any), defaults.get(name, MISSING))
         for name in names
         if name not in ("self", "run_manager")
     }

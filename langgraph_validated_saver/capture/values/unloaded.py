@@ -19,7 +19,13 @@ from typing import NamedTuple
 from ..code.analysis import analyse_statement
 from ..code.origins import Origin, absolute, index_of, narrow
 from ..code.references import ANY_ATTRIBUTE, Step, Steps, Usage, usages_of
-from ..code.source import MAX_SOURCE_CHARACTERS, Source, module_source, read_file, source_of_text
+from ..code.source import (
+    MAX_SOURCE_CHARACTERS,
+    SourceText,
+    module_source,
+    read_file,
+    source_of_text,
+)
 from ..code.syntax import makes_a_logger, names_bound
 from ..ownership import is_library_file, search_path
 from ..peek import attributes_of
@@ -36,7 +42,7 @@ class _Module(NamedTuple):
     """One of the user's modules, which need not have been imported."""
 
     name: str
-    source: Source
+    source: SourceText
     path: str
 
     def resolve(self, imported: str) -> str:
@@ -96,6 +102,7 @@ def _find(walk: Walk, name: str) -> _Module | None:
 
 
 def _folders(package: str) -> Iterable[str]:
+    """Where Python would look for a package's modules."""
     if not package:
         return [os.path.abspath(entry) for entry in sys.path if type(entry) is str]
     if package in sys.modules:
@@ -105,6 +112,7 @@ def _folders(package: str) -> Iterable[str]:
 
 
 def _follow(walk: Walk, name: str, steps: Steps, usage: Usage, spot: Spot) -> Steps:
+    """Go through imports to the definition that the steps name. Returns those left over."""
     for _ in range(_MAX_HOPS):
         module = _find(walk, name)
         if module is None:
@@ -145,6 +153,7 @@ def _defines(walk: Walk, name: str, word: str) -> bool:
 
 
 def _describe_name(walk: Walk, module: _Module, word: str, steps: Steps, spot: Spot) -> None:
+    """Describe all that a module defines or assigns under one name."""
     index = index_of(module.source)
     definition = index.definitions.get(word)
     if walk.ignores_code(spot) or (definition is None and walk.ignores("", spot)):
@@ -233,6 +242,7 @@ def _describe_node(walk: Walk, module: _Module, node: ast.AST, spot: Spot) -> Sp
 
 
 def _describe_reference(walk: Walk, module: _Module, usage: Usage, code: Spot) -> None:
+    """Describe what a name in an unloaded module's code stands for."""
     chain = usage.chain.plain
     name, steps = module.resolve(chain.root), chain.steps
     if chain.scope == "outer":

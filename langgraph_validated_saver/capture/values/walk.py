@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..._langgraph import structure
 from ...errors import UsageError
 from .. import ownership
-from ..code.references import Use, Write
+from ..code.references import Occurrence, Write
 from ..code.source import users_sources
 from ..declaration import Declaration
 from ..ignore import is_ignored, is_setting_name
@@ -67,7 +67,7 @@ class Reach:
     # Attribute names and short strings in the code, and the marks for what the code does.
     words: set[str] = field(default_factory=set)
     # What the code reads from the run's context and config, and what it changes there.
-    ambient: list[Use] = field(default_factory=list)
+    ambient: list[Occurrence] = field(default_factory=list)
     ambient_writes: list[Write] = field(default_factory=list)
     subgraphs: list[Any] = field(default_factory=list)
     tasks: dict[str, list[Any]] = field(default_factory=dict)
@@ -201,11 +201,10 @@ class Walk:
             item.digest = keyed(item.digest or sha256(content))
             item.portable_digest = item.portable_digest and keyed(item.portable_digest)
 
-    def opaque(self, spot: Spot, label: str, note: str = "", *facts: Fact) -> None:
-        """Put an object whose content cannot be known. A note is listed as unchecked."""
-        self.put(spot, Form.OPAQUE, label, *facts)
-        if note:
-            self.note(f"{spot.name or 'the node'} {note}")
+    def opaque(self, spot: Spot, label: str, reason: str) -> None:
+        """Put an object whose content cannot be known, and list it as unchecked."""
+        self.put(spot, Form.OPAQUE, label)
+        self.note(f"{spot.name or 'the node'} {reason}")
 
     def absent(self, spot: Spot) -> None:
         """Put a variable, an attribute or an entry that has no value."""
@@ -385,6 +384,22 @@ class Walk:
         )
 
     # What is known of the graph and of the process
+
+    def is_mutated(self, target: object) -> bool:
+        """Whether the graph's code changes this object in a way that names no key."""
+        return self.knows(id(target))
+
+    def is_assigned(self, holder: object, key: object) -> bool:
+        """Whether the graph's code assigns to this entry, attribute or global."""
+        return self.knows(id(holder), key)
+
+    def has_assigned_key(self, holder: object) -> bool:
+        """Whether the graph's code assigns to any entry or attribute of this object."""
+        return self.knows(id(holder), ...)
+
+    def is_written(self, holder: object, key: object) -> bool:
+        """Whether the graph's code may change this entry or attribute, in either way."""
+        return self.is_assigned(holder, key) or self.is_mutated(holder)
 
     def knows(self, *finding: Any) -> bool:
         """Whether this has been found. The walk is repeated if a later one finds otherwise."""
