@@ -46,6 +46,7 @@ LARGE = {
 
 
 @pytest.mark.parametrize("kind", LARGE)
+@pytest.mark.slow
 def test_what_is_too_large_to_show_counts_by_a_digest(kind, load):
     before, again = (capture_of(holding(load, LARGE[kind])).body for _ in range(2))
     after = capture_of(holding(load, LARGE[kind].replace("7", "8"))).body
@@ -83,6 +84,7 @@ def test_one_key_of_a_million_still_counts(load):
     ],
     ids=["long sum", "long function", "long elif"],
 )
+@pytest.mark.slow
 def test_deep_code_still_counts(body, load):
     source = f"def node(state):\n    {body}"
 

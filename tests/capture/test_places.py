@@ -76,6 +76,7 @@ def test_another_folder_and_hash_seed(from_source, tmp_path):
     assert run_python(SHOW, folder, cwd=tmp_path, env={"PYTHONHASHSEED": "77"}) == from_source
 
 
+@pytest.mark.slow
 def test_an_installed_wheel(from_source, tmp_path):
     wheel, target = tmp_path / "shop-1-py3-none-any.whl", tmp_path / "lib" / "site-packages"
     about = {
@@ -94,6 +95,7 @@ def test_an_installed_wheel(from_source, tmp_path):
     assert run_python(SHOW, target) == from_source
 
 
+@pytest.mark.slow
 def test_under_assertion_rewriting(from_source, tmp_path):
     write_package(tmp_path)
     (tmp_path / "conftest.py").write_text("import pytest\npytest.register_assert_rewrite('shop')")
@@ -109,6 +111,7 @@ def test_under_assertion_rewriting(from_source, tmp_path):
     assert "1 passed" in run_python(script, cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_as_a_script_and_as_a_module(tmp_path):
     (tmp_path / "app.py").write_text(
         "import logging\n"

@@ -99,6 +99,7 @@ def test_a_later_change_to_a_twin_s_own_objects_is_seen(load):
     assert capturer.graph(graph).nodes["work"].body.digest != before.digest
 
 
+@pytest.mark.slow
 def test_a_resource_of_each_request_is_let_go(load):
     program, capturer, held = load(FACTORY), Capturer(), weakref.WeakSet()
     for _ in range(5):

@@ -162,6 +162,7 @@ def test_an_agent_that_is_built_for_each_request_is_walked_only_twice(agent, loa
         lambda program: setattr(program, "LIMIT", 20),
     ],
 )
+@pytest.mark.slow
 def test_a_request_whose_agent_differs_is_not_taken_for_the_others(edit, load):
     program, capturer = load(TOOLS + AGENTS["deep agent"]), Capturer()
     before = [capturer.graph(program.build()) for _ in range(3)][-1]
