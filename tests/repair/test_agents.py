@@ -106,6 +106,16 @@ def test_a_tool_that_asked_and_then_acted_is_reused_for_the_same_call(app, rerun
     assert ("__interrupt__" in rerun(), server.requests) == (False, [REFUNDED])
 
 
+def test_a_breakpoint_that_was_passed_for_the_same_call_is_passed_again(app, rerun, world, server):
+    options = '"middleware": [review]', '"interrupt_before": ["tools"]'
+    graph = app.release((world + TOOLS + AGENT).replace(*options))
+    graph.invoke({"messages": ["reserve refund"]}, CONFIG)
+    graph.invoke(None, CONFIG)
+    app.edit("Help.", "Be of help.")
+    assert (len(rerun()["messages"]), app.state().next) == (4, ("tools",))
+    assert server.requests == [RESERVED]
+
+
 def test_a_tool_is_declared_by_its_path(tmp_path, world, server):
     with ValidatedSaver(nodes={"tools/reserve": declare(side_effects=False)}) as saver:
         app = App(tmp_path, saver)

@@ -76,6 +76,28 @@ def test_a_read_or_a_replaced_file_is_no_act(app, rerun, world, code):
     assert questions(app) == ["for 12"]
 
 
+@pytest.mark.parametrize("line", ["pass", "OUTBOX.append(text)"])
+def test_after_an_approval_a_node_that_only_calls_a_model_has_not_acted(app, rerun, line):
+    app.release(f"""
+        from tests.repair.agents import Scripted
+        model, OUTBOX = Scripted(), []
+        class State(TypedDict):
+            text: str
+        def sum_up(state):
+            text = model.invoke("Sum up.").text
+            {line}
+            return {{"text": text}}
+        builder = chain(State, ("review", lambda state: {{"text": interrupt("Fine?")}}), sum_up)
+    """).invoke({}, CONFIG)
+    app.graph.invoke(YES, CONFIG)
+    app.edit("Sum up.", "Be brief.")
+    if line == "pass":
+        assert rerun()["text"] == "9 0"
+    else:
+        with pytest.raises(SideEffectError, match="after a person's approval"):
+            rerun()
+
+
 def test_a_declaration_overrules_what_was_seen(app, rerun, world, server):
     app.release(world + BILLING.replace("ACT", "post(amount)")).invoke({}, CONFIG)
     app.edit("10}", "12}", "def charge", "@declare(side_effects=False)\ndef charge")

@@ -12,7 +12,7 @@ from ...validation.record import RunFlag
 from ...validation.report import printable, quoted
 from ..forecast import UNCHANGED
 from ..history import RecordedTask
-from ..node_names import allow_argument, is_entry
+from ..node_names import allow_argument
 from ..plan import Action, PlanStep
 from ..side_effects.guard import Licence
 from . import standins
@@ -104,7 +104,7 @@ class TaskDecider:
     def task_ended(self, live: LiveTask, writes: Sequence[names.Write]) -> None:
         """A task has finished, failed or asked."""
         if live in self._reviews:
-            self._check_same_questions(live, self._reviews.pop(live))
+            _check_same_questions(self._stale.thread_id, live, self._reviews.pop(live))
         running = self._running.pop(live, None)
         if running:
             running.ended(writes)
@@ -113,18 +113,6 @@ class TaskDecider:
                     self._running.pop(inner).handed_off()
             for tool in running.tools_served:
                 self._note(f"{live.name}/{tool}", "reuse", "it and its arguments are unchanged")
-
-    def _check_same_questions(self, live: LiveTask, review: RecordedTask) -> None:
-        """A review's `description` may be a function of the state, and so show something new."""
-        traces = live.run.traces.of(live.task.id), review.trace
-        now, then = ([one.digest for one in trace.questions] if trace else None for trace in traces)
-        if now != then:
-            raise RepairError(
-                f"In a repair of thread {quoted(self._stale.thread_id)}, {printable(live.name)} "
-                "would describe otherwise a tool call that has been decided on and carried out. "
-                "The thread is as it was. Keep its results with saver.accept, or have the call "
-                f"reviewed again with {allow_argument([live.name])}."
-            )
 
     def _note(self, name: str, action: Action, reason: str) -> None:
         self.log.append(PlanStep(name, action, reason))
@@ -142,7 +130,7 @@ class TaskDecider:
         for inner in recorded.inner_tasks():
             if inner.result:
                 self._note(inner.name, "reuse", UNCHANGED)
-                self._matcher.note_output(inner.name, inner.writes())
+                self._matcher.outputs.add(inner.name, inner.writes())
         return True
 
     def _reuse_kept(self, live: LiveTask) -> bool:
@@ -151,7 +139,7 @@ class TaskDecider:
         for kept in accounts.kept.like(live):
             result, trace = kept.result, kept.trace
             assert result and trace
-            outputs = self._matcher.outputs_digest(result.consulted)
+            outputs = self._matcher.outputs.digest_of(result.consulted)
             if conditions_of(live, trace, outputs) != result.conditions:
                 continue
             if accounts.outside.outdates_kept(trace):
@@ -172,12 +160,7 @@ class TaskDecider:
     # A task that runs
 
     def _run(self, live: LiveTask, step: Sequence[LiveTask]) -> None:
-        if live.outer and live.is_call:
-            live.outer.retraces = False
-        outer = live.outer
-        while outer and not is_entry(live.name):
-            outer.ran_inside = True
-            outer = outer.outer
+        live.tell_outer_tasks()
         if self._reuse_kept(live):
             return
         why = self._matcher.why_it_runs(live)
@@ -285,5 +268,20 @@ class TaskDecider:
 
     def has_calls_left(self, live: LiveTask) -> bool:
         """Whether the unfinished task whose place it takes had made calls that it has not."""
-        recorded = Counter(call.name for call in live.follows.calls) if live.follows else Counter()
+        if live.follows is None:
+            return False
+        recorded = Counter(call.name for call in live.follows.calls)
         return any(self._calls_made[live, name] < count for name, count in recorded.items())
+
+
+def _check_same_questions(thread_id: str, live: LiveTask, review: RecordedTask) -> None:
+    """A review's `description` may be a function of the state, and so show something new."""
+    now, then = live.run.traces.of(live.task.id), review.trace
+    assert now and then
+    if [one.digest for one in now.questions] != [one.digest for one in then.questions]:
+        raise RepairError(
+            f"In a repair of thread {quoted(thread_id)}, {printable(live.name)} would describe "
+            "otherwise a tool call that has been decided on and carried out. The thread is as it "
+            "was. Keep its results with saver.accept, or have the call reviewed again with "
+            f"{allow_argument([live.name])}."
+        )

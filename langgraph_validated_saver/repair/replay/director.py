@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple, NoReturn
 
 from ..._langgraph import names, steering
@@ -198,7 +199,7 @@ class RepairDirector:
         with self._deciding():
             for task in run.watcher.tasks():
                 self._live.pop((run.name, task.id), None)
-                self.accounts.matcher.note_output(run.shown_prefix + task.name, task.live.writes)
+                self.accounts.matcher.outputs.add(run.shown_prefix + task.name, task.live.writes)
 
     def _new_task(self, step: LiveStep, task: Task, outer: LiveTask | None) -> LiveTask:
         live = LiveTask(step, task, outer, self.accounts.stores.give_to(task))
@@ -293,12 +294,11 @@ class RepairDirector:
         breakpoints = tracker.breakpoints_before([live.task.name for live in tasks])
         if breakpoints is None:
             return
-        passed = next(self._same_steps(tasks, went_on=True), None)
+        alike = chain(self._same_steps(tasks, went_on=True), self._steps_carried_out(tasks))
+        passed = next(alike, None)
         if passed is None:
-            for live in tasks:
-                self.decider.log.append(
-                    PlanStep(live.name, "wait", "the thread stops at a breakpoint")
-                )
+            reason = "the thread stops at a breakpoint"
+            self.decider.log += [PlanStep(live.name, "wait", reason) for live in tasks]
             self._pause(run, breakpoints)
         self._passed_steps.add(passed)
         if passed.brief_record is None or passed.breakpoints:
@@ -321,6 +321,23 @@ class RepairDirector:
                 is_alike = sorted(recorded.scheduled_nodes) == nodes
                 if is_alike and step.equals(recorded) and step.equals(recorded, _SENDS):
                     yield recorded
+
+    def _steps_carried_out(self, tasks: Sequence[LiveTask]) -> Iterator[RecordedStep]:
+        """The recorded steps that made these very tool calls, and acted.
+
+        A person's leave to make them has been spent. To stop again because the model's words
+        differ would orphan what the tools did.
+        """
+        if self.accounts.outside.has_changed:
+            return
+        effects = self._stale.side_effects
+        matches = [self.accounts.matcher.with_the_calls_of(live) for live in tasks]
+        for step in dict.fromkeys(task.step for task in matches[0]):
+            is_alike = all(any(task.step is step for task in found) for found in matches)
+            has_acted = any(effects.guarded(effects.of(task)) for task in step.tasks)
+            is_unused = step not in self._passed_steps
+            if all((is_alike, has_acted, is_unused, len(step.tasks) == len(tasks))):
+                yield step
 
     def _pause(self, run: GraphRun, breakpoints: Breakpoints) -> NoReturn:
         self._has_paused = True

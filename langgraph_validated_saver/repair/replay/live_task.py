@@ -16,6 +16,7 @@ from ...compare import mentions
 from ...runs.graph_run import GraphRun
 from ...runs.value_digest import ValueDigest
 from ..history import RecordedStep, RecordedTask
+from ..node_names import is_entry
 from ..side_effects.captured_code import has_tools
 from ..side_effects.held_store import TaskStores
 from .states import INCOMPARABLE, Keys, LiveStep
@@ -82,6 +83,17 @@ class LiveTask:
         """Its node's capture. None for a `@task` that no capture could find."""
         return self.run.ledger.current.prints.nodes.get(self.run.prefix + self.task.name)
 
+    def tell_outer_tasks(self) -> None:
+        """Let the tasks around this one know that it does not repeat a recorded result."""
+        if is_entry(self.name):
+            return
+        outer = self.outer
+        if outer and self.is_call:
+            outer.retraces = False
+        while outer:
+            outer.ran_inside = True
+            outer = outer.outer
+
     def is_checked_against(self, recorded: RecordedTask) -> bool:
         """Whether the thread's check has compared the recorded task's node with this one's.
 
@@ -97,11 +109,17 @@ class LiveTask:
         """Whether its code may name this word."""
         return self.capture is None or mentions(self.capture.body, word)
 
+    @property
+    def _named_keys(self) -> Keys:
+        """The keys of its input that its code reads by name."""
+        if self.capture is None:
+            return None
+        return self.capture.reads
+
     @cached_property
     def reads(self) -> Keys:
         """The channels that its input comes from."""
-        named = None if self.capture is None else self.capture.reads
-        return steering.channels_read(self.run.watcher.loop, self.task.name, named)
+        return steering.channels_read(self.run.watcher.loop, self.task.name, self._named_keys)
 
     def untracked_reads(self, recorded: RecordedTask | None = None) -> list[str]:
         """The `UntrackedValue`s that it may read, and that are set or were for `recorded`."""
@@ -115,9 +133,9 @@ class LiveTask:
         return [key for key in self.step.layout.managed_keys if self._names_key(key)]
 
     def _names_key(self, key: str) -> bool:
-        if self.capture is not None and self.capture.reads is not None:
-            return key in self.capture.reads
-        return self.mentions(key)
+        if self._named_keys is None:
+            return self.mentions(key)
+        return key in self._named_keys
 
     # Its tools
 
@@ -132,10 +150,10 @@ class LiveTask:
         """The tool calls that a recorded task of its node was given, or with None that it is."""
         if recorded is None:
             return tool_nodes.calls_in(self.task.live.input)
-        values, index = self.step.values(recorded.step), names.send_index(recorded.path)
-        if values is None or index is None:
-            return tool_nodes.calls_in(values)
-        return tool_nodes.calls_in(values[names.SENDS][index].arg)
+        values = self.step.values(recorded.step)
+        if values is None:
+            return []
+        return tool_nodes.calls_in(_input_among(values, recorded.path))
 
     def tools_of(self, recorded: RecordedTask) -> list[str]:
         """The tools that a recorded task of its node was told to run."""
@@ -190,15 +208,14 @@ class LiveTask:
         values = step.values(at)
         if values is None:
             return INCOMPARABLE
-        given = values if index is None else values[names.SENDS][index].arg
+        given = _input_among(values, path)
         if self._depends_only_on_its_calls:
             return step.digest_of(tool_nodes.calls_in(given))
-        capture = self.capture
-        if capture and capture.reads is not None and isinstance(given, Mapping):
-            given = step.selected(given, capture.reads)
+        if self._named_keys is not None and isinstance(given, Mapping):
+            given = step.selected(given, self._named_keys)
         # A ToolNode reads the state for its tools, beside what is sent to it.
         state = None
-        if self.tools or (capture and has_tools(capture)):
+        if self.tools or (self.capture and has_tools(self.capture)):
             state = step.selected(values, None)
         return step.digest_of([given, state], self._reads_metadata)
 
@@ -242,6 +259,14 @@ class LiveTask:
                 return None
             reads += steering.channels_read(run.watcher.loop, name, node.reads), node.route_reads
         return _union(reads)
+
+
+def _input_among(values: Mapping[str, Any], path: str) -> Any:
+    """What the task with this path is given at a step: its `Send`'s argument, or the state."""
+    index = names.send_index(path)
+    if index is None:
+        return values
+    return values[names.SENDS][index].arg
 
 
 def _union(several: Collection[Keys]) -> Keys:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 from ..._langgraph import names, tool_nodes
 from ..._langgraph.routing import has_routers
 from ...capture import NodeCapture
-from ...runs.outputs import EVERY_NODE
 from ...runs.trace.model import ActKind
-from ...runs.value_digest import value_digest
 from ..history import RecordedStep, RecordedTask
-from ..node_names import is_entry, is_review_gate, listing
+from ..node_names import is_review_gate, listing
 from ..side_effects.outside import OutsideChanges
 from ..stale_run import StaleRun
+from .consulted_outputs import ConsultedOutputs
 from .live_task import LiveTask, TasksByInputs
 
 
@@ -24,6 +22,7 @@ class ResultMatcher:
     Attributes:
         reused: The recorded tasks that have stood in, with those inside them.
         drawn_on: The recorded tasks that have answered a tool call, and so cannot stand in whole.
+        outputs: What the repair's tasks have given, for those that read it with `saver.output`.
     """
 
     def __init__(self, stale: StaleRun, outside: OutsideChanges) -> None:
@@ -37,9 +36,7 @@ class ResultMatcher:
         self._predecessors: dict[LiveTask, RecordedTask | None] = {}
         self._replaced: set[RecordedTask] = set()
         self._beside: dict[RecordedStep, list[RecordedTask]] = {}
-        # A digest of each output that the repair has made, where some task reads outputs by name.
-        self._has_readers = any(task.note.consulted for task in finished)
-        self._outputs: dict[str, list[bytes | None]] = defaultdict(list)
+        self.outputs = ConsultedOutputs(stale, self._finished)
 
     def take(self, live: LiveTask) -> RecordedTask | None:
         """Use up a recorded result that fits the task, if there is one."""
@@ -50,6 +47,12 @@ class ResultMatcher:
                 self.reused.update(recorded.with_inner_tasks())
                 return recorded
         return None
+
+    def with_the_calls_of(self, live: LiveTask) -> list[RecordedTask]:
+        """For a `ToolNode`'s task, the results for its calls that are still to be had."""
+        if tool_nodes.tools_of(live.task) is None:
+            return []
+        return list(filter(self._is_free, self._usable.like(live)))
 
     def _is_free(self, recorded: RecordedTask) -> bool:
         return recorded not in self.reused and recorded not in self.drawn_on
@@ -108,7 +111,7 @@ class ResultMatcher:
         return None
 
     def _why_unchecked(self, live: LiveTask, recorded: RecordedTask) -> str | None:
-        """The thread's check knows nothing of a node in a graph that is built as another runs."""
+        """Compare the code here, where the thread's check could not."""
         changes = self._stale.changes
         if live.name in changes.nodes and live.is_checked_against(recorded):
             return None
@@ -129,7 +132,7 @@ class ResultMatcher:
         reason = self._outside.why_affected(recorded)
         if reason:
             return reason
-        consulted = self._outputs_that_changed(recorded)
+        consulted = self.outputs.changed_for(recorded)
         if consulted:
             return f"it reads the output of {listing(consulted)}, which changed"
         if live.is_call:
@@ -167,13 +170,11 @@ class ResultMatcher:
         if not is_review_gate(live.name) or self._outside.has_changed:
             return None
         calls = live.step.digest_of(live.calls_of(None))
-        for recorded in self._finished.named(live.name):
-            if not self._is_free(recorded) or not _is_carried_out(recorded):
+        unused = filter(self._is_free, self._finished.named(live.name))
+        for recorded in filter(_is_carried_out, unused):
+            if self._stale.why_outdated(recorded) or self._why_unchecked(live, recorded):
                 continue
-            is_same_step = not (
-                self._stale.why_outdated(recorded) or self._why_unchecked(live, recorded)
-            )
-            if is_same_step and calls.equals(live.step.digest_of(live.calls_of(recorded))):
+            if calls.equals(live.step.digest_of(live.calls_of(recorded))):
                 self.reused.add(recorded)
                 return recorded
         return None
@@ -213,7 +214,7 @@ class ResultMatcher:
         loop = live.run.watcher.loop
         if live.is_call or live.capture is None:
             return False
-        if recorded.name in self._stale.changes.rerouted or recorded.step.is_built_inside_a_node:
+        if recorded.name in self._stale.changes.rerouted or not live.is_checked_against(recorded):
             return True
         triggers = filter(names.is_trigger, recorded.channels_written())
         if any(channel not in loop.channels for channel in triggers):
@@ -223,42 +224,6 @@ class ResultMatcher:
         if not has_routers(loop.nodes[live.task.name]):
             return False
         return not live.step.equals(recorded.step, live.capture.route_reads)
-
-    # Outputs that tasks read with `saver.output`
-
-    def note_output(self, name: str, writes: Iterable[names.Write]) -> None:
-        """Note a result of the repair, reused or new."""
-        if self._has_readers and not is_entry(name):
-            self._outputs[name].append(self._output_digest(writes))
-
-    def outputs_digest(self, consulted: Iterable[str]) -> bytes | None:
-        """A digest of the outputs that these nodes have given so far. None if it is not known."""
-        wanted = sorted(consulted)
-        if wanted and not self._has_readers:
-            return None
-        if EVERY_NODE in wanted:
-            wanted = sorted(self._outputs)
-        outputs = [self._outputs.get(name, []) for name in wanted]
-        if any(None in digests for digests in outputs):
-            return None
-        return value_digest(self._stale.codec, [wanted, outputs]).digest
-
-    def _output_digest(self, writes: Iterable[names.Write]) -> bytes | None:
-        return value_digest(self._stale.codec, names.output_of(writes)).digest
-
-    def _outputs_that_changed(self, reader: RecordedTask) -> list[str]:
-        consulted = set(reader.note.consulted)
-        if EVERY_NODE in consulted:
-            recorded = (task.name for task in self._stale.finished_tasks)
-            consulted = {name for name in (*recorded, *self._outputs) if not is_entry(name)}
-        return sorted(name for name in consulted if not self._has_the_outputs(name, reader))
-
-    def _has_the_outputs(self, name: str, reader: RecordedTask) -> bool:
-        """Whether the node has now given all the outputs that it had given before `reader` ran."""
-        began = reader.step.stored.row.seq
-        earlier = (t for t in self._finished.named(name) if t.result and t.result.seq < began)
-        then = [self._output_digest(task.writes()) for task in earlier]
-        return None not in then and then == self._outputs.get(name, [])
 
 
 def _is_an_approved_act(live: LiveTask, recorded: RecordedTask) -> bool:

@@ -156,7 +156,7 @@ class RunningTask(Interceptor):
         if not outcome.finished or not self._can_be_reused(writes):
             return None
         consulted = outcome.note.consulted
-        conditions = conditions_of(live, trace, accounts.matcher.outputs_digest(consulted))
+        conditions = conditions_of(live, trace, accounts.matcher.outputs.digest_of(consulted))
         if conditions is None or live.inputs.digest is None:
             return None
         own = [list(write) for write in writes[: len(writes) - outcome.note.routed]]

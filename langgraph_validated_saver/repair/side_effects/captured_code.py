@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ...capture import Capture, NodeCapture
 from ...capture.code.references import Chain
 from ...capture.code.scanner import scan
 from ...capture.code.syntax import lambda_as_function
-from ...capture.schema import INPUT, FirstReleasePart, Form, Item, Member, linked_from, reachable
+from ...capture.schema import (
+    INPUT,
+    Fact,
+    FirstReleasePart,
+    Form,
+    Item,
+    Member,
+    linked_from,
+    reachable,
+)
 from ...compare import compare
+
+# A class of the user's with one of these is a model or a retriever.
+_METHODS_OF_MODELS = frozenset(["_generate", "_call", "_get_relevant_documents"])
 
 
 class CapturedFunction(NamedTuple):
@@ -23,46 +35,64 @@ class CapturedFunction(NamedTuple):
 
 
 def functions_of(capture: Capture) -> tuple[CapturedFunction, ...]:
-    """The captured functions that have source."""
+    """The functions with source that the node itself runs.
+
+    Those inside a model, a retriever or a tool are left out, because the trace tells of such calls.
+    """
     root = root_of(capture)
-    trees = {item: tree_of(item) for item in reachable(root)}
+    trees = {item: tree_of(item) for item in _reached([root], stops_at=_is_traced_callee)}
     entries = outermost(root, tools=())
     for entry in entries:  # Grows with the functions to which decorators hand the state on.
-        tree = trees[entry]
-        inner = entry.references.get(Chain("outer", scan(tree).forwards_to if tree else ""))
-        if inner is not None and inner.item not in entries:
-            entries.append(inner.item)
-    found = (
-        CapturedFunction(one.name, tree, one in entries) for one, tree in trees.items() if tree
+        tree = trees.get(entry)
+        if tree is not None:
+            inner = entry.references.get(Chain("outer", scan(tree).forwards_to))
+            if inner is not None and inner.item not in entries:
+                entries.append(inner.item)
+    with_source = {item: tree for item, tree in trees.items() if tree}
+    return tuple(
+        CapturedFunction(one.name, tree, one in entries) for one, tree in with_source.items()
     )
-    return tuple(found)
+
+
+def _is_traced_callee(item: Item) -> bool:
+    if Fact.CLASS in item.facts:
+        return not _METHODS_OF_MODELS.isdisjoint(item.members)
+    return item.kind in ("model", "tool") or Fact.RETRIEVER in item.facts
+
+
+def _reached(
+    first: list[Item], stops_at: Callable[[Item], bool], tools: Collection[str] | None = None
+) -> list[Item]:
+    """These items and all that they lead to, but not what lies behind one that it `stops_at`."""
+    found, seen = list(first), set(first)
+    for item in found:
+        if not stops_at(item):
+            new = [inner for inner in dict.fromkeys(linked_from(item, tools)) if inner not in seen]
+            seen.update(new)
+            found += new
+    return found
 
 
 def is_tool_unchanged(before: Capture, after: Capture, tool: str) -> bool:
     """Whether both captures hold this tool, and all that it reaches is the same in them."""
-    old, new = (_tools_named(capture, tool) for capture in (before, after))
-    if not old or not new:
+    old, new = _tool_alone(before, tool), _tool_alone(after, tool)
+    if old.is_empty or new.is_empty:
         return False
     if before.first_release is not None:
         return not compare(before, after, (), frozenset([tool]))
-    # Each is compared by itself, because a helper that the node shares is not told as the tool's.
-    alone = (
-        Capture(Item(members=old), sees=before.sees),
-        Capture(Item(members=new), sees=after.sees),
-    )
-    return not compare(*alone)
+    # By themselves, because a helper that the node shares with the tool is told as the node's.
+    return not compare(old, new)
 
 
-def _tools_named(capture: Capture, tool: str) -> dict[str, Member]:
+def _tool_alone(capture: Capture, tool: str) -> Capture:
     """What runs when a tool of this name is called. Its description only speaks to the model."""
-    tools = (one for one in reachable(root_of(capture)) if one.kind == "tool" and one.text == tool)
-    found = {}
-    for index, item in enumerate(tools):
-        members = item.members.items()
-        found[str(index)] = Member(
-            Item(members={k: Member(m.item) for k, m in members if k != "description"})
-        )
-    return found
+    root = Item()
+    for item in reachable(root_of(capture)):
+        if (item.kind, item.text) == ("tool", tool):
+            parts = {label: Member(part.item) for label, part in item.members.items()}
+            parts.pop("description", None)
+            root.members[str(len(root.members))] = Member(Item(members=parts))
+    return Capture(root, sees=capture.sees)
 
 
 def has_tools(node: NodeCapture) -> bool:
@@ -80,24 +110,22 @@ def tree_of(item: Item) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         return None
     if isinstance(tree, ast.Expr) and isinstance(tree.value, ast.Lambda):
         return lambda_as_function(tree.value)
-    return tree if isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef) else None
+    if isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef):
+        return tree
+    return None
 
 
 def outermost(root: Item, tools: Collection[str] | None) -> list[Item]:
     """The code that LangGraph itself calls. With `tools`, no other tool's body is included."""
-    found = [member.item for label, member in root.members.items() if label != INPUT]
-    seen = set(found)
-    for item in found:
-        for inner in () if item.is_code else linked_from(item, tools):
-            if inner not in seen:
-                seen.add(inner)
-                found.append(inner)
-    return [item for item in found if item.is_code]
+    first = [member.item for label, member in root.members.items() if label != INPUT]
+    return [item for item in _reached(first, lambda item: item.is_code, tools) if item.is_code]
 
 
 def root_of(capture: Capture) -> Item:
     """The root item of a capture, also of one that 0.1.0 stored."""
-    return capture.root if capture.first_release is None else _as_items(capture.first_release)
+    if capture.first_release is None:
+        return capture.root
+    return _as_items(capture.first_release)
 
 
 def _as_items(parts: Sequence[FirstReleasePart]) -> Item:
