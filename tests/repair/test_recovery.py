@@ -285,6 +285,7 @@ KILLED_REPAIR = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["one", "two", "1", "publishing"])
 def test_a_killed_repair_leaves_the_old_head_and_can_be_run_again(app, database, tmp_path, moment):
     app.release(STEPS).invoke({"x": 0}, CONFIG)
