@@ -13,6 +13,7 @@ from langchain_core.messages import BaseMessage
 from ..capture import scrub
 from ..runs.trace.digests import History
 from ..runs.trace.model import Call, CallKind, Request
+from ..runs.trace.recorder import current
 from ..validation.report import counted
 
 _SHOWN_CHARACTERS = 300
@@ -28,6 +29,15 @@ _NOUNS = {
 def named(call: Call | Request) -> str:
     """What is called, as in "the tool refund"."""
     return f"{_NOUNS[call.kind]} {call.name}"
+
+
+def running_code() -> str:
+    """Who is at work: the node, or a callee that runs because its old reply may no longer hold."""
+    position = current()
+    if position is None or position.call is None or position.kind == CallKind.HTTP:
+        return "it"
+    call = position.recorder.calls[position.call].call
+    return f"{named(call)} has changed or has no kept reply, so it ran, and"
 
 
 def unmatched(request: Request, unused: Sequence[Call]) -> str:

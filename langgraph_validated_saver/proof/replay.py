@@ -31,7 +31,7 @@ from ..runs.value_digest import value_digest
 from ..storage.codec import Codec
 from ..validation.files import FileText
 from .jobs import Finding, PastRun, PastStep, PastTask, Problem, ReplayJob, StartingCheckpoint
-from .reasons import brief
+from .reasons import brief, running_code
 from .task_replay import TaskReplay
 
 
@@ -119,7 +119,7 @@ class Replay:
 
     def attempted(self, description: str) -> NoReturn:
         """End the replay at an attempt to reach outside."""
-        self.spoil(f"it tried to {description}, which a proof must not do")
+        self.spoil(f"{running_code()} tried to {description}, which a proof must not do")
         raise Stopped
 
     def open(self, start: Start, ns: str) -> CheckpointTuple | None:

@@ -148,6 +148,27 @@ def test_a_late_import_that_reaches_outside_is_a_librarys_right_and_not_the_apps
     assert not (project.folder / "made.txt").exists()
 
 
+WITH_A_TOOL = """
+from langchain_core.tools import tool
+
+@tool
+def note(way: str) -> str:
+    "Note."
+    return way
+"""
+
+
+@needs_seal
+@pytest.mark.slow
+def test_a_changed_tool_runs_under_the_seal_and_is_named(project):
+    project.source = project.source.replace("# release", 'note.invoke("a")') + WITH_A_TOOL
+    project.start("short")
+    project.edit("return way", 'return open("made.txt", "w").name')
+    proven = project.command("prove", "app:graph")
+    assert "the tool note has changed" in proven.stdout
+    assert not (project.folder / "made.txt").exists()
+
+
 WITH_A_CLIENT = """
 def context(thread_id):
     return {"client": client, "cut": 50}

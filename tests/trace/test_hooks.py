@@ -179,6 +179,21 @@ def test_a_requests_digest_covers_the_earlier_messages(recording, index, edit, c
     assert (first.request != second.request) == counts
 
 
+def test_an_argument_is_the_same_whether_the_model_holds_it_or_is_bound_to_it(recording):
+    class Provider(FakeListChatModel):
+        model_kwargs: dict = {}  # noqa: RUF012
+
+        @property
+        def _identifying_params(self):
+            return self.model_kwargs
+
+    with recording() as recorder:
+        Provider(responses=["ok"], model_kwargs={"tool_choice": "any"}).invoke("hi")
+        Provider(responses=["ok"]).bind(tool_choice="any").invoke("hi")
+    held, bound = recorder.finished(()).calls
+    assert (held.request, held.settings) == (bound.request, bound.settings)
+
+
 def test_an_embedder_and_a_retriever_only_look_things_up(recording, server):
     class Embedder(Embeddings):
         def embed_documents(self, texts):

@@ -50,8 +50,13 @@ def _model_call(model: Any, form: str, prompt: Any, arguments: Mapping[str, Any]
     if isinstance(prompt, list):
         prompt = with_history_folded(prompt)
     request = {"form": form, "parameters": parameters, "tools": tools, "prompt": prompt}
+    settings = settings_of(model)
+    # A provider sends its `model_kwargs` just as it sends bound arguments.
+    if isinstance(settings.get("model_kwargs"), dict):
+        extra = settings.pop("model_kwargs").items()
+        settings |= {f"+{key}": value for key, value in extra if parameters.get(key) is not value}
     name = type(model).__name__
-    return Outgoing(CallKind.MODEL, name, model, request, settings_of(model), [parameters, tools])
+    return Outgoing(CallKind.MODEL, name, model, request, settings, [parameters, tools])
 
 
 class _ChatModel(CallHook):
