@@ -175,6 +175,11 @@ MEANINGFUL = {
         "    left = discount(s, 0.1)\n    return s['total'], left",
         "    return s['total'], discount(s, 0.1)",
     ),
+    "a read moved across a write, beside an unread entry": (
+        "unread = s['b']\nold = s['a']\ns['a'] = 1\nreturn old",
+        "return old",
+        "return s['a']",
+    ),
     "arguments that swap their names": (
         "return s['call'](is_late)",
         "seconds, timeout=10):\n    return seconds > timeout",

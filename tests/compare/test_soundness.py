@@ -1,13 +1,15 @@
 """No rule equates two programs that behave differently.
 
-Random programs are changed by careless refactorings, some of which keep their meaning by luck.
-Whenever `compare` finds no difference, both are run, and must return and do the same.
+Each refactoring that the rules know is applied to random pieces of code, whether or not its
+conditions hold. Both versions are run. If they return or do different things, `compare` must find a
+difference. `SOUNDNESS_SEED` and `SOUNDNESS_PAIRS` in the environment search further.
 """
 
-import ast
 import copy
+import itertools
 import os
 import random
+import re
 import textwrap
 
 import pytest
@@ -15,8 +17,9 @@ import pytest
 from langgraph_validated_saver.compare import compare, fingerprint_of
 from tests.compare.programs import capture_of
 
-SEEDS = int(os.environ.get("SOUNDNESS_SEEDS", 4))
-PROGRAMS, EDITS = 12, 8
+SEED = os.environ.get("SOUNDNESS_SEED", "1")
+# How many pairs that behave differently are compared for each refactoring.
+PAIRS = int(os.environ.get("SOUNDNESS_PAIRS", 8))
 HEAD = """
 import logging
 log = logging.getLogger("soundness")
@@ -24,6 +27,7 @@ LIMIT = 2
 def double(n): return n * 2
 def note(n): log.debug("%s", n)
 def first(a, b): log.debug("%s", b); return a
+def minus(a, b): return a - b
 def check(n):
     if n == 1:
         raise ValueError(n)
@@ -33,6 +37,7 @@ def pay(box, n):
     box.paid.append(n)
     return box.total
 """
+HELPERS = compile(HEAD, "<helpers>", "exec")
 INPUTS = [
     {"a": 0, "b": 1, "text": "7", "table": {"k": 1}, "items": [0, 1, 2]},
     {"a": 2, "b": 0, "text": "x", "table": {}, "items": []},
@@ -40,126 +45,116 @@ INPUTS = [
     {"a": 3, "b": 3, "text": "1", "table": {"k": 2}, "items": [2]},
 ]
 # A rule may take one of these, if nothing catches it, for a slip and not for a result.
-SLIPS = (KeyError, NameError, TypeError, ZeroDivisionError)
+SLIPS = (AttributeError, KeyError, NameError, TypeError, ZeroDivisionError)
 
 
 class Box:
-    def __init__(self):
-        self.total, self.paid = 0, []
+    def __init__(self, total):
+        self.total, self.paid = total, []
 
 
-class Writer:
-    """Writes random statements. Every variable holds a number, and `xs` a list."""
-
-    def __init__(self, chance):
-        self.pick = chance.choice
-
-    def fill(self, form, depth):
-        while "{" in form.replace("{'", ""):
-            for hole, make in (("{n}", self.number), ("{t}", self.test), ("{v}", self.variable)):
-                form = form.replace(hole, make(depth - 1), 1) if hole in form else form
-        return form
-
-    def variable(self, depth):
-        return self.pick("xyz")
-
-    def number(self, depth):
-        plain = ["{v}", "{v}", "1", "LIMIT", "s['a']", "s['b']", "box.total", "len(box.paid)"]
-        nested = [
-            "pay(box, {n})", "pay(box, {n})", "double({n})", "check({n})", "first({n}, {n})",
-            "first(b={n}, a={n})", "({n} + {n})", "({n} - {n})", "(6 // {n})", "({n} or {n})",
-            "({n} if {t} else {n})", "int(s['text'])", "s['table']['k']", "sum(xs)", "sum(once)",
-            "sum([{n} for z in s['items']])", "any([{n} for z in s['items']])",
-        ]  # fmt: skip
-        return self.fill(self.pick(plain + nested if depth > 0 else plain), depth)
-
-    def test(self, depth):
-        forms = ["{n}", "not {n}", "{n} != {n}", "{n} > {n}", "{n} in [1, 2]", "not {n} == {n}"]
-        return self.fill(self.pick(forms), depth)
-
-    def block(self, depth, in_loop=False):
-        size = self.pick([1, 1, 2, 3])
-        return "\n".join(self.statement(depth, in_loop) for _ in range(size))
-
-    def statement(self, depth, in_loop):
-        forms = [
-            "{v} = {n}", "{v} = {n}", "{v} = {n}", "{v} += {n}", "pay(box, {n})", "xs.append({n})",
-            "log.info('%s', {n})", "note({n})", "return {n}", "return {'b': {n}, 'a': {n}}",
-            "t = {n}\nreturn [{n}, t]", "u = {n}\npay(box, {n} + u)",
-            "xs = []\nfor z in s['items']:\n    xs.append({n})",
-            *["continue", "break"] * in_loop,
-        ]  # fmt: skip
-        compound = [
-            "if {t}:\n@", "if {t}:\n@", "if {t}:\n@\nelse:\n@", "for z in s['items']:\n@",
-            "try:\n@\nexcept ValueError:\n@", "try:\n@\nfinally:\n@",
-            "try:\n@\nexcept (KeyError, ZeroDivisionError):\n@\nelse:\n@",
-        ]  # fmt: skip
-        text = self.fill(self.pick(forms + compound * 2 if depth else forms), 3)
-        while "@" in text:
-            inner = self.block(depth - 1, in_loop or text.startswith("for"))
-            text = text.replace("@", textwrap.indent(inner, "    "), 1)
-        return text
-
-    def function(self):
-        start = "box = s['box']\nx, y, z, xs = 0, 1, 2, []\nonce = iter(s['items'])"
-        end = self.pick(["return x, xs", "return y + z", "return [x, y, z]", "pass"])
-        body = "\n".join([start, self.block(2), self.block(1), end])
-        return ast.parse("def node(s):\n" + textwrap.indent(body, "    ")).body[0]
-
-
-def statements(text, **nodes):
-    return ast.parse(text.format(**{name: ast.unparse(one) for name, one in nodes.items()})).body
-
-
-def careless_edit(function, chance):
-    """A copy with one refactoring applied, whether or not its conditions hold."""
-    function = copy.deepcopy(function)
-    blocks = [
-        block
-        for node in ast.walk(function)
-        for block in (getattr(node, name, None) for name in ("body", "orelse", "finalbody"))
-        if isinstance(block, list) and block
-    ]
-    block = chance.choice(blocks)
-    index = chance.randrange(3 if block is function.body else 0, len(block))
-    one, rest = block[index], block[index + 1 :]
-    values = [
-        node for node in ast.walk(one) if isinstance(node, ast.Call | ast.Subscript | ast.BinOp)
-    ]
-    value = chance.choice(values or [ast.Constant(1)])
-    options = [[ast.Pass(), *rest], [*rest[:1], one, *rest[1:]]]
-    for form in ("log.info('%s', {value})", "unread = {value}", "if {value}:\n    note(1)"):
-        options.append([*statements(form, value=value), one, *rest])
-    named = ast.unparse(one).replace(ast.unparse(value), "named", 1)
-    options += [[*statements("named = {value}", value=value), *ast.parse(named).body, *rest]] * 3
-    options += [[*statements("try:\n    pass\nfinally:\n    note(1)"), one, *rest]]
-    match one:
-        case ast.If(test, body, otherwise):
-            opposite = ast.UnaryOp(ast.Not(), test)
-            options += [[ast.If(opposite, otherwise or [ast.Pass()], body), *rest]] * 2
-            options += [[ast.If(test, body, []), *otherwise, *rest]] * 2
-            options += [[ast.If(test, body, otherwise + rest)]] * 2
-            options += [[ast.If(opposite, otherwise + rest or [ast.Pass()], []), *body]] * 2
-        case ast.Try(body):
-            options += [[*body, *one.orelse, *one.finalbody, *rest]] * 3
-        case ast.For(target, items, [ast.Expr(ast.Call(ast.Attribute(_, "append"), [item]))]):
-            form = "xs = [{item} for {target} in {items}]"
-            made = statements(form, item=item, target=target, items=items)
-            if index and ast.unparse(block[index - 1]) == "xs = []":
-                index, options = index - 1, [[*made, *rest]]
-        case ast.Return(ast.Dict(keys, entries)):
-            options += [[ast.Return(ast.Dict(keys[::-1], entries[::-1])), *rest]] * 5
-    block[index:] = chance.choice(options)
-    return function
+# Code before and after. A capital letter stands for the same random piece on both sides: A, B and
+# C for a number, T and U for a test, P and Q for statements.
+REFACTORINGS = {
+    "name a value": ("return [A, B]", "named = B\nreturn [A, named]"),
+    "name an argument": ("pay(box, A + B)", "named = B\npay(box, A + named)"),
+    "name a skipped value": ("x = A if T else B", "named = B\nx = A if T else named"),
+    "name a value early": ("P\nx = A", "named = A\nP\nx = named"),
+    "name a value outside a try": (
+        "try:\n    x = A\nexcept ValueError:\n    P",
+        "named = A\ntry:\n    x = named\nexcept ValueError:\n    P",
+    ),
+    "name a returned value": (
+        "try:\n    return A\nfinally:\n    pay(box, x + B)",
+        "try:\n    x = A\n    return x\nfinally:\n    pay(box, x + B)",
+    ),
+    "reorder an update": ("return {'a': A, 'b': B}", "return {'b': B, 'a': A}"),
+    "reorder keywords": ("x = minus(a=A, b=B)", "x = minus(b=B, a=A)"),
+    "change an unread argument": ("x = first(A, B)", "x = first(A, C)"),
+    "log a value": ("P", "log.info('%s', A)\nP"),
+    "log through a helper": ("P", "if T:\n    note(A)\nP"),
+    "log under a handler": (
+        "try:\n    P\nexcept (KeyError, ZeroDivisionError):\n    x = 9",
+        "try:\n    log.info('%s', A)\n    P\nexcept (KeyError, ZeroDivisionError):\n    x = 9",
+    ),
+    "add an unread variable": ("P", "unread = A\nP"),
+    "add a counter": ("P", "count = 0\ncount += A\nP"),
+    "log in a loop": ("P", "for z in s['items']:\n    note(A)\nP"),
+    "drop an else": ("if T:\n    P\nelse:\n    Q", "if T:\n    P\nQ"),
+    "turn a guard": ("if not T:\n    P\nQ", "if T:\n    Q\nP"),
+    "join two ifs": ("if T:\n    if U:\n        P\n    Q", "if T and U:\n    P\n    Q"),
+    "turn a jump": (
+        "for z in s['items']:\n    if T:\n        P\n        continue\n    Q",
+        "for z in s['items']:\n    if not T:\n        Q",
+    ),
+    "return a condition": ("if T:\n    return True\nreturn False", "return T"),
+    "make a comprehension": (
+        "xs = []\nfor z in s['items']:\n    xs.append(A)",
+        "xs = [A for z in s['items']]",
+    ),
+    "make a dict comprehension": (
+        "xs = {}\nfor k in s['items']:\n    xs[A] = B",
+        "xs = {A: B for k in s['items']}",
+    ),
+    "make a comprehension under a try": (
+        "try:\n    xs = []\n    for k in s['items']:\n        xs.append(check(k))\n"
+        "except ValueError:\n    P",
+        "try:\n    xs = [check(k) for k in s['items']]\nexcept ValueError:\n    P",
+    ),
+    "stop early": ("x = any([A for k in s['items']])", "x = any(A for k in s['items'])"),
+    "drop a try": ("try:\n    P\nexcept ValueError as e:\n    Q\n    raise e", "P"),
+    "change a limit on attempts": (
+        "for k in range(1):\n    try:\n        x = check(box.total)\n        break\n"
+        "    except ValueError:\n        P",
+        "for k in range(3):\n    try:\n        x = check(box.total)\n        break\n"
+        "    except ValueError:\n        P",
+    ),
+}
+NUMBERS = [
+    "x", "y", "z", "1", "LIMIT", "s['a']", "s['b']", "box.total", "len(box.paid)", "len(xs)",
+    "pay(box, 1)", "pay(box, 2)", "int(s['text'])", "s['table']['k']", "sum(once)",
+]  # fmt: skip
+COMPOUND_NUMBERS = [
+    "double(A)", "check(A)", "first(A, B)", "(A + B)", "(6 // A)", "(A or B)", "(A if T else B)",
+    "sum([A for k in s['items']])",
+]  # fmt: skip
+TESTS = ["A", "(not A)", "(A != B)", "(A > B)", "(A in [1, 2])"]
+STATEMENTS = [
+    "x = A", "y = A", "y += A", "pay(box, A)", "xs.append(A)", "note(A)", "return A", "pass",
+    "s['a'] = A",
+]  # fmt: skip
+HOLE = re.compile(r"\b[ABCTUPQ]\b")
 
 
-def behaviour(node):
+def filled(texts, chance, depth=2):
+    """The texts with a random piece in each hole."""
+    pieces = {}
+    for hole in dict.fromkeys(HOLE.findall(" ".join(texts))):
+        if hole in "PQ":
+            forms = STATEMENTS
+        elif hole in "TU":
+            forms = TESTS
+        else:
+            forms = NUMBERS + COMPOUND_NUMBERS * (depth > 0)
+        (pieces[hole],) = filled([chance.choice(forms)], chance, depth - 1)
+    return [HOLE.sub(lambda hole: pieces[hole[0]], text) for text in texts]
+
+
+def function_of(name, body):
+    start = "box = s['box']\nx = 0\ny = 1\nz = 2\nxs = []\nonce = iter(s['items'])"
+    end = "return x, y, z, xs, list(once)"
+    return f"def {name}(s):\n" + textwrap.indent(f"{start}\n{body}\n{end}\n", "    ")
+
+
+def behaviour(source):
     """For each input: the result or the error, and what was paid. None stands for a slip."""
-    found = []
+    scope, found = {}, []
+    exec(HELPERS, scope)
+    exec(source, scope)
     for given in INPUTS:
-        box = Box()
+        box = Box(given["a"])
         try:
-            found.append((node({**copy.deepcopy(given), "box": box}), box.paid))
+            found.append((scope["node"]({**copy.deepcopy(given), "box": box}), box.paid))
         except ValueError:
             found.append((ValueError, box.paid))
         except SLIPS:
@@ -167,27 +162,38 @@ def behaviour(node):
     return found
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_programs_that_compare_as_one_behave_as_one(load, seed):
-    chance = random.Random(seed)
-    equated = changed = 0
-    for _ in range(PROGRAMS):
-        original = Writer(chance).function()
-        versions = [original, *(careless_edit(original, chance) for _ in range(EDITS))]
-        texts = [ast.unparse(ast.fix_missing_locations(one)) for one in versions]
-        source = "\n".join(text.replace("node", f"node{n}", 1) for n, text in enumerate(texts))
-        module = load(HEAD + source)
-        nodes = [getattr(module, f"node{number}") for number in range(len(texts))]
-        before = capture_of(nodes[0])
-        for node, text in zip(nodes[1:], texts[1:], strict=True):
-            pairs = zip(behaviour(nodes[0]), behaviour(node), strict=True)
-            behaves_alike = all(None in pair or pair[0] == pair[1] for pair in pairs)
-            after = capture_of(node)
-            has_one_digest = fingerprint_of(before).digest == fingerprint_of(after).digest
-            is_equated = has_one_digest or not compare(before, after)
-            assert behaves_alike or not is_equated, f"{texts[0]}\n\n{text}"
-            equated += is_equated and text != texts[0]
-            changed += not behaves_alike
+def behave_alike(bodies):
+    before, after = (behaviour(function_of("node", body)) for body in bodies)
+    return all(None in pair or pair[0] == pair[1] for pair in zip(before, after, strict=True))
 
-    assert equated >= 10
-    assert changed >= 3
+
+def are_equated(bodies, load):
+    module = load(HEAD + function_of("before", bodies[0]) + function_of("after", bodies[1]))
+    before, after = capture_of(module.before), capture_of(module.after)
+    if fingerprint_of(before).digest == fingerprint_of(after).digest:
+        return True
+    return not compare(before, after)
+
+
+def pairs_of(name, tries):
+    chance = random.Random(f"{SEED} {name}")
+    return (filled(REFACTORINGS[name], chance) for _ in range(tries))
+
+
+@pytest.mark.parametrize("name", REFACTORINGS)
+def test_programs_that_behave_differently_are_never_equated(load, name):
+    different = (pair for pair in pairs_of(name, 100 * PAIRS) if not behave_alike(pair))
+    chosen = list(itertools.islice(different, PAIRS))
+
+    assert len(chosen) == PAIRS
+    assert [pair for pair in chosen if are_equated(pair, load)] == []
+
+
+def test_the_refactorings_are_ones_that_the_rules_know(load):
+    """Or the test above would pass with no rules at all."""
+
+    def is_known(name):
+        alike = itertools.islice(filter(behave_alike, pairs_of(name, 200)), 6)
+        return any(are_equated(pair, load) for pair in alike)
+
+    assert sum(map(is_known, REFACTORINGS)) >= len(REFACTORINGS) / 2

@@ -27,9 +27,11 @@ class Variables:
         self.bindings: Counter[str] = Counter()
         self.updates: Counter[str] = Counter()
         self.values: dict[str, list[ast.expr]] = defaultdict(list)
-        self._lookups = Counter(map(looked_up, self.nodes))
         for node in self.nodes:
             self._note(node)
+        # A rule may lower `reads` and `bindings` as it goes. These stay as they were counted.
+        self._uses = self.reads + self.bindings
+        self._other_reads = self.reads - Counter(map(looked_up, self.nodes))
 
     def _note(self, node: ast.AST) -> None:
         match node:
@@ -61,7 +63,7 @@ class Variables:
 
     def is_only_looked_up(self, name: str) -> bool:
         """Whether it is bound once, and each use takes one entry from it, as in `state["key"]`."""
-        return (self.bindings[name], self.reads[name]) == (1, self._lookups[name])
+        return (self.bindings[name], self._other_reads[name]) == (1, 0)
 
     def is_used_once(self, name: str) -> bool:
         """Whether it is bound once and read once."""
@@ -95,9 +97,8 @@ class Variables:
 
     def is_read_after_errors(self, name: str, statement: ast.stmt) -> bool:
         """Whether a variable may be read after an error has ended this statement."""
-        uses = self.reads[name] + self.bindings[name]
         around = (names for nodes, names in self._guarded if statement in nodes)
-        return any(names[name] < uses for names in around)
+        return any(names[name] < self._uses[name] for names in around)
 
     @cached_property
     def _guarded(self) -> list[tuple[set[ast.AST], Counter[str]]]:
