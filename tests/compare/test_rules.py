@@ -223,6 +223,7 @@ def test_every_rule_is_in_the_list_and_says_what_it_equates():
     assert all(one.rewrite.__doc__ for one in rules.RULES)
 
 
+@pytest.mark.slow
 def test_a_long_function_and_a_long_chain_of_calls_are_compared(load):
     lines = "".join(f"    v{n + 1} = step0(v{n}, {n})\n    print(v{n})\n" for n in range(500))
     steps = "".join(f"def step{n}(a, b): return step{n + 1}(b, a)\n" for n in range(400))

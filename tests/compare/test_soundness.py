@@ -189,6 +189,7 @@ def test_programs_that_behave_differently_are_never_equated(load, name):
     assert [pair for pair in chosen if are_equated(pair, load)] == []
 
 
+@pytest.mark.slow
 def test_the_refactorings_are_ones_that_the_rules_know(load):
     """Or the test above would pass with no rules at all."""
 

@@ -20,7 +20,7 @@ from ..difference import Difference, distinguishable, shown
 from ..pairing import tool_through
 from ..reading import Reading, late_imports_in, unloaded_in
 from .losses import LOSSY_RULES
-from .matching import Matcher
+from .matching import PartMatcher
 from .parts import (
     LABEL,
     REPEAT,
@@ -97,7 +97,7 @@ class _Reader:
     def __init__(self, parts: Parts, after: Capture, terms: Terms) -> None:
         self._parts, self._terms = parts, terms
         self._reading = Reading(after, terms._replace(rules=LOSSY_RULES))
-        self._matcher = Matcher(Codebase(after, terms), self._reading.codebase)
+        self._matcher = PartMatcher(Codebase(after, terms), self._reading.codebase)
         self._items: dict[str, list[Item]] = defaultdict(list)
         for item in after.items():
             self._items[item.name].append(item)

@@ -24,7 +24,7 @@ from .parts import LABEL, is_code
 _MARKER = re.compile(r"<private \w+>")
 
 
-class Matcher:
+class PartMatcher:
     """Holds stored parts against the items of one capture.
 
     Args:
