@@ -35,3 +35,11 @@ def rerun(request, app):
 def world(server):  # noqa: F811
     """Source that defines `post` and `get`, whose requests go to the loopback server."""
     return REQUESTS.replace("SERVER", server.url)
+
+
+def pytest_itemcollected(item):
+    """Each test runs sync on SQLite and async on PostgreSQL. The other two pairs count as slow."""
+    chosen = getattr(getattr(item, "callspec", None), "params", {})
+    mode = chosen.get("rerun") or chosen.get("resume")
+    if (chosen.get("database"), mode) in (("sqlite", "async"), ("postgres", "sync")):
+        item.add_marker(pytest.mark.slow)

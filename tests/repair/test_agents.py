@@ -184,6 +184,20 @@ def test_a_subagents_tool_is_allowed_by_its_path(app, world, server):
     assert (waits_for(app), server.requests) == (["refund"], [RESERVED, RESERVED])
 
 
+@pytest.mark.parametrize("path", ["tools/stock", "tools/stock/tools/reserve", "tools/billing"])
+def test_a_subagent_or_its_tool_is_declared_by_its_path(tmp_path, world, server, path):
+    with ValidatedSaver(nodes={path: declare(side_effects=False)}) as saver:
+        app = App(tmp_path, saver)
+        app.release(world + TOOLS + DEEP).invoke({"messages": ["Go"]}, CONFIG)
+        graph = app.edit('"reserved"', '"held"')
+        if "stock" in path:
+            saver.rerun(graph, CONFIG)
+            assert server.requests == [RESERVED, RESERVED]
+        else:
+            with pytest.raises(SideEffectError, match="tools/stock/tools/reserve"):
+                saver.rerun(graph, CONFIG)
+
+
 TEAMS = {
     "supervisor": """
 from langgraph_supervisor import create_supervisor

@@ -2,10 +2,16 @@
 
 import pytest
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import AsyncPostgresStore
 
-from langgraph_validated_saver import SideEffectError, StaleAnswerError, StaleCheckpointError
+from langgraph_validated_saver import (
+    SideEffectError,
+    StaleAnswerError,
+    StaleCheckpointError,
+    ValidatedSaver,
+)
 from tests.repair.test_approvals import YES, questions
-from tests.support.releases import CONFIG, Crash
+from tests.support.releases import CONFIG, App, Crash
 
 DRAFTS = """
 from pathlib import Path
@@ -143,3 +149,34 @@ def test_a_node_that_changes_its_input_in_place_is_not_reused(app, rerun):
     """).invoke({}, CONFIG)
     app.edit("Bill", "Invoice")
     assert rerun()["total"] == "Invoice: 120"
+
+
+NOTES = """
+class State(TypedDict):
+    seen: list
+async def note(state, runtime):
+    await runtime.store.aput(("notes", "ann"), "tone", {"is": "formal"})
+    await runtime.store.adelete(("notes", "ann"), "scratch")
+async def read(state, runtime):
+    crash_once("read")
+    found = await runtime.store.asearch(("notes",))
+    return {"seen": sorted(item.value["is"] for item in found)}
+builder = chain(State, ("inner", chain(State, note).compile()), read)
+"""
+
+
+async def test_writes_to_a_real_store_are_held_back_and_seen_by_the_repair(tmp_path, postgres_url):
+    async with AsyncPostgresStore.from_conn_string(postgres_url) as real:
+        await real.setup()
+        await real.aput(("notes", "bob"), "tone", {"is": "brief"})
+        with ValidatedSaver() as saver:
+            app = App(tmp_path, saver)
+            await app.release(NOTES, store=real).ainvoke({}, CONFIG)
+            await real.aput(("notes", "ann"), "scratch", {"is": "to go"})
+            graph = app.edit("formal", "casual")
+            app.will_crash("read")
+            with pytest.raises(Crash):
+                await saver.arerun(graph, CONFIG)
+            assert len(await real.asearch(("notes", "ann"))) == 2
+            assert (await saver.arerun(graph, CONFIG))["seen"] == ["brief", "casual"]
+        assert [item.value for item in await real.asearch(("notes", "ann"))] == [{"is": "casual"}]

@@ -20,24 +20,24 @@ from tests.support.releases import CONFIG, App, Crash
 
 SEEDS = range(int(os.environ.get("REPAIR_SEEDS", "20")))
 GIVEN = {**dict.fromkeys(KEYS, 1), "turns": 0, "log": []}
-# In place of `ran`. A node with an odd number sends its request, and any other only computes.
+# In place of `ran`. A new node, or one with an odd number, sends a request. Others only compute.
 WORK = """
 import sys
 def work(what):
-    sys.audit("a moment to stop at")
-    if int(what[0][-1]) % 2:
+    sys.audit("a node begins")
+    if what[0].startswith("new") or int(what[0][-1]) % 2:
         post(f"{what[0]}/{zlib.crc32(repr(what).encode())}")
-        sys.audit("a moment to stop at")
+        sys.audit("a request has arrived")
 """
 REFUSED, FAILED = 2, 3
 
 
-def repair_until(moment, kills, folder, source, allow):
+def repair_until(kind, moment, kills, folder, source, allow):
     """In a process of its own: a repair that fails or is killed, if it gets to that moment."""
     moments = itertools.count()
 
     def stop(event, _):
-        if event == "a moment to stop at" and next(moments) == moment:
+        if event == kind and next(moments) == moment:
             if kills:
                 os.kill(os.getpid(), signal.SIGKILL)
             raise Crash
@@ -78,17 +78,18 @@ def test_no_act_arrives_twice_unasked(tmp_path, world, server, seed):
         app = App(tmp_path, saver)
         release().invoke(GIVEN, CONFIG)
         at_first = arrived()
-        for _ in range(chance.randint(1, 2)):
+        for _ in range(chance.randint(2, 3)):
             edit(chance, nodes)
         graph = release()
         expected = app.compile(InMemorySaver()).invoke(GIVEN, CONFIG)
         needed, before = arrived(), app.state().values
 
         allow, sent = [], Counter()
-        for attempt in range(2 * len(nodes) + 4):
+        for attempt in range(2 * len(nodes) + 6):
             is_done = False
-            if attempt < 4 and chance.random() < 0.5:
-                stop = chance.randrange(5), chance.random() < 0.7
+            if attempt < 6 and chance.random() < 0.5:
+                kind = chance.choice(["a node begins", *["a request has arrived"] * 2])
+                stop = kind, chance.choice([0, 0, 1, 3]), chance.random() < 0.7
                 code = exit_code_of(repair_until, *stop, tmp_path / str(attempt), app.source, allow)
                 assert code in (0, REFUSED, FAILED, -signal.SIGKILL)
                 is_done, newly_allowed = code == 0, []

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from langgraph_validated_saver import SideEffectError, UsageError
+from langgraph_validated_saver import SideEffectError, UsageError, ValidatedSaver
 from tests.repair.test_approvals import YES, questions
-from tests.support.releases import CONFIG, Crash
+from tests.support.releases import CONFIG, App, Crash
 
 BILLING = """
 import os, sqlite3, subprocess, sys
@@ -294,4 +294,21 @@ def test_a_node_that_catches_the_refusal_does_not_go_on(app, rerun, world, serve
     app.edit('"refund": 5', '"refund": 6')
     with pytest.raises(SideEffectError, match="tools/refund"):
         rerun()
+    assert sorted(server.requests) == BOTH
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_a_reply_that_the_result_does_not_hold_is_served_only_if_recorded(
+    tmp_path, world, server, record
+):
+    source = world + TOOLS.replace("RUNNER", "by_hand").replace("(text, ", "(text.upper(), ")
+    with ValidatedSaver(record=record) as saver:
+        app = App(tmp_path, saver)
+        app.release(source).invoke({"messages": ["go"]}, CONFIG)
+        graph = app.edit("upper", "title")
+        if record:
+            assert saver.rerun(graph, CONFIG)["messages"][-1].text == "Told"
+        else:
+            with pytest.raises(SideEffectError, match="record=True"):
+                saver.rerun(graph, CONFIG)
     assert sorted(server.requests) == BOTH
