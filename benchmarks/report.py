@@ -82,7 +82,7 @@ def publish(part: str, figures: Figures) -> None:
     before, _, rest = PAGE.read_text().partition(opening)
     _, found, after = rest.partition(closing)
     if not found:
-        raise SystemExit(f"{PAGE} has no place for {part}: add {opening.strip()} and {closing}.")
+        raise LookupError(f"{PAGE} has no place for {part}: add {opening.strip()} and {closing}.")
     PAGE.write_text(f"{before}{opening}\n{figures.markdown}\n\n{closing}{after}")
     if figures.chart:
         CHART.write_text(figures.chart)
