@@ -96,6 +96,9 @@ class Sight(StrEnum):
     LIBRARY_DATA = "library data"
     # Values with the name of a setting or of a secret.
     NAMED_VALUES = "named values"
+    # The fields of settings that no code names, where the whole object goes into a result.
+    PUBLISHED_SETTINGS = "published settings"
+    SUBAGENTS = "subagents"
     WRITTEN_VALUES = "written values"
 
 

@@ -292,6 +292,23 @@ def test_a_literal_date_counts_although_it_is_today(spelling, load):
     assert differences(*(load(source.format(spelling.format(day))).node for day in days))
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"tariff-2024.json"', '"tariff-2025.json"'),
+        (repr(TODAY), repr(TODAY + datetime.timedelta(1))),
+    ],
+)
+def test_a_literal_that_a_factory_is_given_is_not_taken_for_a_stamp(old, new, load):
+    source = (
+        "import datetime, uuid\n"
+        "def scratch(): return f'{uuid.uuid4()}.json', datetime.date.today()\n"
+        "def make(given): return lambda state: given\nnode = make(@@)"
+    )
+
+    assert differences(*(load(source.replace("@@", given)).node for given in (old, new)))
+
+
 def test_an_unrelated_global_does_not_count_beside_a_name_with_a_prefix(load):
     source = (
         COUNTS["globals() by a prefix"].replace("@@", "1").replace("OUT", "FEE = @@\n        OUT")

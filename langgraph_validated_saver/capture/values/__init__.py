@@ -10,7 +10,8 @@ that nothing has changed. dispatch.py chooses the module that describes a value:
     langchain, fields, tools, subagents    models, prompts, tools and agents
     factories, graphs                      what `create_agent` closed over; edges and subgraphs
     libraries, names, stand_ins            other libraries' objects, mocks and proxies
-    expressions, stamps, start_up          values that differ between processes, or that nodes write
+    expressions, stamps                    values that differ between processes, or that nodes write
+    provenance, constructors, start_up     where a value came from
     environment, credentials               environment variables, and secrets known by value
     computed, unloaded                     names that are computed, and modules not yet imported
 """

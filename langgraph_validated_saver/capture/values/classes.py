@@ -14,6 +14,7 @@ from ..peek import (
     attributes_of,
     bases_of,
     class_attribute,
+    has_base,
     is_a,
     members_of,
     module_of,
@@ -21,7 +22,8 @@ from ..peek import (
     parents_of,
     unwrapped,
 )
-from ..schema import Fact, Sight, When
+from ..privacy import sha256
+from ..schema import Fact, Member, Sight, When
 from ..secrets import words
 from . import data
 from .attributes import Instance, bound, inherited, is_record, is_settings, stores_of, take
@@ -50,8 +52,6 @@ _NEVER_RESULTS = words(
 _BOOKKEEPING = words("Config _abc_impl _is_protocol model_config model_fields")
 _VALIDATORS = ("field_validators", "model_validators", "validators", "root_validators")
 _SERIALIZERS = ("field_serializers", "model_serializers", "computed_fields")
-# With one of these, every field of a bag of settings counts.
-_WHOLLY = Role.SPREAD | Role.PUBLISH
 # The words that make a member count, besides its own name.
 _TRIGGERS = {
     When.NAMED: {ANY_ATTRIBUTE},
@@ -197,17 +197,42 @@ def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     # A cached property is in the object's dict only once it has been read.
     names = attribute_names(walk, value)
     names = [n for n in names if name_of(type(class_attribute(cls, n))) != "cached_property"]
-    if is_settings(walk, cls) and not spot.role & _WHOLLY and spot.kind != "declared":
+    if is_settings(walk, cls) and not spot.role & Role.SPREAD and spot.kind != "declared":
         describe = partial(describe_attribute, walk, value, spot)
         when_mentioned(walk, names, describe, spot, When.NAMED_OR_DUMPED)
     else:
         for name in names:
             describe_own_attribute(walk, value, spot, name)
+    if Role.PUBLISH in spot.role and is_settings(walk, cls):
+        constants = [
+            n for n in own_members(walk, cls).others if data.scalar(class_attribute(cls, n))
+        ]
+        _describe_unnamed(
+            walk, names + constants, partial(describe_attribute, walk, value, spot), spot
+        )
     if is_a(value, BaseException):
         at = spot.attribute("args")
         walk.value(vars(BaseException)["args"].__get__(value), at)
         at.item.sight = Sight.LIBRARY_DATA
     describe_methods(walk, value, spot)
+
+
+def _describe_unnamed(
+    walk: Walk, names: Iterable[str], describe: Callable[[str, When], None], spot: Spot
+) -> None:
+    """Settings that go into a result count whole, and not only by the fields that code names."""
+
+    def describe_the_rest() -> None:
+        members = spot.item.members
+        for name in names:
+            if name in members:
+                members[name] = Member(members[name].item)
+                continue
+            describe(name, When.ALWAYS)
+            if name in members:
+                members[name].item.sight = Sight.PUBLISHED_SETTINGS
+
+    walk.at_last(describe_the_rest, spot)
 
 
 def describe_module(walk: Walk, module: Any, spot: Spot) -> None:
@@ -227,7 +252,7 @@ def describe_payload(walk: Walk, member: Any, spot: Spot) -> None:
 
 def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     """A class that a node instantiates, tests against, or offers to a model as a schema."""
-    is_bag = is_settings(walk, cls) and not spot.role & (Role.OFFER | Role.PUBLISH)
+    is_bag = is_settings(walk, cls) and not spot.role & Role.OFFER
     is_schema = fields_of(cls) is not None and not is_bag
     is_read = is_schema and bool(spot.role & (Role.READ | Role.OFFER))
     spot = spot.but(name=name_of(cls), kind=spot.kind if spot.kind == "tool" else walk.code_kind)
@@ -236,8 +261,9 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     if is_typed_dict(cls) and not is_read:
         walk.label(spot, "dict")
         return
-    shared = walk.share(spot, (id(cls), is_read, is_bag), cls)
+    shared = walk.share(spot, (id(cls), is_read, is_bag, spot.role & Role.PUBLISH), cls)
     if shared is not None:
+        shared = shared.but(role=Role.READ | (spot.role & Role.PUBLISH))
         walk.later(partial(_describe_definition, walk, cls, shared, is_bag, is_read), shared)
 
 
@@ -251,10 +277,12 @@ def _describe_definition(walk: Walk, cls: type, spot: Spot, is_bag: bool, prose:
     lines = [f"class {name}({', '.join(_library_bases(walk, cls))})"]
     lines += [docstring_of(cls) if prose else "", members_text(cls)]
     types = TypeText(prose=prose)
-    inside = spot.but(kind="tool" if spot.kind == "tool" else "value")
+    inside = spot.but(role=Role.READ, kind="tool" if spot.kind == "tool" else "value")
     if is_bag:
         describe = partial(_describe_setting, walk, cls, fields, inside)
         when_mentioned(walk, fields, describe, spot, When.NAMED_OR_DUMPED)
+        if Role.PUBLISH in spot.role:
+            _describe_unnamed(walk, fields, describe, spot)
     else:
         lines.append(config_text(cls, prose=prose))
         for key, field in fields.items():
@@ -264,6 +292,9 @@ def _describe_definition(walk: Walk, cls: type, spot: Spot, is_bag: bool, prose:
             describe_default(walk, cls, key, field, inside.attribute(key, when=when))
     walk.add(spot, "\n".join(filter(None, lines)))
     spot.item.facts |= {Fact.CLASS}
+    if has_base(cls, "pydantic.v1", "BaseModel"):  # 0.1.0 saw none of its fields.
+        spot.item.sight = Sight.LIBRARY_DATA
+        spot.item.first_release_digest = sha256(lines[0])
     for key, member in enum_members(cls).items():
         describe_payload(walk, member, inside.attribute(key))
     describe_mentioned_types(walk, types, spot)

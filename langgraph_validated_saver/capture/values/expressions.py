@@ -23,10 +23,13 @@ from ..schema import Fact, Form, Sight, When
 from . import data
 from .attributes import take
 from .frames import Frame
+from .provenance import taints_of
 from .rendering import render
 from .spots import Privacy, Spot
 from .stamps import steady_text, without_dates
 from .walk import Walk
+
+_PROSE_SPACES = 3
 
 
 def describe_by_expression(
@@ -37,9 +40,7 @@ def describe_by_expression(
         return False
     parts = [part for origin in origins for part in narrow_through_calls(origin, steps)]
     parts = [part for part in parts if not _is_nothing(part)]
-    found = Taint.NONE
-    for part in parts:
-        found |= taints(part)
+    found = taints_of(parts)
     text = data.as_text(value)
     is_path = Taint.LOCATION in found and text is not None and os.path.isabs(text)
     is_secret = Taint.SECRET in found and _may_hold_a_secret(walk, value, steps, spot)
@@ -55,6 +56,11 @@ def describe_by_expression(
         describe_origin(walk, part, spot.child(index))
     if is_path and text is not None:
         walk.reach.paths.add(text)
+    elif is_secret and text and text.count(" ") >= _PROSE_SPACES and not found & Taint.VOLATILE:
+        # It is no key, but a prompt that was fetched by such a name, or that quotes one.
+        at = spot.child("text", " (text)")
+        walk.value(text, at)
+        at.item.sight = Sight.NAMED_VALUES
     elif is_secret and any(isinstance(part.expression, ast.Call) for part in parts):
         walk.note(f"{spot.name} is made with a secret, so only its expression counts")
     elif found & Taint.VOLATILE and not is_secret:
@@ -89,7 +95,7 @@ def _takes_arguments(origin: Origin) -> bool:
 
 
 def _may_hold_a_secret(walk: Walk, value: Any, steps: Sequence[Step], spot: Spot) -> bool:
-    """Whether what is read is a word. A number or a prompt is none, and objects are looked into."""
+    """Whether what is read is text. A number is no credential, and objects are looked into."""
     for step in steps if data.is_container(value) else ():
         found = take(walk, value, step)
         if found is None:
@@ -97,7 +103,7 @@ def _may_hold_a_secret(walk: Walk, value: Any, steps: Sequence[Step], spot: Spot
         value = found.value
     if data.is_container(value):
         return render(walk, value, spot) is not None
-    return type(value) is bytes or (type(value) is str and value.count(" ") < 3)
+    return type(value) in (str, bytes)
 
 
 def describe_origin(walk: Walk, origin: Origin, spot: Spot) -> None:

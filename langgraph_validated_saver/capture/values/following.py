@@ -6,27 +6,28 @@ import ast
 import sys
 from collections.abc import Sequence
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ..._langgraph import structure
-from ..code.origins import Origin, assignments, narrow
+from ..code.origins import Origin, narrow
 from ..code.references import Chain, Position, Role, Step, Steps, Usage, spell, usages_of
 from ..code.syntax import makes_a_logger, text_of
 from ..code.taints import Taint, taints
 from ..ignore import is_plumbing_name
 from ..ownership import can_be_adopted, package_of
-from ..peek import MISSING, attributes_of, class_attribute, has_base, is_a
+from ..peek import MISSING, attributes_of, is_a
 from ..schema import Fact, Form, When
 from ..secrets import words
 from . import data
-from .attributes import WRITTEN_VALUE, Instance, class_of, is_settings, take
+from .attributes import WRITTEN_VALUE, Instance, is_settings, take
 from .chosen import describe_chosen
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
 from .expressions import describe_by_expression
 from .frames import Frame, callee_frame, record_writes, unlogged
 from .names import describe_library_name
+from .provenance import one_step_on, origins_of_attribute, with_provenance
 from .spots import Privacy, Spot
 from .stand_ins import behind_stand_in
 from .start_up import may_be_filled_later, may_be_set_later, start_up_calls
@@ -47,10 +48,6 @@ def describe_library_table(walk: Walk, module: str, name: str, value: Any, spot:
         return False  # `END` is `"__end__"`, however it is written.
     describe_library_name(walk, module, name, spot)
     return True
-
-
-def _is_plain_code(value: object) -> bool:
-    return type(value) in (FunctionType, MethodType, ModuleType) or is_a(value, type)
 
 
 class Route:
@@ -76,15 +73,15 @@ class Route:
             origins: The expressions that made the value.
         """
         self.rest = steps
-        spot = spot.but(made_by=tuple(origins)) if origins else spot
+        if origins:
+            spot = spot.but(made_by=tuple(origins))
         self.walk.guarded(partial(self._follow, word, value, origins, spot), spot)
         return self.rest
 
     def _follow(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> None:
         """Take one step after another, until `_stops_at` or `_arrive` has described a value."""
         walk = self.walk
-        is_unfilled = may_be_filled_later(walk, word, value)
-        if is_unfilled:
+        if may_be_filled_later(walk, word, value):
             spot.item.facts |= {Fact.UNSET}
         while not self._stops_at(word, behind_stand_in(value), origins, spot):
             holder, step = behind_stand_in(value), self.rest[0]
@@ -92,10 +89,11 @@ class Route:
             if found is None:
                 self._arrive(word, holder, spot)
                 return
-            spot = walk.under_name(word, holder, spot) if data.is_container(holder) else spot
+            if data.is_container(holder):  # An entry of `SECRETS` is one, whatever its key.
+                spot = walk.under_name(word, holder, spot)
             word, value, self.rest = step.key, found.value, self.rest[1:]
-            origins = [] if _is_plain_code(value) else _origins_in(walk, holder, step)
-            spot = _one_step_on(spot, holder, step, value, origins)
+            origins = origins_of_attribute(walk, holder, step, value)
+            spot = one_step_on(spot, holder, step, value, origins)
             if found.computed:
                 walk.value(value, spot.but(role=Role.CALL))
                 return
@@ -105,9 +103,7 @@ class Route:
                     return
                 if found.written:
                     spot.made_by += start_up_calls(walk, step.key, namespace)
-            is_unfilled = is_unfilled or may_be_filled_later(walk, word, value)
-            is_empty = step.kind == "attr" and (value is None or value is MISSING)
-            if is_unfilled or (is_empty and may_be_set_later(walk, step.key, holder)):
+            if _awaits_start_up(walk, holder, step, value):
                 spot.item.facts |= {Fact.UNSET}
 
     def _stops_at(self, word: object, value: Any, origins: Sequence[Origin], spot: Spot) -> bool:
@@ -138,11 +134,11 @@ class Route:
 
     def _named(self, word: object, value: Any, spot: Spot) -> Spot:
         """The spot with what the value's name and use say about its privacy."""
-        if self.rest and not data.is_container(value) and type(value) not in data.ATOMS:
-            return spot
-        spot = self.walk.under_name(word, value, spot)
-        is_data = type(value) in data.ATOMS or data.is_container(value)
-        return spot.at_least(Privacy.SECRET) if self.usage.is_secret and is_data else spot
+        if type(value) not in data.ATOMS and not data.is_container(value):
+            return spot if self.rest else self.walk.under_name(word, value, spot)
+        if self.usage.is_secret:
+            spot = spot.at_least(Privacy.SECRET)
+        return self.walk.under_name(word, value, spot)
 
     def _splits(self, table: dict[Any, Any], origins: Sequence[Origin], spot: Spot) -> bool:
         """Follow each entry of a dict that is used whole, if some are new in each process."""
@@ -166,14 +162,11 @@ class Route:
         name = str(namespace.get("__name__"))
         if self.walk.owns(name, namespace):
             return False
-        is_standard = package_of(name) in sys.stdlib_module_names
-        is_lazy = "__getattr__" in namespace or type(module) is not ModuleType
-        is_unsteady = module is sys or first == "__version__" or first not in namespace
-        if is_unsteady or (is_lazy and not is_standard):
-            describe_library_name(self.walk, name, str(first), spot)
-            self.rest = self.rest[1:]
-            return True
-        return False
+        if _has_steady_attribute(module, name, first):
+            return False
+        describe_library_name(self.walk, name, str(first), spot)
+        self.rest = self.rest[1:]
+        return True
 
     def _arrive(self, word: object, value: Any, spot: Spot) -> None:
         """Describe the value from which no further step can be taken, by what is done with it."""
@@ -181,7 +174,7 @@ class Route:
         if type(value) is Instance and steps:
             self._describe_future_attribute(value.cls, spot)
             return
-        spot = _with_source(self._named(word, value, spot), value)
+        spot = with_provenance(self._named(word, value, spot), value)
         if self.frame and describe_chosen(walk, self.frame, usage, value, steps, spot):
             return
         role = usage.role
@@ -199,7 +192,7 @@ class Route:
     def _role_as_argument(self, callee: Chain) -> Role:
         """A template engine may read any field of an object, though no code here names it."""
         is_template = bool(callee.steps) and callee.steps[-1].key in _FILLS_A_TEMPLATE
-        return Role.READ | Role.SPREAD if is_template else Role.READ
+        return Role.READ | Role.PUBLISH if is_template else Role.READ
 
     def _describe_future_attribute(self, cls: type, spot: Spot) -> None:
         """Of an object that a node will make, only a logger can be told from its class."""
@@ -255,6 +248,23 @@ def follow(
     Route(walk, None, usage).follow(None, holder, steps, origins, spot)
 
 
+def _has_steady_attribute(module: Any, name: str, attribute: object) -> bool:
+    """Whether a library's module holds the same thing under this name in every process."""
+    namespace = attributes_of(module)
+    if module is sys or attribute == "__version__" or attribute not in namespace:
+        return False
+    if package_of(name) in sys.stdlib_module_names:
+        return True
+    return type(module) is ModuleType and "__getattr__" not in namespace
+
+
+def _awaits_start_up(walk: Walk, holder: Any, step: Step, value: Any) -> bool:
+    """Whether the value is empty, and code that may not have run yet would set or fill it."""
+    if value is None or value is MISSING:
+        return step.kind == "attr" and may_be_set_later(walk, step.key, holder)
+    return may_be_filled_later(walk, step.key, value)
+
+
 def _spot_after(spot: Spot, steps: Steps) -> Spot:
     """Where a helper's use of its parameter is filed. A setting counts if code still names it."""
     plain = tuple(step.plain for step in steps)
@@ -262,51 +272,6 @@ def _spot_after(spot: Spot, steps: Steps) -> Spot:
     if type(last) is str and is_plumbing_name(last):
         return spot.child(f"~{spell(plain[:-1])}").child(last, when=When.NAMED)
     return spot.child(spell(plain) or "all")
-
-
-def _one_step_on(
-    spot: Spot, holder: Any, step: Step, value: Any, origins: Sequence[Origin]
-) -> Spot:
-    """The spot with the name and the origins of what a step leads to."""
-    made_by = []
-    for whole in spot.made_by:
-        part = narrow(whole, [step])
-        is_nothing = isinstance(part.expression, ast.Tuple) and not part.expression.elts
-        if not is_nothing and (part != whole or step.kind != "attr"):
-            made_by.append(part)
-    spot = spot.but(name=f"{spot.name}{step.plain}".removeprefix("."), is_fixed=False)
-    is_from_environment = any(taints(origin) & Taint.ENVIRONMENT for origin in spot.made_by)
-    spot.made_by = (*made_by, *origins)
-    if has_base(type(holder), "pydantic_settings", "BaseSettings"):
-        field = class_attribute(type(holder), "__pydantic_fields__").get(step.key)
-        if field is not None and not data.is_same_atom(value, field.default):
-            return spot.at_least(Privacy.TEXT)  # It may come from a `.env` file.
-    return spot.at_least(Privacy.ENVIRONMENT) if is_from_environment and not made_by else spot
-
-
-def _with_source(spot: Spot, value: Any) -> Spot:
-    """The spot with what the value's origins say: that it is fixed, or from the environment."""
-    if not spot.made_by or _is_plain_code(value):
-        return spot
-    found = Taint.NONE
-    for origin in spot.made_by:
-        found |= taints(origin)
-    if found & Taint.ENVIRONMENT:
-        return spot.at_least(Privacy.ENVIRONMENT)
-    is_data = data.is_container(value) or data.as_text(value) is not None or data.scalar(value)
-    if found & (Taint.VOLATILE | Taint.UNKNOWN) or not is_data:
-        return spot
-    return spot.but(is_fixed=all(_may_have_made(one.expression, value) for one in spot.made_by))
-
-
-def _may_have_made(expression: ast.expr, value: Any) -> bool:
-    """False for a placeholder, such as `None` or `{}`, that other code has since replaced."""
-    match expression:
-        case ast.Constant(literal):
-            return type(value) is str is type(literal) or data.is_same_atom(value, literal)
-        case ast.Dict([]) | ast.List([]):
-            return False
-    return True
 
 
 def _describe_subclasses(walk: Walk, base: type, spot: Spot) -> None:
@@ -327,14 +292,3 @@ def _role_after(step: Step) -> Role:
     if step.key in ("model_dump", "model_dump_json", "dict", "json", "_asdict", "__dict__"):
         return Role.READ | Role.SPREAD
     return Role.READ | Role.ITERATE if step.key in ("items", "keys", "values") else Role.READ
-
-
-def _origins_in(walk: Walk, holder: Any, step: Step) -> list[Origin]:
-    """The expressions that set an attribute of a module, a class or an object."""
-    if step.kind != "attr":
-        return []
-    if is_a(holder, ModuleType):
-        namespace = attributes_of(holder)
-        is_users = walk.owns(str(namespace.get("__name__")), namespace)
-        return assignments(step.key, namespace) if is_users else []
-    return attribute_origins(walk, holder if is_a(holder, type) else class_of(holder), step.key)

@@ -53,9 +53,10 @@ def describe_function(walk: Walk, bound: Bound, spot: Spot) -> None:
         return
     given = [*arguments.values(), *(one for inner in overrides.values() for one in inner.args)]
     key = id(function), by_position, spot.privacy, *arguments, *map(_identity, given)
-    if Role.READ in spot.role:
-        walk.by_words(partial(_describe_docstring, walk, function, spot), spot)
     shared = walk.share(spot, key, bound)
+    if Role.READ in spot.role:
+        held = spot.but(item=spot.item.target)
+        walk.by_words(partial(_describe_docstring, walk, function, held), held)
     if shared is not None:
         shared = shared.at_least(spot.privacy)
         shared.item.bound = by_position

@@ -214,7 +214,6 @@ def _describe_template(walk: Walk, template: Any, spot: Spot) -> None:
     codes = codes_in(attributes_of(template)["root_render_func"].__code__)
     texts = [one for code in codes for one in code.co_consts if type(one) is str]
     walk.add(spot, "\n".join(data.scalar(text) or "" for text in texts))
-    walk.mention(filter(str.isidentifier, texts))
     logic = []
     for instruction in (one for code in codes for one in dis.get_instructions(code)):
         if instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):

@@ -26,7 +26,9 @@ _MADE_AT_START_UP = ("value", "closure", "model", "tool", "code")
 _HOME = "<home>"
 _SHORTEST_PIECE = 4
 _NUMBER_OR_SWITCH = re.compile(r"(?i)[+-]?\d{1,9}(\.\d+)?|true|false|yes|no|on|off|none|")
-_MODEL_SETTING = re.compile(r"(?i)model|llm|provider|deployment")
+_MODEL_SETTING = re.compile(r"(?i)((model|deployment)(_?name|_?id)?|llm|provider)\W*$")
+_MODEL_NAME = re.compile(r"(?!.*://)[\w.:/-]{1,100}")
+_MAY_BE_A_PATH = re.compile(r"(?!.{0,999}://).{1,999}")
 _DATABASE_URL = re.compile(r"\b(?!http)[a-z][\w+]{1,30}://[^\s\"?]{0,500}+\?[^\s\"]{1,500}+")
 
 
@@ -107,7 +109,7 @@ def _note_text(walk: Walk, text: str, original: str) -> None:
     """A short text may name an attribute, or a file."""
     if len(text) < 80 and " " not in text:
         walk.mention([text])
-    if 0 < len(original) < 1000 and "\n" not in original and "://" not in original:
+    if _MAY_BE_A_PATH.fullmatch(original):
         walk.reach.paths.add(original)
 
 
@@ -124,9 +126,7 @@ def _without_private_pieces(walk: Walk, text: str, spot: Spot) -> str:
 
 
 def _is_a_models_name(text: str, spot: Spot) -> bool:
-    is_word = len(text) < 100 and " " not in text and "://" not in text and "@" not in text
-    last_name = re.split(r"[.\[]", spot.name)[-1]
-    return is_word and _MODEL_SETTING.search(last_name) is not None
+    return bool(_MODEL_SETTING.search(spot.name) and _MODEL_NAME.fullmatch(text))
 
 
 def _without_environment(walk: Walk, text: str, spot: Spot) -> str:

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from ..peek import MISSING, bases_of, class_attribute, derives, has_base, is_a, members_of, name_of
 from .data import label_of, scalar
 
-_MAX_DEPTH = 12
+_MAX_DEPTH, _MAX_CLASSES = 12, 200
 _WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
 _FIELD_SETTINGS = ("description", "title", "alias", "examples", "json_schema_extra")
 _MODEL_SETTINGS = (
@@ -76,29 +76,29 @@ def _written_hints(owner: Any) -> dict[str, Any]:
 
 
 def fields_of(cls: type) -> dict[str, SchemaField] | None:
-    """The fields of a pydantic model, dataclass, TypedDict or named tuple."""
+    """The fields of a pydantic model, dataclass, TypedDict or named tuple. None for any other."""
     if is_pydantic(cls):
-        return {
-            name: SchemaField(
-                info.annotation,
-                MISSING if info.is_required() or info.default_factory else info.default,
-                info.default_factory or MISSING,
-                info,
-            )
-            for name, info in class_attribute(cls, "__pydantic_fields__").items()
-        }
+        declared = class_attribute(cls, "__pydantic_fields__")
+        return {name: _field_of_pydantic(info) for name, info in declared.items()}
     if has_base(cls, "pydantic.v1", "BaseModel"):
         return _fields_of_pydantic_1(cls)
     if type(class_attribute(cls, "__dataclass_fields__")) is dict:
         return _fields_of_dataclass(cls)
     if is_typed_dict(cls):
         return {name: SchemaField(hint) for name, hint in hints_of(cls).items()}
-    if derives(cls, tuple) and type(names := class_attribute(cls, "_fields")) is tuple:
+    names = class_attribute(cls, "_fields")
+    if derives(cls, tuple) and type(names) is tuple:
         hints, defaults = hints_of(cls), class_attribute(cls, "_field_defaults")
-        return {
-            name: SchemaField(hints.get(name, Any), defaults.get(name, MISSING)) for name in names
-        }
+        return {one: SchemaField(hints.get(one, Any), defaults.get(one, MISSING)) for one in names}
     return None
+
+
+def _field_of_pydantic(info: Any) -> SchemaField:
+    if info.default_factory is not None:
+        return SchemaField(info.annotation, factory=info.default_factory, info=info)
+    if info.is_required():
+        return SchemaField(info.annotation, info=info)
+    return SchemaField(info.annotation, info.default, info=info)
 
 
 def _fields_of_dataclass(cls: type) -> dict[str, SchemaField]:
@@ -154,19 +154,21 @@ class TypeText:
         if type(hint) in (list, tuple):
             return f"[{', '.join(self.of(item, depth + 1) for item in hint)}]"
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if origin is None:
+            return self.plain(hint, depth)
         if origin is typing.Annotated:
-            notes = [note for item in arguments[1:] if (note := self.note(item))]
+            notes = filter(None, [self.note(item) for item in arguments[1:]])
             return " ".join([self.of(arguments[0], depth + 1), *notes])
         if origin is typing.Literal:
             return f"Literal[{', '.join(sorted(scalar(item) or '…' for item in arguments))}]"
         inner = [self.of(argument, depth + 1) for argument in arguments]
         if origin in (typing.Union, UnionType):
             return " | ".join(sorted(set(inner), key=lambda text: (text == "None", text)))
-        if origin is not None and getattr(origin, "_name", None) in _WRAPPERS:
+        if getattr(origin, "_name", None) in _WRAPPERS:
             return inner[0]
-        if origin is not None:
-            return self.of(origin, depth + 1) + (f"[{', '.join(inner)}]" if inner else "")
-        return self.plain(hint, depth)
+        if not inner:
+            return self.of(origin, depth + 1)
+        return f"{self.of(origin, depth + 1)}[{', '.join(inner)}]"
 
     def plain(self, hint: Any, depth: int) -> str:
         """The text of a type that has no arguments."""
@@ -193,19 +195,21 @@ class TypeText:
         if not type(item).__module__.startswith(("annotated_types", "pydantic")):
             return ""
         names = class_attribute(type(item), "__dataclass_fields__")
-        held = {
-            name: getattr(item, name) for name in (names if names is not MISSING else vars(item))
-        }
-        self.functions += [value for value in held.values() if type(value) is FunctionType]
-        return " ".join(
-            f"{name}={text}" for name, v in held.items() if v is not None and (text := scalar(v))
-        )
+        notes = []
+        for name in vars(item) if names is MISSING else names:
+            value = getattr(item, name)
+            if type(value) is FunctionType:  # A validator.
+                self.functions.append(value)
+            elif value is not None and scalar(value):
+                notes.append(f"{name}={scalar(value)}")
+        return " ".join(notes)
 
     def settings(self, info: Any) -> str:
         """What pydantic's `Field(…)` was given."""
         notes = sorted(filter(None, map(self.note, info.metadata)))
         for name in _FIELD_SETTINGS if self.prose else ("alias",):
-            if (value := getattr(info, name, None)) is not None:
+            value = getattr(info, name, None)
+            if value is not None:
                 notes.append(f"{name}={_literal(value)}")
         return " ".join(notes)
 
@@ -246,18 +250,24 @@ def _state_type(hint: Any, is_users: typing.Callable[[type], bool]) -> str:
     writer = TypeText(prose=False)
     pieces = [writer.of(hint)]
     for cls in writer.classes:  # Grows as fields mention more classes.
-        if len(pieces) > 200 or not any(map(is_users, bases_of(cls))):
-            continue
-        if (fields := fields_of(cls)) is not None:
-            optional = members_of(cls).get("__optional_keys__", ())
-            lines = sorted(
-                writer.field(name if field.required and name not in optional else f"{name}?", field)
-                for name, field in fields.items()
-            )
-            pieces.append(f"{name_of(cls)} = {{{', '.join(lines)}}}")
-        elif members := members_text(cls):
-            pieces.append(f"{name_of(cls)} = {members}")
+        if len(pieces) <= _MAX_CLASSES and any(map(is_users, bases_of(cls))):
+            content = _content_of_class(writer, cls)
+            if content:
+                pieces.append(f"{name_of(cls)} = {content}")
     return "; ".join(pieces)
+
+
+def _content_of_class(writer: TypeText, cls: type) -> str:
+    """A schema's fields, with "?" after those that may be left out; or an enum's members."""
+    fields = fields_of(cls)
+    if fields is None:
+        return members_text(cls)
+    optional = members_of(cls).get("__optional_keys__", ())
+    lines = []
+    for name, field in fields.items():
+        mark = "" if field.required and name not in optional else "?"
+        lines.append(writer.field(name + mark, field))
+    return "{" + ", ".join(sorted(lines)) + "}"
 
 
 _required: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()

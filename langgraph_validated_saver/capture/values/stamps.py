@@ -118,13 +118,24 @@ def without_stamps(text: str, packages: Callable[[], frozenset[str]]) -> str:
         text = _ADDRESS.sub(">", text)
     if not _STAMP.search(text):
         return text
-    for template in _templates(len(sys.modules), packages()):
-        if (masked := template.mask(text)) is not None:
-            return masked
     sources = users_sources(packages())
+    if _is_spelt_out(text, sources):
+        return text
+    for template in _templates(len(sys.modules), packages()):
+        masked = template.mask(text)
+        if masked is not None:
+            return masked
     if not any(_MAY_READ_A_CLOCK.search(source.text) for source, _ in sources):
         return text
     return _without_today(text, sources)
+
+
+def _is_spelt_out(text: str, sources: list[tuple[SourceText, Any]]) -> bool:
+    """Whether the user's source has this very text, or this date as in `date(2027, 1, 31)`."""
+    spellings = [f'"{text}"', f"'{text}'"]
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        spellings.append("({}, {}, {})".format(*map(int, text.split("-"))))
+    return any(spelling in source.text for source, _ in sources for spelling in spellings)
 
 
 def without_dates(text: str) -> str | None:

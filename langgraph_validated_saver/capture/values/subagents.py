@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..schema import Fact, Form, When
+from ..schema import Fact, Form, Sight, When
 from .spots import Spot
 from .walk import Walk
 
@@ -40,6 +40,7 @@ def describe_subagents(walk: Walk, table: dict[str, Any], spot: Spot) -> None:
         if tool.item.members:  # The sync and the async form of `task` share the table.
             continue
         walk.put(tool, Form.VALUE, name, Fact.TOOL)
+        tool.item.sight = Sight.SUBAGENTS
         body = tool.child("body", when=When.CALLED).but(name=f'{spot.name}["{name}"]')
         body.kind = spot.kind
         for key in sorted(walk.watch.keys(subagent)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any
 
@@ -30,17 +30,20 @@ def describe_bound_tools(walk: Walk, tools: list[Any], spot: Spot) -> None:
     """The tools that `bind_tools` has put in a model's request."""
     walk.words.add("bind_tools")
     for index, tool in enumerate(walk.watch.elements(tools)):
-        schema = tool.get("function", tool) if type(tool) is dict else tool
-        name = schema.get("name") if type(schema) is dict else data.label_of(schema)
-        at = spot.attribute(name if type(name) is str and name else str(index), Role.OFFER)
-        if type(schema) is not dict:
-            walk.value(schema, at)
-            continue
-        for key, item in entries_of(walk, schema):
-            if key == "description" and type(item) is str:
-                item = unindented(item)
-            # A schema's keys are the tool's arguments, and `timeout` is as good a one as any.
-            walk.add(at.attribute(key), _schema_text(item))
+        if type(tool) is dict:
+            _describe_bound_schema(walk, tool.get("function", tool), str(index), spot)
+        else:
+            walk.value(tool, spot.attribute(data.label_of(tool) or str(index), Role.OFFER))
+
+
+def _describe_bound_schema(walk: Walk, schema: dict[str, Any], position: str, spot: Spot) -> None:
+    """A tool in a provider's own format. One that the provider runs may have no name."""
+    at = spot.attribute(str(schema.get("name") or position), Role.OFFER)
+    for key, item in entries_of(walk, schema):
+        if key == "description" and type(item) is str:
+            item = unindented(item)
+        # A schema's keys are the tool's arguments, and `timeout` is as good a one as any.
+        walk.add(at.attribute(key), _schema_text(item))
 
 
 def _schema_text(schema: Any, depth: int = 0) -> str:
@@ -75,36 +78,46 @@ def describe_tool_node(walk: Walk, node: Any, spot: Spot) -> None:
 
 def describe_tool(walk: Walk, tool: Any, spot: Spot) -> None:
     """What a model is told about a tool counts if it is offered, and its body if it is called."""
-    held = walk.watch.attributes(tool)
-    name, schema = str(walk.watch.item(held, "name")), walk.watch.item(held, "args_schema")
+    name = str(walk.watch.item(walk.watch.attributes(tool), "name"))
     spot = spot.but(name=name, kind="tool")
-    is_offered = spot.only_offers_tools or bool(spot.role & Role.OFFER)
-    may_run = not spot.only_offers_tools and bool(spot.role & (Role.READ | Role.CALL))
     if walk.ignores_code(spot):
         return
-    if not may_run:  # An agent offers one tool in many places.
-        shared = walk.share(spot, (id(tool), "offered"), tool)
-        if shared is None:
-            return
-        spot = shared
-    walk.put(spot, Form.VALUE, name, Fact.TOOL)
-    if is_offered or spot.role & Role.READ:
-        _describe_offer(walk, tool, spot, When.ALWAYS if is_offered else When.OFFERED)
+    if spot.only_offers_tools or not spot.role & (Role.READ | Role.CALL):
+        shared = walk.share(spot, (id(tool), "offered"), tool)  # An agent offers it in many places.
+        if shared is not None:
+            _describe_interface(walk, tool, shared, When.ALWAYS)
+        return
+    if Role.OFFER in spot.role:
+        _describe_interface(walk, tool, spot, When.ALWAYS)
+    elif Role.READ in spot.role:
+        _describe_interface(walk, tool, spot, When.OFFERED)
+    else:
+        _describe_interface(walk, tool, spot, When.CALLED)
+    if Role.CALL in spot.role:
+        _describe_body(walk, tool, spot)
+    else:
+        walk.at_last(partial(_describe_body_unless_only_offered, walk, tool, spot), spot)
+
+
+def _describe_interface(walk: Walk, tool: Any, spot: Spot, when: When) -> None:
+    """The tool's name and arguments. `when` is CALLED if no model is told about it here."""
+    held = walk.watch.attributes(tool)
+    schema = walk.watch.item(held, "args_schema")
+    walk.put(spot, Form.VALUE, spot.name, Fact.TOOL)
+    if when is not When.CALLED:
+        _describe_offer(walk, tool, spot, when)
     elif is_a(schema, type):
-        at = spot.attribute("args", when=When.CALLED)
-        _describe_arguments(walk, fields_of(schema) or {}, False, at)
+        _describe_arguments(walk, fields_of(schema) or {}, False, spot.attribute("args", when=when))
     if walk.watch.item(held, "return_direct") is True:
-        when = When.ALWAYS if is_offered else When.CALLED
+        if when is When.OFFERED:
+            when = When.CALLED
         walk.value(True, spot.attribute("return_direct", when=when))
 
-    def unless_only_offered() -> None:
-        if RUNS_TOOLS in walk.words or "bind_tools" not in walk.words:
-            _describe_body(walk, tool, spot)
 
-    if may_run and spot.role & Role.CALL:
+def _describe_body_unless_only_offered(walk: Walk, tool: Any, spot: Spot) -> None:
+    """Code that binds tools to a model, and shows no sign of running one, only offers them."""
+    if RUNS_TOOLS in walk.words or "bind_tools" not in walk.words:
         _describe_body(walk, tool, spot)
-    elif may_run:
-        walk.at_last(unless_only_offered, spot)
 
 
 def _describe_offer(walk: Walk, tool: Any, spot: Spot, when: When) -> None:
