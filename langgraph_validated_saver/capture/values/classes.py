@@ -268,14 +268,20 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
 
 
 def _describe_definition(walk: Walk, cls: type, spot: Spot, is_bag: bool, prose: bool) -> None:
-    """With `prose`, a model may read it. Of a bag, only the fields that code mentions count."""
+    """Fill a class's item.
+
+    Args:
+        is_bag: Whether it is a bag of settings, of which only the fields that code names count.
+        prose: Whether a model may read it, so that its name and descriptions count.
+    """
     fields = fields_of(cls) or {}
     hooks, others = own_members(walk, cls)
     hooks += _decorated(cls, _VALIDATORS + _SERIALIZERS)
-    # A name is all that tells one empty class from another, and a model reads a schema's name.
-    name = name_of(cls) if prose or not (fields or hooks or others) else ""
-    lines = [f"class {name}({', '.join(_library_bases(walk, cls))})"]
-    lines += [docstring_of(cls) if prose else "", members_text(cls)]
+    # A name is all that tells one empty class from another.
+    lines = [_heading(walk, cls, is_named=prose or not any([fields, hooks, others]))]
+    if prose:
+        lines.append(docstring_of(cls))
+    lines.append(members_text(cls))
     types = TypeText(prose=prose)
     inside = spot.but(role=Role.READ, kind="tool" if spot.kind == "tool" else "value")
     if is_bag:
@@ -285,16 +291,12 @@ def _describe_definition(walk: Walk, cls: type, spot: Spot, is_bag: bool, prose:
             _describe_unnamed(walk, fields, describe, spot)
     else:
         lines.append(config_text(cls, prose=prose))
-        for key, field in fields.items():
-            lines.append("  " + (types.field(key, field) if prose or is_pydantic(cls) else key))
-            is_setting = walk.is_plumbing(key, field.default) and not prose
-            when = When.NAMED_OR_DUMPED if is_setting else When.ALWAYS
-            describe_default(walk, cls, key, field, inside.attribute(key, when=when))
+        lines += [_describe_field(walk, cls, *field, types, inside) for field in fields.items()]
     walk.add(spot, "\n".join(filter(None, lines)))
     spot.item.facts |= {Fact.CLASS}
     if has_base(cls, "pydantic.v1", "BaseModel"):  # 0.1.0 saw none of its fields.
         spot.item.sight = Sight.LIBRARY_DATA
-        spot.item.first_release_digest = sha256(lines[0])
+        spot.item.first_release_digest = sha256(_heading(walk, cls, not any([hooks, others])))
     for key, member in enum_members(cls).items():
         describe_payload(walk, member, inside.attribute(key))
     describe_mentioned_types(walk, types, spot)
@@ -304,6 +306,25 @@ def _describe_definition(walk: Walk, cls: type, spot: Spot, is_bag: bool, prose:
     _describe_repr(walk, cls, describe_one, inside)
     left = set(others) - set(hooks) - set(fields) - set(enum_members(cls))
     when_mentioned(walk, left, describe_one, spot, When.NAMED)
+
+
+def _describe_field(
+    walk: Walk, cls: type, name: str, field: SchemaField, types: TypeText, spot: Spot
+) -> str:
+    """Describe a field's default, and return its line in the text of its class."""
+    at = spot.attribute(name)
+    if not types.prose and walk.is_plumbing(name, field.default):
+        spot.item.members[name] = Member(at.item, When.NAMED_OR_DUMPED)
+    describe_default(walk, cls, name, field, at)
+    if has_base(cls, "pydantic.v1", "BaseModel"):
+        at.item.sight = Sight.LIBRARY_DATA
+    elif not types.prose and not is_pydantic(cls):  # Nothing checks or reads its type.
+        return f"  {name}"
+    return f"  {types.field(name, field)}"
+
+
+def _heading(walk: Walk, cls: type, is_named: bool) -> str:
+    return f"class {name_of(cls) if is_named else ''}({', '.join(_library_bases(walk, cls))})"
 
 
 def _library_bases(walk: Walk, cls: type) -> list[str]:
