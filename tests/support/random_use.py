@@ -135,6 +135,11 @@ class Design:
         return compiled if kind == "subgraph" else calling(compiled)
 
 
+def open_interrupts(state):
+    """Early LangGraph 1.2 also lists the questions of tasks that have finished."""
+    return [one for task in state.tasks if not task.result for one in task.interrupts]
+
+
 def act(graph, seed, may_travel, durabilities=("sync", "async", "async", "exit")):
     """Do one thing, chosen by the seed and the thread's state, and say what came of it."""
     chance, state = random.Random(seed), graph.get_state(THREAD)
@@ -151,9 +156,9 @@ def act(graph, seed, may_travel, durabilities=("sync", "async", "async", "exit")
         given, config = None, config | chance.choice(list(graph.get_state_history(THREAD))).config
     elif action == "update":
         given = Command(update={"log": [f"update {seed}"]})
-    elif state.interrupts:
-        first = min(one.value for one in state.interrupts)
-        given = Command(resume={one.id: seed for one in state.interrupts if one.value == first})
+    elif asked := open_interrupts(state):
+        first = min(one.value for one in asked)
+        given = Command(resume={one.id: seed for one in asked if one.value == first})
     else:
         given = None
     try:
