@@ -6,15 +6,20 @@ release each name must exist, so a rename in a later release is an error and nev
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
+from inspect import signature
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import langgraph.types
+from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.serde import types as serde_types
+from langgraph.pregel._algo import prepare_next_tasks
+from langgraph.pregel._loop import PregelLoop
 
 __all__ = [
     "EXT_TRANSCRIPT_REF",
+    "STORES_CACHE_HITS",
     "Transcript",
     "TranscriptChannel",
     "TranscriptConflictError",
@@ -22,8 +27,9 @@ __all__ = [
     "TranscriptRef",
     "TranscriptWrite",
     "fork_at_start",
+    "prepare_tasks_after_breakpoint",
     "question_id",
-    "snapshot_next",
+    "snapshot_deltas",
 ]
 
 if TYPE_CHECKING or find_spec("langgraph.channels.transcript"):
@@ -80,6 +86,10 @@ else:
         fork_seq: int | None = None
 
 
+# Early releases apply a hit of the node cache without passing it to `put_writes`.
+STORES_CACHE_HITS = "cached" in signature(PregelLoop.put_writes).parameters
+
+
 def question_id(task_ns: str, answered: int) -> str:
     """The id that LangGraph gives to a task's question, after `answered` earlier ones.
 
@@ -99,11 +109,30 @@ def fork_at_start(loop: Any) -> None:
         loop._addressed_checkpoint_superseded = True
     else:
         loop.checkpoint_metadata = {**loop.checkpoint_metadata, "source": "loop"}
+        # Or else the new branch would replay the old one's writes too.
+        snapshot_deltas(loop)
 
 
-def snapshot_next(loop: Any, channels: Iterable[str]) -> None:
-    """Have a loop's next checkpoint hold the whole value of these `DeltaChannel`s."""
+def snapshot_deltas(loop: Any) -> None:
+    """Have a loop's next checkpoint hold the whole value of each `DeltaChannel`."""
+    channels = [key for key, spec in loop.specs.items() if isinstance(spec, DeltaChannel)]
     if hasattr(loop, "_delta_channels_forced_snapshot"):
         loop._delta_channels_forced_snapshot.update(channels)
     else:
         loop._delta_channels_with_overwrite.update(channels)
+
+
+def prepare_tasks_after_breakpoint(loop: Any) -> None:
+    """Give a loop that stops after a node the tasks that come next, as later releases do."""
+    if not any(task.writes for task in loop.tasks.values()):
+        return
+    state = loop.checkpoint, [], loop.nodes, loop.channels, loop.managed, loop.config
+    loop.tasks = prepare_next_tasks(
+        *state,
+        loop.step,
+        loop.stop,
+        for_execution=True,
+        store=None,
+        checkpointer=None,
+        manager=None,
+    )

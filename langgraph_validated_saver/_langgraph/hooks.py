@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph._internal import _constants as keys
 
-from .compat import fork_at_start
+from .compat import STORES_CACHE_HITS, fork_at_start, prepare_tasks_after_breakpoint
 
 if TYPE_CHECKING:
     from .loop import Watcher
@@ -49,7 +49,11 @@ def hooked(base: Any) -> type:
 
         def after_tick(self) -> None:
             self.watcher.listener.step_ran()
-            super().after_tick()
+            try:
+                super().after_tick()
+            finally:
+                if self.status == "interrupt_after":
+                    prepare_tasks_after_breakpoint(self)
 
         def put_writes(self, task_id: str, writes: Any, **options: Any) -> None:
             watcher = self.watcher
@@ -94,7 +98,34 @@ def hooked(base: Any) -> type:
             self.watcher.error = error
             return super()._suppress_interrupt(kind, error, traceback)
 
-    return Hooked
+    return Hooked if STORES_CACHE_HITS else _storing_cache_hits(Hooked, base)
+
+
+def _storing_cache_hits(hooked_loop: Any, base: Any) -> type:
+    """Return a subclass that stores each hit of the node cache, for a LangGraph that does not."""
+
+    class StoringCacheHits(hooked_loop):  # type: ignore[misc]
+        """A loop whose cached results are results like any other."""
+
+        def match_cached_writes(self) -> Any:
+            return self._stored(super().match_cached_writes())
+
+        async def amatch_cached_writes(self) -> Any:
+            return self._stored(await super().amatch_cached_writes())
+
+        def _stored(self, hits: Any) -> Any:
+            self.output_writes = lambda *_: None  # The caller streams each hit itself.
+            try:
+                for live in hits:
+                    task = self.watcher.task(live.id)
+                    if self.watcher.listener.task_wrote(task, live.writes, True):
+                        base.put_writes(self, live.id, live.writes)
+                    self.watcher.reported(live.id)
+            finally:
+                del self.output_writes
+            return hits
+
+    return StoringCacheHits
 
 
 def _mark_removed_channels_seen(checkpoint: Any, channels: Mapping[str, Any]) -> None:

@@ -23,7 +23,7 @@ from langgraph.pregel._io import read_channels
 from langgraph.types import Interrupt
 
 from . import names
-from .compat import TranscriptChannel, snapshot_next
+from .compat import TranscriptChannel, snapshot_deltas
 from .loop import Breakpoints, Task, Watcher, configurable_of
 
 Pause = GraphInterrupt
@@ -213,7 +213,7 @@ def apply_edit(loop: Any, updates: Sequence[tuple[str, Sequence[names.Write]]]) 
     ]
     versions = loop.checkpointer_get_next_version, loop.trigger_to_nodes
     loop.updated_channels = apply_writes(loop.checkpoint, loop.channels, edits, *versions)
-    snapshot_next(loop, [key for key, spec in loop.specs.items() if isinstance(spec, DeltaChannel)])
+    snapshot_deltas(loop)
     loop._put_checkpoint({"source": "update"})
 
 

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import pytest
 from langchain_core.runnables.config import get_executor_for_config
@@ -27,6 +28,12 @@ from tests.support.forked import exit_code_of
 from tests.support.servers import wait_until
 
 YES = Command(resume="yes")
+
+DOUBLES_WRITES = pytest.mark.xfail(
+    version("langgraph") == "1.2.9",
+    reason='Under durability="exit", it stores a finished task\'s writes again, on any saver.',
+    strict=True,
+)
 
 
 def asks(question):
@@ -141,7 +148,7 @@ class TestById:
 
         assert graph.invoke(by_id(question, value), T) == {"log": [f"a={value}"]}
 
-    @pytest.mark.parametrize("durability", ["sync", "exit"])
+    @pytest.mark.parametrize("durability", ["sync", pytest.param("exit", marks=DOUBLES_WRITES)])
     def test_questions_of_subgraphs_calls_and_sends(self, saver, durability):
         @task
         def call():
