@@ -255,6 +255,37 @@ def test_a_prompt_file_counts_although_an_earlier_run_read_it(app, prompt, reade
         graph.invoke(None, CONFIG)
 
 
+STRANGERS = {
+    "a word": 'def draft(state):\n    return {"text": "load"}',
+    "a namesake": 'def load():\n    return "x"\ndef draft(state):\n    return {"text": load()}',
+}
+
+
+@pytest.mark.parametrize("stranger", STRANGERS.values(), ids=STRANGERS)
+def test_a_cached_file_is_not_charged_to_a_node_that_cannot_reach_its_reader(app, prompt, stranger):
+    release(app, READERS["cached"] + USES_LOAD).invoke({}, {"configurable": {"thread_id": "other"}})
+    source = f"{stranger}\nbuilder = chain(State, draft, finish)"
+    release(app, source, interrupt_before=["finish"]).invoke({}, CONFIG)
+    prompt.write_text("Be stern.")
+    assert not app.changed("t")
+
+
+def test_a_file_that_a_check_reads_is_not_charged_to_the_function_that_asked(app, prompt):
+    graph = release(app, READERS["plain"] + USES_LOAD, interrupt_before=["finish"])
+    graph.invoke({}, {"configurable": {"thread_id": "other"}})
+    release(app, """
+        SEEN = {}
+        def watch(check=None):
+            SEEN["last"] = check and check()
+        def monitor(state):
+            watch()
+        builder = chain(State, monitor, finish)
+    """, interrupt_before=["finish"])  # fmt: skip
+    app.module.watch(lambda: app.saver.check(graph, {"configurable": {"thread_id": "other"}}))
+    app.graph.invoke({}, CONFIG)
+    assert not trace(app.saver, "monitor").prompt_files
+
+
 def test_a_file_that_the_app_wrote_is_data(app, tmp_path):
     graph = release(app, """
         def draft(state):

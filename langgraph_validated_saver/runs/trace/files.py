@@ -20,12 +20,12 @@ from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 
-from ...capture import NodeCapture, is_secret_name
+from ...capture import Capture, NodeCapture, is_secret_name
 from ...capture.ownership import is_library_file
 from ...compare import mentions
 from ...validation import file_names
 from ...validation.file_names import FileContent
-from .callers import is_users, task_frames
+from .callers import Purpose, is_users, purpose, task_frames
 from .digests import canonical
 
 # The most files of one task that are listed, and that count.
@@ -48,6 +48,14 @@ class Reader(NamedTuple):
 
     filename: str
     name: str
+    # The names that its code uses, which tell it from another function of the same name.
+    uses: frozenset[str]
+
+    @classmethod
+    def of(cls, code: CodeType) -> Reader:
+        """The function that has this code. A private name is spelt otherwise in the source."""
+        uses = frozenset(name for name in code.co_names if "__" not in name and "." not in name)
+        return cls(code.co_filename, code.co_name, uses)
 
 
 @dataclass(frozen=True)
@@ -135,7 +143,8 @@ def note_read_outside_tasks(path: str) -> None:
     _reading.is_on = True
     try:
         readers = _readers() if _may_count(path) else frozenset()
-        if readers:
+        # The saver reads prompt files too, when one of the app's functions asks for a check.
+        if readers and purpose() != Purpose.HOUSEKEEPING:
             _remember(path, Read(file_names.read(path), readers=readers))
     finally:
         _reading.is_on = False
@@ -172,9 +181,7 @@ def _folders_around(path: str) -> Iterator[str]:
 def _readers() -> frozenset[Reader]:
     """The running functions that may keep what is being read, as `lru_cache` does."""
     return frozenset(
-        Reader(frame.f_code.co_filename, frame.f_code.co_name)
-        for frame in task_frames()
-        if is_users(frame) and _may_keep(frame)
+        Reader.of(frame.f_code) for frame in task_frames() if is_users(frame) and _may_keep(frame)
     )
 
 
@@ -281,7 +288,7 @@ class PromptFiles:
         ran = {reader for read in log.read.values() if read for reader in read.readers}
         found = {}
         for reader, known in everything:
-            if not (self._is_in_code(reader.filename) and self._mentions(reader.name)):
+            if not self._reaches(reader):
                 continue
             # One cached `load(name)` may serve many nodes, and each asks for its own file.
             paths = [path for path in known if self._asks_for(path)]
@@ -291,6 +298,11 @@ class PromptFiles:
                 if path not in log.read and path not in _written:
                     found[path] = known[path]
         return {path: read for path, read in found.items() if self._counts(path, read)}
+
+    def _reaches(self, reader: Reader) -> bool:
+        if not self._is_in_code(reader.filename):
+            return False
+        return _holds(self._node.body, reader) or _holds(self._node.routes, reader)
 
     def _asks_for(self, path: str) -> bool:
         """Whether the node, its input or its settings name the file, as `load("greeting")` does."""
@@ -337,6 +349,17 @@ class PromptFiles:
 
 
 _node_mentions = lru_cache(maxsize=8_192)(mentions)
+
+
+@lru_cache(maxsize=8_192)
+def _holds(capture: Capture, reader: Reader) -> bool:
+    """Whether the function is among the captured code. To use its name as a word is not enough."""
+    for item in capture.items():
+        is_named_so = item.name.rpartition(".")[2] == reader.name
+        is_alike = is_named_so or f"def {reader.name}(" in item.text
+        if item.is_code and is_alike and all(name in item.text for name in reader.uses):
+            return True
+    return False
 
 
 def _is_in_environment(path: str) -> bool:
