@@ -12,7 +12,7 @@ from pathlib import Path
 from langgraph_validated_saver.proof.seal import why_no_seal
 
 from .bench import Bench, require, timed
-from .report import Figures, table, under
+from .report import Figures, duration, table, under
 
 THREADS = 1_000
 APP = """
@@ -65,6 +65,11 @@ def _python(folder: Path, database: str, *arguments: str) -> str:
     return done.stdout
 
 
+def _childrens_cpu_seconds() -> float:
+    spent = os.times()
+    return spent.children_user + spent.children_system
+
+
 def _row(bench: Bench, backend: str) -> list[str]:
     total = bench.sized(THREADS)
     with bench.database(backend) as database, tempfile.TemporaryDirectory() as name:
@@ -73,11 +78,14 @@ def _row(bench: Bench, backend: str) -> list[str]:
         _python(folder, database, "-c", PAUSE, str(total))
         (folder / "app.py").write_text(APP.replace(*REFACTORING))
         command = "-m", "langgraph_validated_saver", "prove", "app:graph", "--json"
+        before = _childrens_cpu_seconds()
         seconds, printed = timed(lambda: _python(folder, database, *command))
+        cpu_seconds = _childrens_cpu_seconds() - before
         proofs = json.loads(printed)
         require(proofs["same"] == total, f"{proofs['same']} of {total} threads were proven")
         model_calls = len((folder / "model-calls").read_text()) - total
-    return [f"{total:,}", backend, under(seconds, 60), f"{proofs['replays']:,}", str(model_calls)]
+    times = under(seconds, 60), duration(cpu_seconds)
+    return [f"{total:,}", backend, *times, f"{proofs['replays']:,}", str(model_calls)]
 
 
 def proofs(bench: Bench) -> Figures:
@@ -85,4 +93,6 @@ def proofs(bench: Bench) -> Figures:
     if reason:
         return Figures(f"Not measured: {reason}.")
     rows = [_row(bench, backend) for backend in bench.backends]
-    return Figures(table(["Paused threads", "Database", "`prove`", "Replays", "Model calls"], rows))
+    return Figures(
+        table(["Paused threads", "Database", "`prove`", "CPU", "Replays", "Model calls"], rows)
+    )
