@@ -12,6 +12,7 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import langgraph.types
+from langgraph._internal._constants import NO_WRITES, RESUME
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.serde import types as serde_types
 from langgraph.pregel._algo import prepare_next_tasks
@@ -30,6 +31,7 @@ __all__ = [
     "prepare_tasks_after_breakpoint",
     "question_id",
     "snapshot_deltas",
+    "with_end_marker",
 ]
 
 if TYPE_CHECKING or find_spec("langgraph.channels.transcript"):
@@ -136,3 +138,14 @@ def prepare_tasks_after_breakpoint(loop: Any) -> None:
         checkpointer=None,
         manager=None,
     )
+
+
+def with_end_marker(writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
+    """Return a task's last writes, marked as a result if they hold nothing but its answers.
+
+    Early releases leave the marker out, so a node that was answered and returned nothing would
+    seem not to have run.
+    """
+    if all(channel == RESUME for channel, _ in writes):
+        return [*writes, (NO_WRITES, None)]
+    return writes

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph._internal import _constants as keys
 
-from .compat import STORES_CACHE_HITS, fork_at_start, prepare_tasks_after_breakpoint
+from .compat import (
+    STORES_CACHE_HITS,
+    fork_at_start,
+    prepare_tasks_after_breakpoint,
+    with_end_marker,
+)
 
 if TYPE_CHECKING:
     from .loop import Watcher
@@ -62,7 +67,7 @@ def hooked(base: Any) -> type:
             task = watcher.task(task_id)
             is_kept = True
             if task and writes:
-                writes = watcher.listener.to_store(task, writes)
+                writes = watcher.listener.to_store(task, with_end_marker(writes))
                 is_kept = watcher.listener.task_wrote(task, writes, options.get("cached", False))
             if is_kept:
                 super().put_writes(task_id, writes, **options)

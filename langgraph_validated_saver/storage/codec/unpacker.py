@@ -65,7 +65,11 @@ class Unpacker:
         return self._by_serializer(code, payload)
 
     def _by_serializer(self, code: int, payload: bytes) -> Any:
-        return self._serde.loads_typed((MSGPACK, packb(Ext(code, payload))))
+        value = self._serde.loads_typed((MSGPACK, packb(Ext(code, payload))))
+        if value is None and code in _CONSTRUCTED:
+            # Early releases of the serializer erase an object that no longer fits its class.
+            return StoredObject.parse(code, self.unpack(payload)).arguments
+        return value
 
     def _hinted_object(self, code: int, payload: bytes) -> Any:
         stored = StoredObject.parse(code, self.unpack(payload))
