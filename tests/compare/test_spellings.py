@@ -37,8 +37,21 @@ SAME = [
     ("return {'a': f(1), 'b': 2}", "return {'b': 2, 'a': f(1)}"),
     ("return {'b': f, 'a': g(len(s))}", "return {KEY: f, 'a': g(len(s))}"),
     ("return s['m'].invoke(1)", "return await s['m'].ainvoke(input=1)"),
+    ("for x in ['a', KEY]:\n    s['m'].send(x)", "for x in ('a', KEY):\n    s['m'].send(x)"),
+    ("return [f(x) for x in [1, *s['a']]]", "return [f(x) for x in (1, *s['a'])]"),
 ]
 DIFFERENT = [
+    (
+        "xs = [1]\nfor x in xs:\n    xs += xs[:x]\n    f(x)",
+        "xs = (1,)\nfor x in xs:\n    xs += xs[:x]\n    f(x)",
+    ),
+    ("return [f(x) for x in [1, 2]]", "return [f(x) for x in (2, 1)]"),
+    ("return [f(x) for x in [1, 1]]", "return [f(x) for x in {1, 1}]"),
+    ("return [x for x in [[1, 2]]]", "return [x for x in [(1, 2)]]"),
+    (
+        "xs = [1]\nfor x in xs:\n    s['m'].send(xs)",
+        "xs = (1,)\nfor x in xs:\n    s['m'].send(xs)",
+    ),
     (FILL + "return out, x", "out = [f(x) for x in s['a']]\nreturn out, x"),
     (
         "out = []\nfor x in s['a']:\n    out.append(len(out))\nreturn out",

@@ -55,6 +55,7 @@ RULES = (
     spelling.membership,
     spelling.set_order,
     spelling.dict_keys,
+    spelling.looped_displays,
     spelling.slice_from_zero,
     spelling.default_arguments,
     spelling.type_unions,

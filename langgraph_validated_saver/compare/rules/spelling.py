@@ -71,6 +71,15 @@ def dict_keys(node: Any, function: Function) -> Any:
     return None
 
 
+@rule(ast.For, ast.comprehension)
+def looped_displays(node: ast.For | ast.comprehension, function: Function) -> Any:
+    """`for x in [a, b]` is `for x in (a, b)`, since nothing but the loop can reach that list."""
+    if not isinstance(node.iter, ast.List):
+        return None
+    node.iter = ast.Tuple(node.iter.elts, ast.Load())
+    return node
+
+
 @rule(ast.Slice)
 def slice_from_zero(node: ast.Slice, function: Function) -> Any:
     """`x[0:n]` is `x[:n]`."""
