@@ -167,9 +167,7 @@ class TaskDecider:
         licence = _UNGUARDED
         if not is_subgraph_node(live.task):
             licence = self._guard.before_running(live, why, step)
-        review = None
-        if not self._stale.side_effects.is_allowed(live.name):
-            review = self._matcher.take_review(live)
+        review = self._matcher.take_review(live)
         if review:
             standins.give_answers(live, review)
             self._reviews[live] = review
@@ -208,7 +206,7 @@ class TaskDecider:
         """The task takes the place of one that had not finished."""
         live.follows = waiting
         live.retraces = has_same_inputs and not self._stale.why_outdated(waiting)
-        answer_stands = self._matcher.answer_stands(live, waiting)
+        answer_stands = self._matcher.answers.stands(live, waiting)
         if waiting.is_asking and answer_stands:
             self.same_view.add((waiting.id, live.task.id))
         why = self._why_not_as_it_was(waiting, has_same_inputs, answer_stands)

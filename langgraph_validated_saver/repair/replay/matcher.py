@@ -6,14 +6,13 @@ from collections.abc import Iterable
 
 from ..._langgraph import names, tool_nodes
 from ..._langgraph.routing import has_routers
-from ...capture import NodeCapture
-from ...runs.trace.model import ActKind
-from ..history import RecordedStep, RecordedTask
+from ..history import RecordedTask
 from ..node_names import is_review_gate, listing
 from ..side_effects.outside import OutsideChanges
 from ..stale_run import StaleRun
 from .consulted_outputs import ConsultedOutputs
 from .live_task import LiveTask, TasksByInputs
+from .standing_answers import StandingAnswers, is_an_approved_act, is_carried_out
 
 
 class ResultMatcher:
@@ -22,6 +21,7 @@ class ResultMatcher:
     Attributes:
         reused: The recorded tasks that have stood in, with those inside them.
         drawn_on: The recorded tasks that have answered a tool call, and so cannot stand in whole.
+        answers: Says which answers carry over.
         outputs: What the repair's tasks have given, for those that read it with `saver.output`.
     """
 
@@ -35,7 +35,7 @@ class ResultMatcher:
         self._usable = TasksByInputs(task for task in finished if not stale.why_unusable(task))
         self._predecessors: dict[LiveTask, RecordedTask | None] = {}
         self._replaced: set[RecordedTask] = set()
-        self._beside: dict[RecordedStep, list[RecordedTask]] = {}
+        self.answers = StandingAnswers(stale.changes, outside, self.reused)
         self.outputs = ConsultedOutputs(stale, self._finished)
 
     def take(self, live: LiveTask) -> RecordedTask | None:
@@ -122,9 +122,9 @@ class ResultMatcher:
         return None
 
     def _why_asked_again(self, live: LiveTask, recorded: RecordedTask) -> str | None:
-        if not recorded.was_approved or _is_an_approved_act(live, recorded):
+        if not recorded.was_approved or is_an_approved_act(live, recorded):
             return None
-        if not self.answer_stands(live, recorded):
+        if not self.answers.stands(live, recorded):
             return "its answer was given to another state, so it asks again"
         return None
 
@@ -152,14 +152,7 @@ class ResultMatcher:
             return f"it went to {listing(lost)}, which is gone"
         return None
 
-    # Answers
-
-    def answer_stands(self, live: LiveTask, recorded: RecordedTask) -> bool:
-        """Whether all that the approver saw, and all that later nodes read, is as it was."""
-        # What a person looked at outside the state, such as a draft behind its key, is not known.
-        if self._outside.has_changed:
-            return False
-        return self._sees_the_same(live, recorded, self._shows_all(recorded, live.capture))
+    # Reviews of tool calls
 
     def take_review(self, live: LiveTask) -> RecordedTask | None:
         """Use up a past review of the very tool calls that LangChain's review step now has.
@@ -169,43 +162,17 @@ class ResultMatcher:
         """
         if not is_review_gate(live.name) or self._outside.has_changed:
             return None
+        if self._stale.side_effects.is_allowed(live.name):  # The caller wants it asked again.
+            return None
         calls = live.step.digest_of(live.calls_of(None))
         unused = filter(self._is_free, self._finished.named(live.name))
-        for recorded in filter(_is_carried_out, unused):
+        for recorded in filter(is_carried_out, unused):
             if self._stale.why_outdated(recorded) or self._why_unchecked(live, recorded):
                 continue
             if calls.equals(live.step.digest_of(live.calls_of(recorded))):
                 self.reused.add(recorded)
                 return recorded
         return None
-
-    def _shows_all(self, recorded: RecordedTask, node: NodeCapture | None) -> bool:
-        """Where the node that asks reads no key by name, a person goes by the whole state."""
-        changes = self._stale.changes
-        if recorded.passed_a_breakpoint:
-            return True
-        if not changes.is_bare_subgraph(recorded.name):
-            return node is None or not node.reads
-        inner = (task for run in recorded.subgraphs for task in run.tasks() if task.was_answered)
-        return any(self._shows_all(task, changes.nodes.get(task.name)) for task in inner)
-
-    def _sees_the_same(self, live: LiveTask, recorded: RecordedTask, whole_state: bool) -> bool:
-        keys = None if live.is_call else live.approves(whole_state)
-        for other in self._results_beside(recorded.step):  # These were in view too.
-            is_in_view = keys is None or not keys.isdisjoint(other.keys_written())
-            if is_in_view and other not in self.reused:
-                return False
-        if not live.sees_the_same_as(recorded, whole_state):
-            return False
-        if live.is_call or live.outer is None or recorded.outer is None:
-            return True
-        return self._sees_the_same(live.outer, recorded.outer, whole_state)
-
-    def _results_beside(self, step: RecordedStep) -> list[RecordedTask]:
-        if step not in self._beside:
-            unasked = (task for task in step.tasks if not task.was_approved)
-            self._beside[step] = [task for task in unasked if task.keys_written()]
-        return self._beside[step]
 
     # Routers
 
@@ -224,18 +191,3 @@ class ResultMatcher:
         if not has_routers(loop.nodes[live.task.name]):
             return False
         return not live.step.equals(recorded.step, live.capture.route_reads)
-
-
-def _is_an_approved_act(live: LiveTask, recorded: RecordedTask) -> bool:
-    """Whether it is a tool call that asked and then acted. Its answer has been spent on that."""
-    if recorded.trace is None or recorded.has_inner_tasks or not tool_nodes.tools_of(live.task):
-        return False
-    return any(act.answers and act.kind != ActKind.TOOL for act in recorded.trace.acts)
-
-
-def _is_carried_out(review: RecordedTask) -> bool:
-    """Whether a review of tool calls was answered, and the agent has gone on to the next turn."""
-    if not review.took_an_answer or review.trace is None:
-        return False
-    later = (task for task in review.step.run.tasks() if task.step.position > review.step.position)
-    return any(task.result and task.node in ("model", "tools") for task in later)
