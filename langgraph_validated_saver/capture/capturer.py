@@ -164,6 +164,7 @@ class Capturer:
         """Put a run's captures together. What has not changed stays the same object."""
         last = known.last or GraphCapture()
         nodes = {}
+        is_unchanged = len(last.nodes) == len(known.survey.nodes)
         for path, surveyed in known.survey.nodes.items():
             node = surveyed.capture
             node = replace(
@@ -173,11 +174,14 @@ class Capturer:
                 ambient=ambients.get(path) or self._intern(node.ambient),
             )
             before = last.nodes.get(path)
-            nodes[path] = before if before is not None and _is_same(before, node) else node
+            if before is not None and _is_same(before, node):
+                nodes[path] = before
+            else:
+                nodes[path] = node
+                is_unchanged = False
         levels = dict(known.survey.levels)
         levels[""] = Level(graph, levels[""].keys)
-        is_unchanged = all(last.nodes.get(path) is node for path, node in nodes.items())
-        if is_unchanged and len(nodes) == len(last.nodes) and levels == last.levels:
+        if is_unchanged and levels == last.levels:
             return last
         return GraphCapture(nodes, levels, known.survey.folders)
 
@@ -211,12 +215,14 @@ def _is_same(first: NodeCapture, second: NodeCapture) -> bool:
 def _checked(nodes: Mapping[str, Declaration] | None) -> dict[str, Declaration]:
     """The `nodes=` argument, once it is known to be well formed."""
     example = 'as in nodes={"planner": declare(version=2)}'
-    if nodes is not None and not isinstance(nodes, Mapping):
+    if nodes is None:
+        return {}
+    if not isinstance(nodes, Mapping):
         raise UsageError(f"nodes= takes a mapping, {example}, not {type(nodes).__name__}.")
-    for path, declaration in (nodes or {}).items():
+    for path, declaration in nodes.items():
         if not isinstance(path, str) or not isinstance(declaration, Declaration):
             raise UsageError(
                 f"nodes= maps node names to what declare(…) returns, {example}, "
                 f"but maps {path!r:.80} to a {type(declaration).__name__}."
             )
-    return dict(nodes or {})
+    return dict(nodes)

@@ -64,10 +64,12 @@ def declare(
     """
     if config is not None and not isinstance(config, Mapping):
         _check_reader(config)
-    for name, flag in (("side_effects", side_effects), ("auto", auto)):
-        if not isinstance(flag, bool) and (name, flag) != ("side_effects", None):
-            raise UsageError(f"declare({name}=…) takes True or False, not {flag!r:.80}.")
-    if on_stale is not None and on_stale not in (choices := typing.get_args(OnStale)):
+    if not isinstance(side_effects, bool | None):
+        raise UsageError(f"declare(side_effects=…) takes True or False, not {side_effects!r:.80}.")
+    if not isinstance(auto, bool):
+        raise UsageError(f"declare(auto=…) takes True or False, not {auto!r:.80}.")
+    choices = typing.get_args(OnStale)
+    if on_stale not in (None, *choices):
         raise UsageError(f"declare(on_stale=…) takes one of {choices}, not {on_stale!r:.80}.")
     return Declaration(config, version, names_of("ignore", ignore), side_effects, on_stale, auto)
 
@@ -139,13 +141,14 @@ def _copy(function: FunctionType) -> FunctionType:
 
 def merged(inner: Declaration | None, outer: Declaration | None) -> Declaration:
     """The outer declaration's settings win, and the patterns of both apply."""
-    if inner is None or outer is None or inner is outer:
-        return inner or outer or Declaration()
-    given = {
-        name: value
-        for name in ("config", "version", "side_effects", "on_stale")
-        if (value := getattr(outer, name)) is not None
-    }
+    if inner is None:
+        return outer or Declaration()
+    if outer is None or outer is inner:
+        return inner
+    given = {}
+    for name in ("config", "version", "side_effects", "on_stale"):
+        if getattr(outer, name) is not None:
+            given[name] = getattr(outer, name)
     ignore = tuple(dict.fromkeys(inner.ignore + outer.ignore))
     return dataclasses.replace(inner, ignore=ignore, auto=inner.auto and outer.auto, **given)
 
@@ -168,7 +171,8 @@ def layers_of(runnable: Any) -> list[Any]:
 
 def _inside(value: Any) -> list[Any]:
     """What one wrapper, method or callable object hands its calls to."""
-    if (wrapped := structure.wrapped_callables(value)) is not None:
+    wrapped = structure.wrapped_callables(value)
+    if wrapped is not None:
         return wrapped
     if type(value) is MethodType:
         return [value.__func__]
@@ -181,10 +185,13 @@ def _inside(value: Any) -> list[Any]:
     if is_a(value, RunnableLambda) or is_a(value, RunnableBindingBase):
         names += ["func", "afunc", "bound"]
     inner = [held[name] for name in names if held.get(name) is not None]
-    if type(value) is not FunctionType:
-        call = class_attribute(type(value), "__call__")
-        return [*inner, *bases_of(type(value))[:-1], *([] if call is MISSING else [call])]
-    return inner or _decorated_by(value)
+    if type(value) is FunctionType:
+        return inner or _decorated_by(value)
+    inner += bases_of(type(value))[:-1]
+    call = class_attribute(type(value), "__call__")
+    if call is not MISSING:
+        inner.append(call)
+    return inner
 
 
 def _decorated_by(function: FunctionType) -> list[Any]:

@@ -46,12 +46,15 @@ class Labelled(NamedTuple):
 def labelled(node: Declaration, own: list[Declaration], met: list[Declared]) -> list[Labelled]:
     """The node's declaration, then those on the tools and helpers that it reaches."""
     found = [Labelled("declared", node)]
+    if not node.auto:
+        return found
     seen = set(map(id, own))
     counts: dict[str, int] = {}
     # A tool's declaration is also met on its function, as if that were a helper.
-    for declaration, tool in sorted(met, key=lambda one: not one.tool) if node.auto else ():
-        is_empty = declaration.config is None and declaration.version is None
-        if not is_empty and (tool or id(declaration) not in seen):
+    for declaration, tool in sorted(met, key=lambda one: not one.tool):
+        if declaration.config is None and declaration.version is None:
+            continue
+        if tool or id(declaration) not in seen:
             seen.add(id(declaration))
             number = counts[tool] = counts.get(tool, -1) + 1
             found.append(Labelled(f"declared{number} {tool}".rstrip(), declaration, tool))

@@ -44,10 +44,16 @@ def mixes_fields(schema: Any) -> bool:
             and "__create_fn__" not in constructor.__code__.co_qualname
         ):
             return True
-    for field in (fields_of(schema) or {}).values() if is_pydantic(schema) else ():
-        is_validated = any(hasattr(mark, "func") for mark in field.info.metadata)
-        if is_validated or field.info.default_factory_takes_validated_data:
-            return True
+    return _has_validators(schema)
+
+
+def _has_validators(schema: type) -> bool:
+    """Whether pydantic runs the user's code on the fields of a class."""
+    if is_pydantic(schema):
+        for field in (fields_of(schema) or {}).values():
+            is_validated = any(hasattr(mark, "func") for mark in field.info.metadata)
+            if is_validated or field.info.default_factory_takes_validated_data:
+                return True
     found = class_attribute(schema, "__pydantic_decorators__")
     groups = "validators", "field_validators", "root_validators", "model_validators"
     return found is not MISSING and any(getattr(found, group) for group in groups)

@@ -208,11 +208,13 @@ def _mask_setting(match: re.Match[str]) -> str:
         return f"{name}={MASK}"
     if in_query and name.lower() in _QUERY_SECRETS:
         return f"{name}={MASK}"
-    if in_query and is_secret_name(name) and name.lower() not in ("token", "auth"):
+    if not is_secret_name(name):
+        return match[0]
+    if in_query and name.lower() not in ("token", "auth"):
         return f"{name}={MASK}"
-    if is_secret_name(name) and not value.startswith("<"):
-        return f"{name}={conceal(value)}"
-    return match[0]
+    if value.startswith("<"):  # It is masked already.
+        return match[0]
+    return f"{name}={conceal(value)}"
 
 
 def _mask_named(match: re.Match[str]) -> str:

@@ -132,11 +132,13 @@ class GraphSurvey:
             return self.walks[key][1]
         is_lasting = all(map(_is_module_level, roots))
         known = self._reusable.get(key) or settings.shared.get(key)
-        walked = known[1] if known and known[1].watch.holds() else None
-        outline = None
-        if walked is None and not is_lasting:
+        walked = outline = None
+        if known and known[1].watch.holds():
+            walked = known[1]
+        elif not is_lasting:  # The graph may be built anew for each request.
             outline = Outline(roots, self._units)
-            walked = settings.twins.find(use, outline) if self._age < _TWIN_RUNS else None
+            if self._age < _TWIN_RUNS:
+                walked = settings.twins.find(use, outline)
         if walked is None or (self._is_strict and not walked.agrees_with(self.findings)):
             walked = start()
             if is_lasting:
@@ -234,11 +236,11 @@ class GraphSurvey:
                 excess = f"has subgraphs over {MAX_NESTING} deep, or over {MAX_LEVELS:,} of them"
                 raise TooLarge(path.partition("/")[0], excess)
             inner = nesting
-            if graph.name in capture.tools:
+            if graph.name in capture.tools:  # A subagent.
                 name = f"{self._named(path, nesting) or path}/{graph.name}"
                 declared = (*nesting.declared, body.inside.get(graph.name, _NOTHING_DECLARED))
                 inner = nesting._replace(named_prefix=f"{name}/", declared=declared)
-            elif nesting.named_prefix:
+            elif nesting.named_prefix:  # A subgraph inside a subagent.
                 inner = nesting._replace(named_prefix=f"{self._named(path, nesting)}/")
             self._level(graph, f"{path}#{index}/" if index else f"{path}/", inner)
 

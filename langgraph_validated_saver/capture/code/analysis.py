@@ -143,12 +143,14 @@ def parameter_names(
     is_method = path[:-1] in (["self"], ["cls"]) and is_a(namespace.get(class_name), type)
     if is_method:
         callee = class_attribute(namespace[class_name], path[1])
+    if any(type(one) is ast.Starred for one in call.args):
+        return ()
     is_class = is_a(callee, type)
     function = unwrapped(class_attribute(callee, "__init__") if is_class else callee)
-    if type(function) is not FunctionType or any(type(one) is ast.Starred for one in call.args):
+    if type(function) is not FunctionType:
         return ()
-    # An installed app must look like its source, so its own package is never a library.
     module = module_of(callee) if is_class else str(function.__globals__.get("__name__"))
+    # An installed app must look like its source, so its own package is never a library.
     if package_of(module) != package_of(str(namespace.get("__name__"))) and is_library(module):
         return ()
     code = function.__code__

@@ -143,16 +143,19 @@ class _Masker:
     def call(self, node: ast.Call) -> None:
         """The arguments that a callee's name, or their own keyword, shows to be secrets."""
         name = last_name(node.func)
+        key = key_asked_for(node)
         if name in WRAPPERS:
             self.hide(node, is_certain=True)
-        elif is_secret_variable(key_asked_for(node)):
+        elif is_secret_variable(key):
             self.hide(node)
-        elif key_asked_for(node) and len(node.args) == 2:
-            self.hide_as(key_asked_for(node), node.args[1])
-        elif name == "login" and len(node.args) == 2:
-            self.hide(node.args[1], is_certain=True)
-        elif name in _SETTERS and len(node.args) == 2:
-            self.hide_as(text_of(node.args[0]) or "", node.args[1])
+        elif len(node.args) == 2:
+            first, second = node.args
+            if key:  # As in `os.getenv("TOKEN", default)`.
+                self.hide_as(key, second)
+            elif name == "login":
+                self.hide(second, is_certain=True)
+            elif name in _SETTERS:
+                self.hide_as(text_of(first) or "", second)
         if node.args:
             for parameter, argument in zip(self.parameters(node), node.args, strict=False):
                 self.hide_as(parameter, argument)
@@ -179,10 +182,12 @@ class _Masker:
 
     def hide_literal(self, node: ast.Constant, is_certain: bool) -> None:
         """Mask a literal. Unless it is certain to be a credential, it may still count."""
-        text = node.value.decode("latin-1") if type(node.value) is bytes else node.value
-        if type(text) is not str or text.strip() in ("", "Bearer", "Basic", "Token"):
+        text = node.value
+        if type(text) is bytes:
+            text = text.decode("latin-1")
+        if type(text) is not str:
             return
-        if is_prose(text):
+        if text.strip() in ("", "Bearer", "Basic", "Token") or is_prose(text):
             return
         self.found.literals.append(text)
         if text != MASK and not has_marker(text):

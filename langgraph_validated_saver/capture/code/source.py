@@ -258,20 +258,18 @@ def _users_sources(module_count: int, packages: frozenset[str]) -> list[tuple[So
     """`module_count` only expires the cache."""
     found, modules = [], sys.modules.copy()
     # There are thousands. Those inside an installed package need not be looked at one by one.
-    installed: dict[str, bool] = {}
+    installed = dict.fromkeys((*packages, "__main__"), False)
     for name, module in modules.items():
         package = package_of(name)
-        if (is_installed := installed.get(package)) is None:
+        if package not in installed:
             path = attributes_of(modules.get(package)).get("__file__")
-            is_installed = installed[package] = (
-                type(path) is str
-                and package not in (*packages, "__main__")
-                and is_library_file(path)
-            )
-        if not is_installed:
-            namespace = attributes_of(module)
-            is_users = package in packages or not is_library(name, namespace)
-            if is_users and (source := module_source(namespace)):
+            installed[package] = type(path) is str and is_library_file(path)
+        if installed[package]:
+            continue
+        namespace = attributes_of(module)
+        if package in packages or not is_library(name, namespace):
+            source = module_source(namespace)
+            if source is not None:
                 found.append((source, namespace))
     return found
 
@@ -281,10 +279,14 @@ def locate(
 ) -> tuple[SourceText, Function, ast.AST | None] | None:
     """The source, definition and enclosing function of a code object."""
     first = module_source(namespace)
-    if first is not None and (found := first.find(code)):
-        return first, *found
-    for text in _other_texts(code.co_filename, namespace):
-        if text and (found := (source := source_of_text(text)).find(code)):
+    if first is not None:
+        found = first.find(code)
+        if found:
+            return first, *found
+    for text in filter(None, _other_texts(code.co_filename, namespace)):
+        source = source_of_text(text)
+        found = source.find(code)
+        if found:
             if code.co_filename == namespace.get("__file__"):
                 module_source(namespace, newer=source)
             return source, *found

@@ -128,6 +128,7 @@ def _overrides(walk: Walk, value: Any, *names: str) -> bool:
 
 
 def _attribute(walk: Walk, value: Any, name: str) -> Found | None:
+    """What `value.name` gives, found without running code. None if that cannot be told."""
     if is_a(value, ModuleType):
         namespace = walk.watch.attributes(value)
         if walk.is_assigned(namespace, name):

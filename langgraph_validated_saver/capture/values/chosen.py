@@ -75,23 +75,23 @@ def _describe_entries(walk: Walk, frame: Frame, table: Any, given: list[Given], 
 
 def _describe_calls(walk: Walk, frame: Frame, callee: Any, usage: Usage, spot: Spot) -> bool:
     """Describe a helper once for each call, with the arguments that it uses as keys bound."""
-    is_method = type(callee) is MethodType
-    function = callee.__func__ if is_method else callee
+    function, given = callee, []
+    if type(callee) is MethodType:
+        function, given = callee.__func__, [callee.__self__]
     if type(function) is not FunctionType:
         function = unwrapped(function)
     if type(function) is not FunctionType or not walk.owns_function(function):
         return False
-    given = [callee.__self__] if is_method else []
     arguments = dict(zip(function.__code__.co_varnames, given, strict=False))
     inside = frame_of(walk, function, arguments)
     wanted = _parameters_used_as_keys(walk, inside)
     if not wanted:
         return False
-    names = function.__code__.co_varnames[is_method : function.__code__.co_argcount]
+    names = function.__code__.co_varnames[len(given) : function.__code__.co_argcount]
 
     def key_in(call: dict[Position, Given], name: str) -> Any:
         position = names.index(name) if name in names else name
-        if name in call or position in call or MORE in call:
+        if call.keys() & {name, position, MORE}:
             return fixed_key(walk, frame, call.get(name, call.get(position)))
         return _as_key(walk, inside.arguments.get(name, MISSING))
 

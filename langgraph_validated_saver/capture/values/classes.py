@@ -180,19 +180,25 @@ def describe_own_attribute(walk: Walk, value: Any, spot: Spot, name: str) -> Non
     found = take(walk, value, Step("attr", name))
     when = When.ALWAYS
     if found is not None and spot.kind != "declared" and walk.is_plumbing(name, found.value):
-        is_data = fields_of(type(value)) is not None or is_record(value)
-        is_behaviour = class_attribute(type(value), "invoke") is not MISSING
-        when = When.READ if is_data and not is_behaviour else When.NAMED_OR_DUMPED
+        when = When.READ if _is_plain_data(value) else When.NAMED_OR_DUMPED
     describe_attribute(walk, value, spot, name, when)
+
+
+def _is_plain_data(value: Any) -> bool:
+    """Whether an object is a record of fields, and not something that can be invoked."""
+    if class_attribute(type(value), "invoke") is not MISSING:
+        return False
+    return fields_of(type(value)) is not None or is_record(value)
 
 
 def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     """One of the user's objects, or a library's bag of attributes."""
     cls = type(value)
-    called = take(walk, value, Step("attr", "__call__")) if spot.role == Role.CALL else None
-    if called is not None and called.value is not MISSING:
-        walk.value(called.value, spot)
-        return
+    if spot.role == Role.CALL:
+        called = take(walk, value, Step("attr", "__call__"))
+        if called is not None and called.value is not MISSING:
+            walk.value(called.value, spot)
+            return
     walk.label(spot, "object", Fact.OBJECT)
     # A cached property is in the object's dict only once it has been read.
     names = attribute_names(walk, value)
@@ -255,7 +261,9 @@ def describe_class(walk: Walk, cls: type, spot: Spot) -> None:
     is_bag = is_settings(walk, cls) and not spot.role & Role.OFFER
     is_schema = fields_of(cls) is not None and not is_bag
     is_read = is_schema and bool(spot.role & (Role.READ | Role.OFFER))
-    spot = spot.but(name=name_of(cls), kind=spot.kind if spot.kind == "tool" else walk.code_kind)
+    spot = spot.but(name=name_of(cls))
+    if spot.kind != "tool":
+        spot = spot.but(kind=walk.code_kind)
     if walk.ignores_code(spot):
         return
     if is_typed_dict(cls) and not is_read:

@@ -36,13 +36,16 @@ def describe_computed_names(walk: Walk, frame: Frame, code: Spot) -> None:
 
 
 def _describe_globals(walk: Walk, frame: Frame, starts: tuple[str, ...], spot: Spot) -> None:
+    """The globals that a computed name may pick, given how such a name starts."""
     namespace = frame.namespace
+    fixed_starts = tuple(filter(None, starts))
     for name in sorted(walk.watch.keys(namespace)):
         if name.startswith("__") or not name.startswith(starts):
             continue
         value = walk.watch.item(namespace, name)
-        is_picked = any(start and name.startswith(start) for start in starts)
-        if is_a(value, ModuleType) or not (is_picked or _is_definition(walk, frame, name, value)):
+        if is_a(value, ModuleType):
+            continue
+        if not name.startswith(fixed_starts) and not _is_definition(walk, frame, name, value):
             continue
         if walk.is_assigned(namespace, name):
             value = WRITTEN_VALUE

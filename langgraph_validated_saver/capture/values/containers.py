@@ -92,6 +92,7 @@ def _label_of_key(walk: Walk, key: Any, spot: Spot) -> str:
 
 
 def _describe_elements(walk: Walk, value: Any, spot: Spot) -> None:
+    """Each item of a sequence or a set. Tools go by name, so that their order does not count."""
     items = walk.watch.elements(value)
     if len(items) > _MAX_OBJECTS:
         describe_in_bulk(walk, value, spot)

@@ -126,18 +126,18 @@ def describe_setting_variables(
     describe_variable(walk, variable, at, known.get(variable))
     delimiter = config.get("env_nested_delimiter")
     if delimiter:
-        inner = [one for upper, one in spellings.items() if upper.startswith(wanted[0] + delimiter)]
-
-        def pick() -> None:
-            for nested in inner:
-                word = nested.rpartition(delimiter)[2].lower()
-                if word in walk.words:
-                    describe_variable(
-                        walk, nested, spot.child(word, when=When.NAMED), known[nested]
-                    )
-
-        walk.by_words(pick, spot)
+        start = wanted[0] + delimiter
+        nested = {one: known[one] for upper, one in spellings.items() if upper.startswith(start)}
+        walk.by_words(partial(_describe_nested, walk, nested, delimiter, spot), spot)
     return variable in known
+
+
+def _describe_nested(walk: Walk, variables: dict[str, Any], delimiter: str, spot: Spot) -> None:
+    """Variables such as `LLM__MODEL`, each of which counts if the code mentions its last part."""
+    for variable, in_file in variables.items():
+        word = variable.rpartition(delimiter)[2].lower()
+        if word in walk.words:
+            describe_variable(walk, variable, spot.child(word, when=When.NAMED), in_file)
 
 
 def _in_files(files: Any) -> dict[str, str | None]:

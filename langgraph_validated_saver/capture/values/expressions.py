@@ -56,16 +56,24 @@ def describe_by_expression(
         describe_origin(walk, part, spot.child(index))
     if is_path and text is not None:
         walk.reach.paths.add(text)
-    elif is_secret and text and text.count(" ") >= _PROSE_SPACES and not found & Taint.VOLATILE:
+    elif is_secret:
+        _describe_public_part(walk, text or "", parts, found, spot)
+    elif found & Taint.VOLATILE:
+        _describe_steady_part(walk, text, parts, found, spot)
+    return True
+
+
+def _describe_public_part(
+    walk: Walk, text: str, origins: list[Origin], found: Taint, spot: Spot
+) -> None:
+    """What counts of a value that is made with a secret, besides its expression."""
+    if text.count(" ") >= _PROSE_SPACES and not found & Taint.VOLATILE:
         # It is no key, but a prompt that was fetched by such a name, or that quotes one.
         at = spot.child("text", " (text)")
         walk.value(text, at)
         at.item.sight = Sight.NAMED_VALUES
-    elif is_secret and any(isinstance(part.expression, ast.Call) for part in parts):
+    elif any(isinstance(origin.expression, ast.Call) for origin in origins):
         walk.note(f"{spot.name} is made with a secret, so only its expression counts")
-    elif found & Taint.VOLATILE and not is_secret:
-        _describe_steady_part(walk, text, parts, found, spot)
-    return True
 
 
 def _is_nothing(origin: Origin) -> bool:
@@ -78,12 +86,14 @@ def _describe_steady_part(
     walk: Walk, text: str | None, origins: list[Origin], found: Taint, spot: Spot
 ) -> None:
     """An expression does not show what a file or a caller put into a text, but the text does."""
+    steady = None
     if Taint.FILE in found:
-        steady = without_dates(text) if text and Taint.RANDOM not in found else None
-    elif any(map(_takes_arguments, origins)):
-        steady = steady_text(origins[-1], text) if text else None
-    else:
+        if text and Taint.RANDOM not in found:
+            steady = without_dates(text)
+    elif not any(map(_takes_arguments, origins)):
         return
+    elif text:
+        steady = steady_text(origins[-1], text)
     if steady is not None:
         walk.value(steady, spot.child("text").but(is_fixed=True))
     elif text is not None or Taint.FILE in found:

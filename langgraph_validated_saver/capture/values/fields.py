@@ -112,6 +112,7 @@ def _renamed_argument(walk: Walk, value: Any, name: str) -> Any:
 
 
 def _describe_given(walk: Walk, name: str, item: Any, default: Any, spot: Spot) -> None:
+    """A field's value, unless it is the default or empty."""
     if item is MISSING or item is default or data.is_same_atom(item, default):
         return
     if type(item) in (int, float) and type(default) in (int, float) and item == default:

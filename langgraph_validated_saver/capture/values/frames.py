@@ -166,13 +166,16 @@ def users_function(walk: Walk, value: Any) -> tuple[FunctionType, list[Any]] | N
 
 def forwarded_by(walk: Walk, wrapper: FunctionType) -> Any:
     """The function to which a decorator's wrapper hands its arguments unread, or MISSING."""
-    name = analyse(wrapper).scan.forwards_to if wrapper.__closure__ else ""
-    if name not in wrapper.__code__.co_freevars or wrapper.__closure__ is None:
+    if not wrapper.__closure__:
+        return MISSING
+    name = analyse(wrapper).scan.forwards_to
+    if name not in wrapper.__code__.co_freevars:
         return MISSING
     cell = wrapper.__closure__[wrapper.__code__.co_freevars.index(name)]
     inner = walk.watch.cell(cell)
-    is_plain = type(inner) in (FunctionType, MethodType) and inner is not wrapper
-    return inner if is_plain and not walk.is_assigned(cell, "") else MISSING
+    if type(inner) not in (FunctionType, MethodType) or inner is wrapper:
+        return MISSING
+    return MISSING if walk.is_assigned(cell, "") else inner
 
 
 def callee_frame(
@@ -234,8 +237,10 @@ def is_rebound(walk: Walk, frame: Frame, chain: Chain) -> bool:
 
 def record_write(walk: Walk, value: Any, steps: Steps, write: Write) -> None:
     """Note a write to what the steps lead to from a value."""
-    last = steps[-1] if write.how == "rebind" else None
-    for target in _targets(walk, value, steps[:-1] if last else steps):
+    last = None
+    if write.how == "rebind":
+        steps, last = steps[:-1], steps[-1]
+    for target in _targets(walk, value, steps):
         if type(target) in ATOMS or type(target) is Instance:
             continue
         walk.watch.keep(target)
@@ -275,9 +280,11 @@ def _after(walk: Walk, value: Any, step: Step, depth: int) -> Iterator[Any]:
         yield from stores_of(walk, value)
     else:
         found = take(walk, value, step)
-        if found is not None and found.computed:
+        if found is None:
+            return
+        if found.computed:
             yield from _results(walk, found.value, depth)
-        elif found is not None and not found.written:
+        elif not found.written:
             yield found.value
 
 

@@ -150,13 +150,18 @@ def _describe_reference(walk: Walk, frame: Frame, usage: Usage, spot: Spot) -> S
     imported = imported_from(chain.root, frame.namespace) if is_global else None
     if imported and describe_library_table(walk, imported.module, imported.path[0], value, spot):
         return steps
-    module = sys.modules.get(frame.namespace.get("__name__", "")) if is_global else None
-    if value is MISSING or (
-        value is None and module and may_be_set_later(walk, chain.root, module)
-    ):
+    if _is_unset(walk, frame, chain, value):
         spot.item.facts |= {Fact.UNSET}
     origins = _origins(walk, frame, chain, value)
     return Route(walk, frame, usage).follow(chain.root, value, steps, origins, spot)
+
+
+def _is_unset(walk: Walk, frame: Frame, chain: Chain, value: Any) -> bool:
+    """Whether a variable has no value, or is a global that is None until something sets it."""
+    if value is None and frame.is_global(chain):
+        module = sys.modules.get(frame.namespace.get("__name__", ""))
+        return module is not None and may_be_set_later(walk, chain.root, module)
+    return value is MISSING
 
 
 def _describe_rebound(walk: Walk, frame: Frame, usage: Usage, value: Any, spot: Spot) -> Steps:

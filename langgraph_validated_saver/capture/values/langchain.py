@@ -109,6 +109,7 @@ def _describe_binding(walk: Walk, held: dict[str, Any], spot: Spot) -> None:
 
 
 def _describe_settings(walk: Walk, value: Any, spot: Spot) -> None:
+    """A model, a retriever or another of LangChain's objects: its class and what it was given."""
     cls = type(value)
     library = next(b for b in bases_of(cls) if not walk.owns_class(b) and not _is_made_up(b))
     spot = spot.but(role=Role.READ)
@@ -117,8 +118,8 @@ def _describe_settings(walk: Walk, value: Any, spot: Spot) -> None:
         spot = spot.but(kind="model", name=spot.name or "model")
         walk.add(spot, name_of(library))
     else:
-        is_retriever = has_base(cls, "langchain", "BaseRetriever")
-        walk.label(spot, name_of(library), *([Fact.RETRIEVER] if is_retriever else []))
+        facts = [Fact.RETRIEVER] if has_base(cls, "langchain", "BaseRetriever") else []
+        walk.label(spot, name_of(library), *facts)
         if "tools" in walk.watch.attributes(value):
             walk.words.add(RUNS_TOOLS)
     for key in _configurable_keys(value, walk.watch.attributes(value)):

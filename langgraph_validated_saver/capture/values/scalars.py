@@ -73,6 +73,7 @@ def _is_random_id(walk: Walk, value: Any, spot: Spot) -> bool:
 
 
 def _describe_text(walk: Walk, original: str, spot: Spot) -> None:
+    """Put a text. All of it counts but its credentials, and what is private is not shown."""
     if len(original) > MAX_CHARACTERS:
         spot.item.sight = Sight.LARGE_VALUES
         walk.add(spot, marker(original))
@@ -122,7 +123,9 @@ def _without_private_pieces(walk: Walk, text: str, spot: Spot) -> str:
         shown = marker(text)
     elif not spot.is_fixed:
         shown = _without_environment(walk, text, spot)
-    return text if shown != text and _is_a_models_name(text, spot) else shown
+    if shown == text or _is_a_models_name(text, spot):
+        return text
+    return shown
 
 
 def _is_a_models_name(text: str, spot: Spot) -> bool:

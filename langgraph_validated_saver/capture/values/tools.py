@@ -48,13 +48,15 @@ def _describe_bound_schema(walk: Walk, schema: dict[str, Any], position: str, sp
 
 def _schema_text(schema: Any, depth: int = 0) -> str:
     """A JSON schema as indented lines, for a diff."""
+    if type(schema) is str:
+        return scrub(schema)
     if type(schema) is dict and depth < _MAX_SCHEMA_DEPTH:
         start = "\n" + "  " * (depth + 1)
         lines = [f"{start}{key}: {_schema_text(schema[key], depth + 1)}" for key in sorted(schema)]
         return "".join(lines) if depth else "".join(lines).lstrip("\n")
     if type(schema) is list and depth < _MAX_SCHEMA_DEPTH:
         return "[" + ", ".join(_schema_text(item, depth + 1) for item in schema) + "]"
-    return scrub(schema) if type(schema) is str else data.scalar(schema) or "…"
+    return data.scalar(schema) or "…"
 
 
 def describe_tool_node(walk: Walk, node: Any, spot: Spot) -> None:

@@ -194,12 +194,16 @@ class Walk:
         self._characters += len(text)
         self.put(spot, Form.VALUE, text)
         item = spot.item
-        item.digest = "" if item.text == content else sha256(content)
-        item.portable_digest = "" if portable in (None, content) else sha256(str(portable))
+        item.digest = item.portable_digest = ""
         if is_private:
             item.facts |= {Fact.PRIVATE}
-            item.digest = keyed(item.digest or sha256(content))
-            item.portable_digest = item.portable_digest and keyed(item.portable_digest)
+            item.digest = keyed(sha256(content))
+        elif item.text != content:
+            item.digest = sha256(content)
+        if portable is not None and portable != content:
+            item.portable_digest = sha256(portable)
+            if is_private:
+                item.portable_digest = keyed(item.portable_digest)
 
     def opaque(self, spot: Spot, label: str, reason: str) -> None:
         """Put an object whose content cannot be known, and list it as unchecked."""
@@ -499,8 +503,9 @@ def _tidy(root: Item, words_of_data: Set[str]) -> None:
     """Drop the members that nothing was put in, and link straight to functions and classes."""
 
     def direct(item: Item) -> Item:
-        is_link = item.form is Form.GROUP and list(item.members) == [TARGET] and not item.facts
-        return item.target if is_link and not item.sight else item
+        if item.form is not Form.GROUP or item.facts or item.sight:
+            return item
+        return item.target if list(item.members) == [TARGET] else item
 
     for item in reversed(reachable(root)):
         for label, (inner, when) in list(item.members.items()):
