@@ -128,9 +128,13 @@ def prepare_tasks_after_breakpoint(loop: Any) -> None:
     """Give a loop that stops after a node the tasks that come next, as later releases do."""
     if not any(task.writes for task in loop.tasks.values()):
         return
-    state = loop.checkpoint, [], loop.nodes, loop.channels, loop.managed, loop.config
     loop.tasks = prepare_next_tasks(
-        *state,
+        loop.checkpoint,
+        [],
+        loop.nodes,
+        loop.channels,
+        loop.managed,
+        loop.config,
         loop.step,
         loop.stop,
         for_execution=True,
