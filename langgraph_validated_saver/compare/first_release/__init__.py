@@ -20,7 +20,7 @@ from ..difference import Difference, distinguishable, shown
 from ..pairing import tool_through
 from ..reading import Reading, late_imports_in, unloaded_in
 from .losses import LOSSY_RULES
-from .matching import PartMatcher
+from .matching import PartMatcher, is_made_with_pwd
 from .parts import (
     LABEL,
     REPEAT,
@@ -131,7 +131,11 @@ class _Reader:
 
     def _is_kept(self, part: FirstReleasePart) -> bool:
         """Whether an item of its name equals it."""
-        return any(self._matcher.is_same(part, item) for item in self._items.get(part.name, ()))
+        names = [part.name]
+        if is_made_with_pwd(part):  # It was named after the table that holds the value.
+            names = [name for name in self._items if name.startswith(part.name)]
+        items = (item for name in names for item in self._items.get(name, ()))
+        return any(self._matcher.is_same(part, item) for item in items)
 
     # From the capture to the parts
 

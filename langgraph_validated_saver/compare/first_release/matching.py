@@ -11,7 +11,7 @@ from operator import attrgetter
 from ...capture.code.bytecode import Bytecode
 from ...capture.code.masking import mask_secrets
 from ...capture.code.syntax import text_of
-from ...capture.privacy import keyed, replace_markers
+from ...capture.privacy import keyed, replace_markers, sha256
 from ...capture.schema import FirstReleasePart, Form, Item
 from ...capture.secrets import MASK, mask
 from ..code.binding import literal_of
@@ -42,7 +42,7 @@ class PartMatcher:
         if part.kind == LABEL:
             return _is_same_label(part.text.split("."), item.text.split("."))
         if item.is_code != is_code(part):
-            return False
+            return is_made_with_pwd(part) and _holds_its_literals(part, item)
         if item.is_code:
             return self._is_same_code(part, item)
         return _is_same_value(part, item)
@@ -88,8 +88,41 @@ def _is_same_value(part: FirstReleasePart, item: Item) -> bool:
         return True
     texts = {item.text, getattr(literal_of(item), "value", item.text)}
     if MASK in part.text:
-        texts.add(replace_markers(item.text, MASK))
+        return _fits_around_masks(part.text, item) or _is_same_path(part.text, item)
     return not texts.isdisjoint({part.text, mask(part.text)})
+
+
+def _fits_around_masks(stored: str, item: Item) -> bool:
+    """Whether the item's text has all that 0.1.0 did not mask of it, in order."""
+    first, *middle, last = stored.split(MASK)
+    text = replace_markers(item.text, MASK)
+    if not text.startswith(first):
+        return False
+    text = text.removeprefix(first)
+    for piece in middle:
+        if piece not in text:
+            return False
+        text = text[text.index(piece) + len(piece) :]
+    return text.endswith(last)
+
+
+def is_made_with_pwd(part: FirstReleasePart) -> bool:
+    """Whether it is an expression that stood for its value, since `$PWD` passed for a password."""
+    return part.kind == "value" and is_code(part) and "'PWD'" in part.text
+
+
+def _holds_its_literals(part: FirstReleasePart, item: Item) -> bool:
+    """Whether a value still holds the texts that its expression put into it."""
+    return all(word in item.text for word in _words(part.text) if word != "PWD")
+
+
+def _is_same_path(stored: str, item: Item) -> bool:
+    """0.1.0 took `$PWD` for a password. That is the program's folder, or the one above it."""
+    guesses = [
+        stored.replace(MASK, "<home>"),
+        re.sub(rf'{MASK}/[^/"]+', "<home>", stored),
+    ]
+    return any(keyed(sha256(guess)) == digests_of(item).portable for guess in guesses)
 
 
 def _shape(codebase: Codebase, item: Item, text: str, part: FirstReleasePart) -> Shape | None:
