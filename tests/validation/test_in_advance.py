@@ -30,6 +30,7 @@ START_UPS = {
         "model = None\n    def start():\n        global model\n        model = 'big'",
         "model",
     ),
+    "new global": ("def start():\n        global model\n        model = 'big'", "model"),
     "attribute": (
         "app = types.SimpleNamespace(model=None)\n    def start():\n        app.model = 'big'",
         "app.model",
@@ -66,6 +67,16 @@ def test_a_variable_that_start_up_sets_is_no_change_and_no_pass(deploy, kind):
     assert pipeline.saver.check_all(pipeline.graph).passed
     edited = deploy(source, "str(", "repr(")
     assert edited.saver.check_all(edited.graph).stale == 1
+
+
+def test_a_name_that_nothing_assigns_any_more_is_a_change(deploy):
+    source = SERVICE.replace("SETTING", "draft_model = 'big'").replace("READING", "draft_model")
+    deploy(source).start("t")
+    edited = deploy(source, "draft_model = 'big'", "")
+
+    survey = edited.saver.check_all(edited.graph)
+
+    assert (survey.stale, len(survey.undecided)) == (1, 0), str(survey)
 
 
 def test_a_value_that_a_release_empties_is_a_change(deploy):

@@ -157,11 +157,13 @@ def _describe_reference(walk: Walk, frame: Frame, usage: Usage, spot: Spot) -> S
 
 
 def _is_unset(walk: Walk, frame: Frame, chain: Chain, value: Any) -> bool:
-    """Whether a variable has no value, or is a global that is None until something sets it."""
-    if value is None and frame.is_global(chain):
-        module = sys.modules.get(frame.namespace.get("__name__", ""))
-        return module is not None and may_be_set_later(walk, chain.root, module)
-    return value is MISSING
+    """Whether a variable is undefined or None, and the program may still set it."""
+    if value is not None and value is not MISSING:
+        return False
+    module = sys.modules.get(frame.namespace.get("__name__", ""))
+    if module is None or not frame.is_global(chain):
+        return value is MISSING
+    return may_be_set_later(walk, chain.root, module)
 
 
 def _describe_rebound(walk: Walk, frame: Frame, usage: Usage, value: Any, spot: Spot) -> Steps:

@@ -90,7 +90,10 @@ def may_be_set_later(walk: Walk, name: str, holder: Any) -> bool:
         if home is not None and index_of(home.source).late_values.get(home.name):
             return True
         module = re.escape(str(namespace.get("__name__")).rpartition(".")[2])
-        return _is_in_users_code(walk, name, rf"\b{module}\.{re.escape(name)} *=[^=]")
+        assigns = rf"\b{module}\.{re.escape(name)} *=[^=]"
+        if name not in namespace:  # Any statement may bind it, such as `with … as name`.
+            assigns += rf"|\bglobal .*\b{re.escape(name)}\b|\bglobals\(\)"
+        return _is_in_users_code(walk, name, assigns)
     for origin in attribute_origins(walk, class_of(holder), name):
         is_method = isinstance(origin.scope, ast.FunctionDef | ast.AsyncFunctionDef)
         if is_method and getattr(origin.scope, "name", "") not in CONSTRUCTORS:
