@@ -14,6 +14,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from langgraph_validated_saver import StaleAnswerError, StaleCheckpointError, ValidatedSaver
+from langgraph_validated_saver.runs.trace import files
 from langgraph_validated_saver.runs.trace.model import ActKind, CallKind
 from langgraph_validated_saver.runs.trace.stored import trace_of
 from langgraph_validated_saver.storage.reading import WRITES
@@ -253,6 +254,20 @@ def test_a_prompt_file_counts_although_an_earlier_run_read_it(app, prompt, reade
     prompt.write_text("Be stern.")
     with pytest.raises(StaleCheckpointError, match=r"(?s)tone\.txt.*polite.*stern"):
         graph.invoke(None, CONFIG)
+
+
+@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+def test_a_prompt_counts_after_more_files_than_a_trace_lists(app, prompt, reader, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILES", 2)
+    for name in "abc":
+        (app.folder / f"{name}.pdf").write_text(name)
+    scan = '    [path.read_bytes() for path in HERE.glob("*.pdf")]\n    return {'
+    source = reader + USES_LOAD.replace("    return {", scan)
+    release(app, source, interrupt_before=["finish"]).invoke({}, CONFIG)
+    (app.folder / "c.pdf").write_text("another document")
+    assert not app.changed("t")
+    prompt.write_text("Be stern.")
+    assert app.changed("t") == ("draft",)
 
 
 STRANGERS = {

@@ -12,7 +12,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ from ...validation.file_names import FileContent
 from .callers import Purpose, is_users, purpose, task_frames
 from .digests import canonical
 
-# The most files of one task that are listed, and that count.
+# The most files of one task that its trace lists. Any number can count.
 MAX_FILES = 1_000
 _TEMPLATE = re.compile(r"\.(j2|jinja2?|prompty?|tmpl|tpl|mustache|hbs|liquid)$", re.IGNORECASE)
 _TEXT = re.compile(r"\.(txt|md|mdx|rst|ya?ml|json|toml|ini|cfg|conf|xml|html|sql|csv|tsv)$", re.I)
@@ -77,6 +77,7 @@ class Read:
     is_template: bool = False
 
 
+_UNOPENED = FileContent(b"", None)
 _lock = threading.Lock()
 # The files that tasks of this process have written.
 _written: LRUCache[str, None] = LRUCache(100_000)
@@ -92,23 +93,30 @@ class FileLog:
     def __init__(self) -> None:
         # A file that cannot count, and a folder, have None.
         self.read: dict[str, Read | None] = {}
+        # Those past `MAX_FILES` that may count. Each is opened only once it is known to.
+        self.unlisted: dict[str, Read] = {}
         self.written: dict[str, None] = {}
         self.created: set[str] = set()
         self.is_complete = True
 
     def note_read(self, path: str, tool_arguments: bytes, was_relative: bool) -> None:
         """Note a file that is about to be opened for reading."""
-        if path in self.read or not self._has_room(self.read):
+        if path in self.read:
             return
-        self.read[path] = None
-        if _may_count(path):
+        if self._has_room(self.read):
+            self.read[path] = None
+        if not _may_count(path):
+            return
+        if path in self.read:
             self.read[path] = Read(file_names.read(path), was_relative, tool_arguments, _readers())
+        else:
+            self.unlisted[path] = Read(_UNOPENED, was_relative, tool_arguments, _readers())
 
     def note_template(self, path: str, template: Any) -> None:
         """Note a template, in the version that the engine loaded."""
         if template not in _templates:
             _templates[template] = file_names.read(path)
-        if not is_library_file(path) and self._has_room(self.read):
+        if not is_library_file(path):
             was_relative = not os.path.isabs(template.filename)
             self.read[path] = Read(_templates[template], was_relative, is_template=True)
 
@@ -247,7 +255,13 @@ class PromptFiles:
         A waiting task reads its files again before it takes an answer, and must then ask the same
         question. So only those of its files count that are surely part of the release.
         """
-        own = {path: read for path, read in log.read.items() if read and path not in _written}
+        opened = {
+            path: replace(read, content=file_names.read(path))
+            for path, read in log.unlisted.items()
+            if self._counts(path, read)
+        }
+        own = {path: read for path, read in (opened | log.read).items() if read}
+        own = {path: read for path, read in own.items() if path not in _written}
         own = {path: read for path, read in own.items() if self._counts(path, read)}
         for path, read in own.items():
             _remember(path, read)
