@@ -71,10 +71,7 @@ class RunValues:
         found: list[Any] = [type(self.holders["context"])]
         objects = []
         for kind, holder in self.holders.items():
-            held = holder if type(holder) is dict else attributes_of(holder)
-            if not held and holder is not None and type(holder) is not dict:
-                held = {"": holder}
-            for name, value in held.items():
+            for name, value in _held_by(holder).items():
                 if kind == "configurable" and name and name not in wanted:
                     continue
                 if _never_counts(name, value):
@@ -96,6 +93,15 @@ class RunValues:
             readers[usage.chain.root].read(usage)
         walked = walk.finish()
         return replace(walked, capture=replace(walked.capture, read_by=needs.read_by))
+
+
+def _held_by(holder: Any) -> dict[Any, Any]:
+    """A context's values by name. One without attributes is its own value, under no name."""
+    if holder is None:
+        return {}
+    if type(holder) is dict:
+        return holder
+    return attributes_of(holder) or {"": holder}
 
 
 def _never_counts(name: object, value: object) -> bool:

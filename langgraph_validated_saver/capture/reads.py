@@ -68,14 +68,17 @@ def keys_read(walk: Walk, runnable: Any, keys: Collection[str]) -> frozenset[str
     """The fixed keys that the runnable reads, or None if it may read others."""
     functions = structure.wrapped_callables(runnable)
     if type(runnable) is RunnableLambda:
-        functions = [f for name in ("func", "afunc") if (f := vars(runnable).get(name))]
+        held = vars(runnable)
+        functions = [held[name] for name in ("func", "afunc") if held.get(name)]
     if not functions or "__root__" in keys:
         return None
     try:
         found = [_read_by(walk, function, keys) for function in functions]
     except Exception:  # No object, however odd, may fail a run.
         return None
-    return None if None in found else frozenset[str]().union(*filter(None, found))
+    if None in found:
+        return None
+    return frozenset[str]().union(*filter(None, found))
 
 
 def _entered(walk: Walk, function: Any) -> tuple[Frame, str] | None:

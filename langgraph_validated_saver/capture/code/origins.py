@@ -56,9 +56,14 @@ class Index:
                 self._add_late_values(function)
 
     def _add_late_values(self, function: Any) -> None:
+        """File what a function assigns to the variables that it declares `global`."""
         shared = {name for one in function.body if type(one) is ast.Global for name in one.names}
-        for node in statements_in(function) if shared else ():
-            for target in node.targets if isinstance(node, ast.Assign) else ():
+        if not shared:
+            return
+        for node in statements_in(function):
+            if not isinstance(node, ast.Assign):
+                continue
+            for target in node.targets:
                 for name, value in _pairs(target, node.value):
                     if isinstance(name, ast.Name) and name.id in shared:
                         self.late_values[name.id].append((value, function))

@@ -122,6 +122,7 @@ class Scope:
         return self._chains[root.id].then(*steps)
 
     def _chain(self, root: ast.expr, depth: int) -> Chain:
+        """Where the first name of an expression comes from."""
         if imported_by(root):
             return Chain("import", imported_by(root))
         if isinstance(root, ast.Call):
@@ -281,6 +282,7 @@ def is_chain(node: ast.expr) -> bool:
 
 
 def _asks(call: ast.Call) -> bool:
+    """Whether it looks up a fixed key, as `x.get("a")` and `getenv("A", "")` do."""
     name = last_name(call.func)
     is_getter = name == "getenv" or (name == "get" and isinstance(call.func, ast.Attribute))
     return is_getter and len(call.args) <= 2 and _is_key(call.args[0])

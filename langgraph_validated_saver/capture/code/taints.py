@@ -59,6 +59,7 @@ def narrow_through_calls(origin: Origin, steps: Sequence[Step]) -> list[Origin]:
 
 
 def _narrowed_results(origin: Origin, steps: Sequence[Step]) -> list[Origin]:
+    """The part that the steps select of each result of a call. Empty unless all have one."""
     call = origin.expression
     if not steps or not isinstance(call, ast.Call):
         return []
@@ -212,14 +213,15 @@ def _is_users(root: Any, origin: Origin) -> bool:
     """Whether a call that starts at this object may run the user's code."""
     if root is MISSING or type(root) in (str, dict, list):
         return False
-    held = attributes_of(root)
-    module = held.get("__name__") if "__spec__" in held else None
+    module = None
     if is_a(root, type):
         module = module_of(root)
     elif type(root) is FunctionType:
         module = root.__module__
     elif type(root) is BuiltinFunctionType:
         return False
+    elif "__spec__" in attributes_of(root):
+        module = attributes_of(root).get("__name__")
     return module is None or is_near(str(module), origin.namespace)
 
 

@@ -100,7 +100,10 @@ class _Digester:
         if cls is SimpleNamespace or (is_users and not has_base(cls, "lang", "Runnable")):
             held = walk.watch.attributes(value)
             names = [name for name in walk.watch.keys(held) if not _is_cached(cls, name)]
-            inside = [x for n in names if not self.is_written(value, n) for x in (n, held[n])]
+            inside = []
+            for name in names:
+                if not self.is_written(value, name):
+                    inside += [name, held[name]]
             walk.watch.values(held)
             slots = [walk.watch.slot(value, slot) for slot in _slots_of(cls)]
             inside += [item for item in slots if item is not MISSING]
@@ -114,6 +117,7 @@ class _Digester:
         return self.walk.has_assigned_key(holder) and self.walk.is_assigned(holder, name)
 
     def container(self, value: Any) -> tuple[str, list[Any]]:
+        """Like `open`, for a dict, a set or a sequence. Entries that nodes set are left out."""
         watch = self.walk.watch
         if is_a(value, dict):
             inside = []

@@ -48,14 +48,19 @@ def fixed_key(walk: Walk, frame: Frame, given: Given) -> Any:
 
 
 def _as_key(walk: Walk, value: Any) -> Any:
+    """The value, if it can be looked up without running the user's code. Otherwise MISSING."""
     if type(value) in (str, int):
         return value
+    if not is_a(value, enum.Enum):
+        return MISSING
     hasher = class_attribute(type(value), "__hash__")
-    is_users = type(hasher) is FunctionType and walk.owns_function(hasher)
-    return value if is_a(value, enum.Enum) and not is_users else MISSING
+    if type(hasher) is FunctionType and walk.owns_function(hasher):
+        return MISSING
+    return value
 
 
 def _describe_entries(walk: Walk, frame: Frame, table: Any, given: list[Given], spot: Spot) -> bool:
+    """Describe only the entries under these keys. Returns False unless each key is fixed."""
     if type(table) is MappingProxyType:
         table = proxied(table)
     if type(table) is not dict or walk.is_mutated(table):
@@ -112,8 +117,8 @@ def _parameters_used_as_keys(walk: Walk, frame: Frame) -> list[str]:
         table, key = use.chain, use.key
         if table.steps[-1:] == GET:
             table, key = table._replace(steps=table.steps[:-1]), dict(use.arguments or ()).get(0)
-        is_parameter = isinstance(key, Chain) and key.scope == "param" and not key.steps
-        if is_parameter and type(value_of(walk, frame, table)) in (dict, MappingProxyType):
-            assert isinstance(key, Chain)
+        if not isinstance(key, Chain) or key.scope != "param" or key.steps:
+            continue
+        if type(value_of(walk, frame, table)) in (dict, MappingProxyType):
             found.append(key.root)
     return list(dict.fromkeys(found))

@@ -203,19 +203,16 @@ def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     # A cached property is in the object's dict only once it has been read.
     names = attribute_names(walk, value)
     names = [n for n in names if name_of(type(class_attribute(cls, n))) != "cached_property"]
+    describe = partial(describe_attribute, walk, value, spot)
     if is_settings(walk, cls) and not spot.role & Role.SPREAD and spot.kind != "declared":
-        describe = partial(describe_attribute, walk, value, spot)
         when_mentioned(walk, names, describe, spot, When.NAMED_OR_DUMPED)
     else:
         for name in names:
             describe_own_attribute(walk, value, spot, name)
     if Role.PUBLISH in spot.role and is_settings(walk, cls):
-        constants = [
-            n for n in own_members(walk, cls).others if data.scalar(class_attribute(cls, n))
-        ]
-        _describe_unnamed(
-            walk, names + constants, partial(describe_attribute, walk, value, spot), spot
-        )
+        members = own_members(walk, cls).others
+        constants = [name for name in members if data.scalar(class_attribute(cls, name))]
+        _describe_unnamed(walk, names + constants, describe, spot)
     if is_a(value, BaseException):
         at = spot.attribute("args")
         walk.value(vars(BaseException)["args"].__get__(value), at)

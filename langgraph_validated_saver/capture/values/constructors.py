@@ -23,7 +23,8 @@ def attribute_origins(walk: Walk, cls: type, name: str) -> list[Origin]:
     for base in filter(walk.owns_class, bases_of(cls)):
         namespace = attributes_of(sys.modules.get(module_of(base)))
         source = module_source(namespace)
-        if source is not None and (body := _classes_in(source).get(name_of(base))):
+        if source is not None and name_of(base) in _classes_in(source):
+            body = _classes_in(source)[name_of(base)]
             values = index_of(source, body).values.get(name, [])
             found += [Origin(value, source, namespace, body) for value in values]
         for method in members_of(base).values():
@@ -58,16 +59,17 @@ def mutates_argument(walk: Walk, cls: type, position: int | str) -> bool:
         return False
     names = constructor.__code__.co_varnames[1 : constructor.__code__.co_argcount]
     parameter = position if isinstance(position, str) else next(iter(names[position:]), "")
-    writes = (
-        write
-        for base in filter(walk.owns_class, bases_of(cls))
-        for method in members_of(base).values()
-        if type(method) is FunctionType
-        for write in analyse(method).scan.writes
-    )
-    return any(
-        write.how == "mutate"
-        and write.chain.is_parameter("self")
-        and [str(step.key).lstrip("_") for step in write.chain.steps] == [parameter]
-        for write in writes
-    )
+    for base in filter(walk.owns_class, bases_of(cls)):
+        for method in members_of(base).values():
+            if type(method) is FunctionType and _mutates_attribute(method, parameter):
+                return True
+    return False
+
+
+def _mutates_attribute(method: FunctionType, name: str) -> bool:
+    """Whether a method changes `self.name` or `self._name` in place."""
+    for write in analyse(method).scan.writes:
+        path = [str(step.key).lstrip("_") for step in write.chain.steps]
+        if write.how == "mutate" and write.chain.is_parameter("self") and path == [name]:
+            return True
+    return False

@@ -268,10 +268,12 @@ def _awaits_start_up(walk: Walk, holder: Any, step: Step, value: Any) -> bool:
 def _spot_after(spot: Spot, steps: Steps) -> Spot:
     """Where a helper's use of its parameter is filed. A setting counts if code still names it."""
     plain = tuple(step.plain for step in steps)
-    last = plain[-1].key if plain else None
+    if not plain:
+        return spot.child("all")
+    last = plain[-1].key
     if type(last) is str and is_plumbing_name(last):
         return spot.child(f"~{spell(plain[:-1])}").child(last, when=When.NAMED)
-    return spot.child(spell(plain) or "all")
+    return spot.child(spell(plain))
 
 
 def _describe_subclasses(walk: Walk, base: type, spot: Spot) -> None:

@@ -72,6 +72,7 @@ class _Renderer:
         return _concealed(value, text) if is_secret else text
 
     def container(self, value: Any, depth: int, is_secret: bool) -> str:
+        """The text of a container, on several lines if it is the outermost and long."""
         if not data.is_container(value) or id(value) in self.open or data.fields_of_tuple(value):
             raise _NotPlain
         if depth + self.spot.depth > MAX_SHOWN_DEPTH:

@@ -62,6 +62,7 @@ def _hides_scalar(value: object, spot: Spot) -> bool:
 
 
 def _is_random_id(walk: Walk, value: Any, spot: Spot) -> bool:
+    """Whether it is an id that is made anew in each process, or for each call."""
     if spot.kind not in _MADE_AT_START_UP or spot.is_fixed:
         return False
     name = spot.name.rpartition(".")[2]

@@ -220,6 +220,7 @@ class TypeText:
 
 
 def _literal(value: Any, depth: int = 0) -> str:
+    """The text of a setting's value, with the entries of a dict in sorted order."""
     if type(value) is dict and depth < _MAX_DEPTH:
         pairs = (f"{scalar(key)}: {_literal(item, depth + 1)}" for key, item in value.items())
         return "{" + ", ".join(sorted(pairs)) + "}"
@@ -230,11 +231,14 @@ def _literal(value: Any, depth: int = 0) -> str:
 
 def config_text(cls: type, *, prose: bool) -> str:
     """The entries of a pydantic model's config that change what it accepts, holds or shows."""
-    config = class_attribute(cls, "model_config") if is_pydantic(cls) else {}
-    names = _MODEL_SETTINGS + (("json_schema_extra", "title") if prose else ())
-    given = {
-        name: config[name] for name in names if config.get(name) not in (None, False, "ignore")
-    }
+    if not is_pydantic(cls):
+        return ""
+    config = class_attribute(cls, "model_config")
+    names = list(_MODEL_SETTINGS)
+    if prose:
+        names += ["json_schema_extra", "title"]
+    defaults = None, False, "ignore"
+    given = {name: config[name] for name in names if config.get(name) not in defaults}
     return f"  model_config = {_literal(given)}" if given else ""
 
 

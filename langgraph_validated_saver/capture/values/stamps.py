@@ -46,9 +46,10 @@ def is_clock_reading(value: Any) -> bool:
     if type(value) is datetime.datetime and 2000 < value.year < 3000:
         if value.tzinfo is None:
             moments = [value.timestamp(), value.replace(tzinfo=datetime.UTC).timestamp()]
-        else:
-            known = type(value.tzinfo).__module__ in ("datetime", "zoneinfo")
-            moments = [value.timestamp()] if known else []
+        elif type(value.tzinfo).__module__ in ("datetime", "zoneinfo"):
+            moments = [value.timestamp()]
+        else:  # Asking another time zone would run its code.
+            return False
     elif type(value) in (int, float) and 1e9 < value < 1e19:
         moments = [value, value / 1e3, value / 1e9]
     else:
