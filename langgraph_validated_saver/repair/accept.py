@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import telemetry
@@ -134,6 +134,8 @@ class Acceptance:
         obstacles = self._restructuring.obstacles(batch)
         if self._check.checker.on_stale != "ignore":
             obstacles += self._restructuring.lost_questions(self._report.changes)
+        if not self._restructuring.converts_values:
+            obstacles += self._check.unknown_conversions()
         self._refuse_if_stuck([change for change in obstacles if self._decision.covers(change)])
         files = {file.version.digest: file.encode for file in self._check.files_to_store()}
         captures.use(batch.tx, batch.store, batch.thread.tk, files)
@@ -143,6 +145,10 @@ class Acceptance:
             label_thread(batch.tx, batch.store, batch.thread, graph, version)
 
     def _accepted(self, record: Record) -> Record:
+        if self._restructuring.converts_values:  # A release that lists these must convert anew.
+            undone = {change.name for change in self._check.unknown_conversions()}
+            kept = tuple(name for name in record.migrations if name not in undone)
+            record = replace(record, migrations=kept)
         nodes = self._decision.nodes
         if nodes is not None:  # The record has their new paths by now.
             nodes += tuple(map(self._restructuring.renames.path, nodes))

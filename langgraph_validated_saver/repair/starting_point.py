@@ -64,6 +64,13 @@ class _Loader:
         self._thread_id = target.at.thread_id
         self._graph = target.current.graph
         self._check = target.check(tx)
+        if unknown := self._check.unknown_conversions():
+            raise RepairError(
+                f"Thread {quoted(self._thread_id)} cannot be redone, because the migration "
+                f"{unknown[0].name!r} has given its state a form that this release does not know. "
+                "Nothing was changed. Keep that migration in migrations=, or convert the state "
+                "back with saver.accept(graph, config, reason=…, migrate=…)."
+            )
         self._changes = NodeChanges(self._check)
         self._side_effects = SideEffects(self._changes, allow)
         levels = target.current.prints.levels

@@ -14,7 +14,7 @@ from .. import telemetry
 from .._langgraph import names
 from .._langgraph.checkpoint_ids import id_after, is_ahead_of_the_clock
 from .._langgraph.discovery import Edit
-from ..errors import ThreadBusyError, ThreadNotFoundError, UsageError
+from ..errors import StaleCheckpointError, ThreadBusyError, ThreadNotFoundError, UsageError
 from ..storage import captures, encryption, outputs, progress, reading
 from ..storage.json_view import output_json
 from ..storage.packing import NewCheckpoint, NewWrites, pack_writes
@@ -25,7 +25,7 @@ from ..validation.baseline import RecentReads, baseline, record_of_original
 from ..validation.checker import Checker
 from ..validation.labels import label_thread
 from ..validation.record import Record, RunFlag, UseFlag, record_in
-from ..validation.report import STRUCTURAL, quoted
+from ..validation.report import STRUCTURAL, Changes, quoted
 from ..validation.snapshots import Current, shown
 from ..validation.succession import continued_record
 from ..validation.verdict import Check, load_check
@@ -198,6 +198,8 @@ def put_edit(
         elif edit.applies_tasks:
             new.origin = "step"
         if current:
+            if edited and record and not set(record.migrations) <= set(checker.migration_names):
+                _refuse_unknown_form(load_check(tx, store, checker, current, edited, record))
             if record and record.marks & RunFlag.HAS_PROGRESS:
                 progress.clear(tx, thread.tk)
             if edit.is_input or not edited:
@@ -220,6 +222,13 @@ def put_edit(
             batch.put_writes(NewWrites(*place, values, Kind.EDIT, node, root_id))
 
     return change
+
+
+def _refuse_unknown_form(check: Check) -> None:
+    """Refuse to mix this release's values into a state that another has converted."""
+    report = replace(check.new_input_report(), changes=Changes(check.unknown_conversions()))
+    if check.checker.action(check.current, report) in ("raise", "rerun"):
+        raise StaleCheckpointError(report.refusal(), report)
 
 
 def _for_input(current: Current, record: Record | None, is_first_run: bool) -> Record:

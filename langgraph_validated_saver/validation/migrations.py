@@ -18,7 +18,8 @@ class Migration:
     """A change of structure, for `ValidatedSaver(migrations=[…])`.
 
     It is applied once to each thread that an earlier release wrote, when that thread next runs or
-    is edited. It accepts no change of code.
+    is edited. It accepts no change of code. One with `migrate` stays in the list for good: a
+    release without it refuses the threads whose state has its form.
 
     Args:
         name: Identifies it in every thread that has been through it, so never change or reuse it.

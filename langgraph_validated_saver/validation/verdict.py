@@ -323,13 +323,22 @@ class Check:
         for migration in self.pending_migrations:
             if migration.migrate is not None:
                 yield Change("", "migration", migration.name, None, "is not applied to this state")
+        yield from self.unknown_conversions()
+
+    def unknown_conversions(self) -> list[Change]:
+        """The conversions of the release that wrote the state, which the one at hand does not list.
+
+        Nothing tells a rollback from a later release that has dropped them, so both are refused.
+        """
         writer = self.snapshot(self._run.source.graph)
-        if writer is None or self._run.source.graph not in self.evidence.newer:
-            return
-        for name, converts in writer.migrations.items():
-            if converts and name not in self.checker.migration_names:
-                said = "has given the state a form that this older release does not know"
-                yield Change("", "migration", name, None, said)
+        if writer is None:
+            return []
+        said = "has given the state its form, and is not in this release's migrations="
+        return [
+            Change("", "migration", name, None, said)
+            for name in self._run.migrations
+            if writer.migrations.get(name) and name not in self.checker.migration_names
+        ]
 
     # The context
 

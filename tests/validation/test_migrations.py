@@ -150,10 +150,38 @@ def test_an_older_release_does_not_misread_converted_state(deploy):
         old.start("t")
 
 
-def test_a_later_release_may_drop_a_migration_and_none_repeats_it(deploy):
+@pytest.mark.parametrize("label", ["1", "3"])
+def test_a_rollback_that_the_database_does_not_know_misreads_nothing(deploy, label):
+    new = deploy(TILL, migrations=[CENTS], version="2").start("t", given={"amount": 2500})
+    back = deploy(TILL, version=label)
+
+    for call in (back.answer, back.start, lambda _: back.graph.update_state(CONFIG, {"amount": 9})):
+        with pytest.raises(StaleCheckpointError, match="cents"):
+            call("t")
+    with pytest.raises(RepairError, match="cents"):
+        back.saver.rerun(back.graph, CONFIG, force=True)
+    with pytest.raises(RepairError, match="cents"):
+        back.saver.accept(back.graph, CONFIG, reason="looks fine")
+
+    assert not back.saver.check_all(back.graph).passed
+    assert new.answer("t")["paid"] == 2500
+
+
+def test_a_thread_that_a_rollback_converted_back_is_converted_again(deploy):
+    new = deploy(TILL, migrations=[CENTS]).start("t", given={"amount": 2500})
+    back = deploy(TILL)
+
+    back.saver.accept(back.graph, CONFIG, reason="euros", migrate=lambda old: {**old, "amount": 25})
+
+    assert back.answer("t")["paid"] == 25
+    assert new.start("t").answer("t")["paid"] == 2500
+
+
+def test_a_later_release_may_drop_a_migrations_function_and_none_repeats_it(deploy):
     till(deploy)
     deploy(TILL, migrations=[CENTS], version="2").answer("t")
-    deploy(TILL, '"Pay?"', '"Pay now?"', version="3").start("t").answer("t")
+    retired = [Migration("cents", migrate=dict)]
+    deploy(TILL, '"Pay?"', '"Pay now?"', migrations=retired, version="3").start("t").answer("t")
     assert deploy(TILL, migrations=[CENTS], version="4").start("t").answer("t")["paid"] == 2500
 
 
