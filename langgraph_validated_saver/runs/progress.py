@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from numbers import Integral, Real
 from typing import Any, cast
 
@@ -18,10 +19,20 @@ from ..validation.record import RunFlag
 from .graph_run import GraphRun
 from .ledger import with_classes
 from .run_names import calling_run
+from .trace.digests import digest
+from .trace.recorder import current
+
+# Once a tool has saved, its task's stored value is {_BY_CALL: {key of a call: value}}.
+_BY_CALL = "@validated tool calls"
+# The key of what the node's own code has saved.
+_NODE = ""
 
 
 class Progress:
-    """What one task has done so far. It is kept until the task finishes. Get it from `progress`."""
+    """What one task, or one tool call in it, has done so far. Get it from `progress`.
+
+    It is kept until the task finishes.
+    """
 
     def __init__(self, run: GraphRun, task: Task) -> None:
         self._run = run
@@ -29,6 +40,7 @@ class Progress:
         self._configurable = configurable_of(task)
         self._node = run.shown_prefix + task.name
         self._input = json_view.brief(_nearest_argument(run, task))
+        self._call = _running_tool_call()
 
     def load(self, default: Any = None) -> Any:
         """Return the value last saved by this task, in this process or an earlier one.
@@ -36,17 +48,30 @@ class Progress:
         Args:
             default: What to return if the task has saved nothing.
         """
-        run, task, store = self._run, self._task, self._run.store
-        with reporting_damage(store, run.session.thread_id):
-            saved = store.read(lambda tx: stored.load(tx, store.codec, run.session.tk, task.ns))
-        if saved is None:
+        run, task = self._run, self._task
+        label, values = self._stored()
+        key = self._call if self._call in values else _NODE
+        if label is None or key not in values:
             return default
-        label, value = saved
         if task.id not in run.step.used_progress:
             run.step.used_progress.add(task.id)
             run.step.resumed_from[task.id] = label.done
             self._emit(label.done, label.total)
-        return store.codec.loads(value.tag, value.data)
+        return values[key]
+
+    def _stored(self) -> tuple[stored.Label | None, dict[str, Any]]:
+        """The label of the task's last save, and the saved value of each of its calls."""
+        run, store = self._run, self._run.store
+        with reporting_damage(store, run.session.thread_id):
+            tk, task_ns = run.session.tk, self._task.ns
+            saved = store.read(lambda tx: stored.load(tx, store.codec, tk, task_ns))
+        if saved is None:
+            return None, {}
+        label, packed = saved
+        value = store.codec.loads(packed.tag, packed.data)
+        if isinstance(value, dict) and _BY_CALL in value:
+            return label, value[_BY_CALL]
+        return label, {_NODE: value}
 
     def save(self, value: Any, done: float | None = None, total: float | None = None) -> None:
         """Replace the saved value. It is durable when this returns.
@@ -56,10 +81,19 @@ class Progress:
             done: How much of the work is done, for `threads()` and the "custom" stream.
             total: How much there is in all.
         """
-        run, task = self._run, self._task
         done, total = _count("done", done), _count("total", total)
         if self._has_ended():
             raise UsageError(f"{self._node!r} has ended, so its progress can no longer be saved.")
+        with self._run.step.progress_locks.setdefault(self._task.id, threading.Lock()):
+            if self._call != _NODE:
+                _, values = self._stored()
+                value = {_BY_CALL: {**values, self._call: value}}
+            self._store(value, done, total)
+        self._emit(done, total)
+
+    def _store(self, value: Any, done: float | None, total: float | None) -> None:
+        """Replace all that the task has saved, and wait for the commit."""
+        run, task = self._run, self._task
         packed = pack(run.store.codec, "progress", value)
         root_id = run.top.watcher.checkpoint_id
         argument = None if self._input is None else json.dumps(self._input)
@@ -77,7 +111,6 @@ class Progress:
         for outer in run.lineage():
             outer.watcher.wait_for_writes()
         run.session.queue.commit(run.with_records(change))
-        self._emit(done, total)
 
     async def aload(self, default: Any = None) -> Any:
         """The async form of `load`."""
@@ -117,6 +150,14 @@ class Progress:
         if self._input is not None:
             event["input"] = self._input
         emit_custom(self._configurable, {"progress": event})
+
+
+def _running_tool_call() -> str:
+    """A key for the tool call that is running, from its arguments: a redone call has a new id."""
+    position = current()
+    if position is None or not position.tools:
+        return _NODE
+    return digest(position.arguments).hex()
 
 
 def _nearest_argument(run: GraphRun, task: Task) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass, field
 
 from .write_context import Result
@@ -26,6 +27,8 @@ class StepNotes:
     # The tasks that use progress, and how far each had got before this run.
     used_progress: set[str] = field(default_factory=set)
     resumed_from: dict[str, float | None] = field(default_factory=dict)
+    # The tool calls of one task save to one row, so they take turns.
+    progress_locks: dict[str, threading.Lock] = field(default_factory=dict)
     # Whether a task had side effects, where its own trace cannot tell, as for a reused result.
     known_side_effects: dict[str, bool] = field(default_factory=dict)
     # The namespaces of the subgraphs that the step has started.

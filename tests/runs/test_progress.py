@@ -16,7 +16,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.errors import NodeTimeoutError
 from langgraph.func import entrypoint, task
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from langgraph_validated_saver import (
@@ -225,6 +226,30 @@ def test_each_tool_call_of_an_agent_has_its_own(saver):
 
     results = agent.invoke(None, T)["messages"][2:4]
     assert [message.text for message in results] == ["half of 1", "half of 2"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_each_tool_call_of_one_tool_node_has_its_own(saver, is_async):
+    both_have_saved = threading.Barrier(2, timeout=60)
+
+    def fetch(page: int) -> str:
+        """Fetch a page."""
+        if (earlier := progress().load()) is None:
+            progress().save(f"half of {page}")
+            both_have_saved.wait()
+            interrupt("Go on?")
+        return earlier
+
+    builder = StateGraph(MessagesState).add_node(ToolNode([fetch])).add_edge(START, "tools")
+    graph = builder.compile(checkpointer=saver)
+
+    def run(given):
+        return asyncio.run(graph.ainvoke(given, T)) if is_async else graph.invoke(given, T)
+
+    calls = [{"name": "fetch", "args": {"page": n}, "id": str(n)} for n in (1, 2)]
+    run({"messages": [AIMessage("", tool_calls=calls)]})
+
+    assert [message.text for message in run(None)["messages"][1:]] == ["half of 1", "half of 2"]
 
 
 def test_in_a_task_of_the_functional_api(saver):
