@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,6 +41,10 @@ from .questions import (
 from .value_digest import value_digest
 
 _ID = re.compile("[0-9a-f]{32}")
+# What a form, a file or a copy and paste leaves around an id.
+_PADDING = " \t\r\n\"'\u00a0\u200b\ufeff"
+# So many digits of an id are not matched by chance.
+_TELLING_DIGITS = 8
 
 # Given the question that was shown and a call of `interrupt()`, says whether they are the same.
 IsSameQuestion = Callable[[Asked, InterruptCall], bool]
@@ -138,7 +142,21 @@ def match_answers(resume: Resume) -> dict[str, Any]:
         return _match_by_id(resume, value)
     if value is None:
         return _pass_breakpoints(resume, None)
+    if isinstance(value, dict) and _is_meant_by_id(value, known):
+        raise resume.refusal("it seems to go by id, but not every key is an id exactly as given")
     return _match_bare(resume, value)
+
+
+def _is_meant_by_id(value: Mapping[Any, Any], known: Collection[str]) -> bool:
+    """Whether a mapping names questions by ids that were padded, cut short or mixed with others.
+
+    LangGraph would hand the node the whole mapping, and `{"<id> ": False}` reads as a yes.
+    """
+    keys = [str(key).strip(_PADDING).lower() for key in value]
+    if all(_ID.fullmatch(key) for key in keys):
+        return True
+    starts = {question_id[:_TELLING_DIGITS] for question_id in known}
+    return any(key[:_TELLING_DIGITS] in starts for key in keys)
 
 
 def _match_by_id(resume: Resume, sent: Mapping[str, Any]) -> dict[str, Any]:

@@ -282,6 +282,28 @@ class TestAfterAFailure:
         assert [one.answer for one in saver.answers("t")] == [3]
 
 
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        lambda id: {f"{id}\n": False},
+        lambda id: {id.upper(): False},
+        lambda id: {id[:-1]: False},
+        lambda id: {id: False, "comment": "no"},
+        lambda id: {f' "{"0" * 32}"': False},
+    ],
+)
+def test_an_answer_under_a_damaged_id_is_not_taken_for_a_bare_one(damaged):
+    saver = ValidatedSaver()
+    builder = StateGraph(dict).add_node("review", lambda state: {"answer": interrupt("Pay?")})
+    graph = builder.add_edge(START, "review").compile(saver)
+    (question,) = graph.invoke({}, T)["__interrupt__"]
+
+    with pytest.raises(StaleAnswerError, match="exactly as given"):
+        graph.invoke(Command(resume=damaged(question.id)), T)
+
+    assert graph.invoke(Command(resume={"ok": False}), T) == {"answer": {"ok": False}}
+
+
 def dies_once_answered(saver):
     def ask(state):
         answer = interrupt("pay?")
