@@ -147,6 +147,27 @@ COUNTS = {
             tone: int = 1
         CONFIG = Config(tone=@@)
         OUT = 'CONFIG'""",
+    "settings that a library's function reads": """
+        import pickle
+        class Settings:
+            tone = 1
+        SETTINGS = Settings()
+        SETTINGS.tone = @@
+        OUT = 'pickle.dump(SETTINGS, state["file"])'""",
+    "settings that a library's class reads": """
+        from email.message import Message
+        from pydantic import BaseModel
+        class MailConfig(BaseModel):
+            max_line_length: int = @@
+        MAIL = MailConfig()
+        OUT = 'Message(policy=MAIL).as_string()'""",
+    "settings that a library's object reads": """
+        import dataclasses, pprint
+        @dataclasses.dataclass
+        class Settings:
+            tone: int
+        SETTINGS, PRINTER = Settings(@@), pprint.PrettyPrinter()
+        OUT = 'PRINTER.pformat(SETTINGS)'""",
     "new settings that go into the state": """
         from pydantic import BaseModel
         class Config(BaseModel):
@@ -315,6 +336,24 @@ def test_an_unrelated_global_does_not_count_beside_a_name_with_a_prefix(load):
     )
 
     assert not compare(captured(load, source, 7), captured(load, source, 8))
+
+
+@pytest.mark.parametrize(
+    ("field", "use"),
+    [
+        ("timeout", "Message(policy=SETTINGS)"),
+        ("api_key", "Message(policy=SETTINGS)"),
+        ("colour", "copy.copy(SETTINGS).tone"),
+    ],
+)
+def test_a_setting_that_cannot_reach_a_result_through_a_library(field, use, load):
+    source = (
+        "import copy\nfrom email.message import Message\n"
+        "class Settings:\n    tone = 1\n"
+        "SETTINGS = Settings()\nSETTINGS.{} = {}\nnode = lambda state: {}"
+    )
+
+    assert not differences(*(load(source.format(field, value, use)).node for value in (7, 8)))
 
 
 def test_a_repr_that_nothing_formats_does_not_count(load):

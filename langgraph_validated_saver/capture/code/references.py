@@ -115,6 +115,7 @@ class Role(enum.IntFlag):
     CONFIGURE = 32  # Sets up a model or a call with it.
     INDEX = 64  # Takes one entry, whose key is in a variable.
     PUBLISH = 128  # Puts it straight into a node's update, a question or a sentence.
+    LEND = 256  # Hands it to a library, which may read fields that no code here names.
 
 
 class Constant(NamedTuple):

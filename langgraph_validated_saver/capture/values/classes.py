@@ -177,11 +177,16 @@ def attribute_names(walk: Walk, value: Any) -> list[str]:
 
 def describe_own_attribute(walk: Walk, value: Any, spot: Spot, name: str) -> None:
     """One attribute of an object that is held whole. A setting counts where it can be read."""
-    found = take(walk, value, Step("attr", name))
     when = When.ALWAYS
-    if found is not None and spot.kind != "declared" and walk.is_plumbing(name, found.value):
+    if spot.kind != "declared" and _holds_plumbing(walk, value, name):
         when = When.READ if _is_plain_data(value) else When.NAMED_OR_DUMPED
     describe_attribute(walk, value, spot, name, when)
+
+
+def _holds_plumbing(walk: Walk, value: Any, name: str) -> bool:
+    """Whether an attribute is a secret, or a setting such as a timeout."""
+    found = take(walk, value, Step("attr", name))
+    return found is not None and walk.is_plumbing(name, found.value)
 
 
 def _is_plain_data(value: Any) -> bool:
@@ -209,10 +214,12 @@ def describe_object(walk: Walk, value: Any, spot: Spot) -> None:
     else:
         for name in names:
             describe_own_attribute(walk, value, spot, name)
-    if Role.PUBLISH in spot.role and is_settings(walk, cls):
+    if spot.role & (Role.PUBLISH | Role.LEND) and is_settings(walk, cls):
         members = own_members(walk, cls).others
-        constants = [name for name in members if data.scalar(class_attribute(cls, name))]
-        _describe_unnamed(walk, names + constants, describe, spot)
+        fields = names + [name for name in members if data.scalar(class_attribute(cls, name))]
+        if Role.PUBLISH not in spot.role:  # A library's timeouts and keys are no part of a result.
+            fields = [name for name in fields if not _holds_plumbing(walk, value, name)]
+        _describe_unnamed(walk, fields, describe, spot)
     if is_a(value, BaseException):
         at = spot.attribute("args")
         walk.value(vars(BaseException)["args"].__get__(value), at)

@@ -6,7 +6,7 @@ import ast
 import sys
 from collections.abc import Sequence
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..._langgraph import structure
@@ -16,16 +16,16 @@ from ..code.syntax import makes_a_logger, text_of
 from ..code.taints import Taint, taints
 from ..ignore import is_plumbing_name
 from ..ownership import can_be_adopted, package_of
-from ..peek import MISSING, attributes_of, is_a
+from ..peek import MISSING, attributes_of, is_a, unwrapped
 from ..schema import Fact, Form, When
 from ..secrets import words
 from . import data
-from .attributes import WRITTEN_VALUE, Instance, is_settings, take
+from .attributes import WRITTEN_VALUE, Instance, class_of, is_settings, take
 from .chosen import describe_chosen
 from .constructors import attribute_origins
 from .environment import describe_environment, is_environment
 from .expressions import describe_by_expression
-from .frames import Frame, callee_frame, record_writes, unlogged
+from .frames import Frame, callee_frame, record_writes, unlogged, value_of
 from .names import describe_library_name
 from .provenance import one_step_on, origins_of_attribute, with_provenance
 from .spots import Privacy, Spot
@@ -37,6 +37,8 @@ _READS_THE_GRAPH = words(
     "get_state aget_state get_state_history aget_state_history get_graph checkpointer"
 )
 _FILLS_A_TEMPLATE = words("format_messages format_prompt render render_async substitute")
+# These give their argument, or a copy of it, back to the user's code without reading it.
+_HANDS_BACK = words("cast copy deepcopy partial replace run_in_executor submit to_thread")
 _MAX_HAND_OVERS = 24
 
 
@@ -185,14 +187,21 @@ class Route:
         else:
             for index, (callee, position) in enumerate(dict.fromkeys(usage.passed)):
                 if not self._hand_over(value, callee, position, spot.child(f"to{index}")):
-                    role |= self._role_as_argument(callee)
+                    role |= self._role_as_argument(value, callee)
         if role:
             walk.value(value, spot.but(role=role))
 
-    def _role_as_argument(self, callee: Chain) -> Role:
-        """A template engine may read any field of an object, though no code here names it."""
-        is_template = bool(callee.steps) and callee.steps[-1].key in _FILLS_A_TEMPLATE
-        return Role.READ | Role.PUBLISH if is_template else Role.READ
+    def _role_as_argument(self, value: Any, callee: Chain) -> Role:
+        """A template or a library may read any field of an object, though no code here names it."""
+        walk, cls = self.walk, type(value)
+        name = callee.steps[-1].key if callee.steps else callee.root
+        if callee.steps and name in _FILLS_A_TEMPLATE:
+            return Role.READ | Role.PUBLISH
+        if self.frame is None or name in _HANDS_BACK or not is_settings(walk, cls):
+            return Role.READ
+        if walk.owns_class(cls) and _is_in_a_library(walk, self.frame, callee):
+            return Role.READ | Role.LEND
+        return Role.READ
 
     def _describe_future_attribute(self, cls: type, spot: Spot) -> None:
         """Of an object that a node will make, only a logger can be told from its class."""
@@ -246,6 +255,24 @@ def follow(
     """Describe a piece of something that code uses whole."""
     usage = Usage(Chain("local", ""), Role.READ | (spot.role & Role.SPREAD))
     Route(walk, None, usage).follow(None, holder, steps, origins, spot)
+
+
+def _is_in_a_library(walk: Walk, frame: Frame, callee: Chain) -> bool:
+    """Whether a call goes to a library's function or class, or to a method of its object."""
+    target = value_of(walk, frame, callee)
+    while target is MISSING and callee.steps:
+        callee = callee._replace(steps=callee.steps[:-1])
+        target = value_of(walk, frame, callee)
+    if type(target) is MethodType:
+        target = target.__func__
+    target = unwrapped(target)
+    if target is MISSING or target is None or structure.is_graph(target):
+        return False
+    if type(target) is FunctionType:
+        return not walk.owns_function(target)
+    if is_a(target, ModuleType):
+        return not walk.owns(str(attributes_of(target).get("__name__")), attributes_of(target))
+    return not walk.owns_class(target if is_a(target, type) else class_of(target))
 
 
 def _has_steady_attribute(module: Any, name: str, attribute: object) -> bool:
