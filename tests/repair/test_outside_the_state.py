@@ -1,5 +1,7 @@
 """What a redone node writes to the Store or a file: nobody acts on it unseen."""
 
+from pathlib import Path
+
 import pytest
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import AsyncPostgresStore
@@ -131,6 +133,40 @@ def test_an_item_that_the_new_run_does_not_write_is_not_orphaned(app, rerun, sto
     assert [item.key for item in store.search(("mail",))] == ["draft"]
     rerun(allow=["write"])
     assert (questions(app), app.calls()) == (["Send letter?"], ["write"])
+
+
+COUNTERS = {
+    "Store": """
+    item = get_store().get(("shop",), "visits")
+    count = item.value["count"] + 1
+    get_store().put(("shop",), "visits", {"count": count})""",
+    "file": """
+    count = int(Path("visits").read_text()) + 1
+    Path("visits").write_text(str(count))""",
+    "file that is moved into place": """
+    count = int(Path("visits").read_text()) + 1
+    Path("new").write_text(str(count))
+    Path("new").replace("visits")""",
+}
+
+
+@pytest.mark.parametrize("place", COUNTERS)
+def test_a_counter_is_not_raised_twice_unasked(app, rerun, store, place):
+    store.put(("shop",), "visits", {"count": 0})
+    Path("visits").write_text("0")
+    source = DRAFTS.replace("SAVE", COUNTERS[place]).replace("LOAD", '""')
+    app.release(source.replace('"draft"}', "text}"), store=store).invoke({}, CONFIG)
+    app.edit(*MORE)
+
+    def visits():
+        return store.get(("shop",), "visits").value["count"] + int(Path("visits").read_text())
+
+    for _ in range(2):  # The second finds the work that the first has kept.
+        with pytest.raises(SideEffectError, match=r"write updated .*visits"):
+            rerun()
+    assert visits() == 1
+    rerun(allow=["write"])
+    assert visits() == 2
 
 
 def test_a_node_that_changes_its_input_in_place_is_not_reused(app, rerun):

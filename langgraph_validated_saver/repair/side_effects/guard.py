@@ -8,7 +8,7 @@ task could repeat one, and at the end if one is still owed.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...errors import RepairError, SideEffectError
@@ -21,6 +21,7 @@ from ..replay.live_task import LiveTask, TasksByInputs
 from ..replay.matcher import ResultMatcher
 from ..stale_run import StaleRun
 from .evidence import SideEffect, acted_on_its_answer, side_effect_of
+from .outside import covers
 from .questions import WITHOUT_ASKING
 from .tool_replies import ToolReplies
 
@@ -226,14 +227,14 @@ class SideEffectGuard:
     # At the end
 
     def at_the_end(
-        self, is_done: bool, unedited: Iterable[RecordedStep], written: Collection[StoreKey]
+        self, is_done: bool, unedited: Iterable[RecordedStep], written: Mapping[StoreKey, bool]
     ) -> None:
         """Raise for each side effect that is still owed.
 
         Args:
             is_done: Whether the new branch has got to the graph's end.
             unedited: The steps whose edits were not made again.
-            written: The items of the Store that the repair has written.
+            written: The items of the Store that the repair has written, and whether each changes.
         """
         lost = [*self._outstanding(), *self._edited_away(unedited)]
         if lost:
@@ -242,6 +243,9 @@ class SideEffectGuard:
         orphans = list(self._orphaned_items(written))
         if orphans:
             raise self._refusal(orphans, "the new run leaves an item of the Store behind")
+        updates = list(self._repeated_updates(written))
+        if updates:
+            raise self._refusal(updates, "the new run builds on what the old one left in the Store")
 
     def _is_accounted_for(self, task: RecordedTask) -> bool:
         return task in self._matcher.reused or task in self._still_waiting
@@ -276,10 +280,24 @@ class SideEffectGuard:
             else:
                 replaced += [(task.name, key) for key in trace.store_writes]
         for name, key in replaced:
-            is_guarded = self._effects.declared(name) is not False
-            if is_guarded and key not in standing and not self._effects.is_allowed(name):
-                item = "/".join([*key.namespace, key.key or ""])
-                yield SideEffect(name, f"wrote {item} in the Store")
+            if key not in standing and self._is_guarded(name):
+                yield SideEffect(name, f"wrote {_item(key)} in the Store")
+
+    def _repeated_updates(self, written: Mapping[StoreKey, bool]) -> Iterator[SideEffect]:
+        """The items that redone tasks had read and then written, and that change again."""
+        read: set[StoreKey] = set()
+        for task in self._stale.tasks:
+            trace = task.trace
+            if trace is None or self._is_accounted_for(task):
+                continue
+            read.update(trace.store_reads)
+            for key in filter(written.get, trace.store_writes):
+                was_read = key in read or any(covers(one, key) for one in read if one.key is None)
+                if was_read and self._is_guarded(task.name):
+                    yield SideEffect(task.name, f"updated {_item(key)} in the Store")
+
+    def _is_guarded(self, node: str) -> bool:
+        return self._effects.declared(node) is not False and not self._effects.is_allowed(node)
 
     def _edited_away(self, steps: Iterable[RecordedStep]) -> list[SideEffect]:
         """An edit drops the results of its step. Without the edit, their nodes are due again."""
@@ -288,6 +306,10 @@ class SideEffectGuard:
 
     def _refusal(self, effects: Iterable[SideEffect], why: str) -> SideEffectError:
         return refusal(self._stale.thread_id, effects, why, self._acted)
+
+
+def _item(key: StoreKey) -> str:
+    return "/".join([*key.namespace, key.key or ""])
 
 
 def _tools_in(effects: Iterable[SideEffect]) -> set[str]:

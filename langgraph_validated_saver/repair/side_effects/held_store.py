@@ -51,12 +51,14 @@ class HeldWrites:
     Attributes:
         store: The real Store.
         items: The values that were put. It ranks a search as the real Store would.
+        changed: The items that would hold something else than they do.
     """
 
     def __init__(self, store: BaseStore) -> None:
         self.store = store
         self.items = InMemoryStore(index=getattr(store, "index_config", None))
         self._ops: dict[StoreKey, PutOp] = {}
+        self.changed: set[StoreKey] = set()
         self._unindexed: list[PutOp] = []
         self._lock = threading.Lock()
 
@@ -64,6 +66,10 @@ class HeldWrites:
         """Hold one more write."""
         with self._lock:
             self._ops[write.key] = write.op
+            if write.is_a_change:
+                self.changed.add(write.key)
+            else:
+                self.changed.discard(write.key)
             self._unindexed.append(write.op)
 
     @property
@@ -193,9 +199,9 @@ class HeldStores:
         held = self._by_store.values()
         return [(one.store, list(one.ops.values())) for one in held if one.ops]
 
-    def written_keys(self) -> set[StoreKey]:
-        """The items that have been put or deleted."""
-        return {key for held in self._by_store.values() for key in held.ops}
+    def written_keys(self) -> dict[StoreKey, bool]:
+        """The items that have been put or deleted, and whether that changes each."""
+        return {key: key in held.changed for held in self._by_store.values() for key in held.ops}
 
 
 class TaskStores:

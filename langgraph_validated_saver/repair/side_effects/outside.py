@@ -54,7 +54,7 @@ class OutsideChange:
             return True
         if self.is_opaque:
             return bool(trace.store_reads or trace.files_read)
-        if any(_covers(read, key) for read in trace.store_reads for key in self.store_keys):
+        if any(covers(read, key) for read in trace.store_reads for key in self.store_keys):
             return True
         folders = {os.path.dirname(path) for path in self.files}
         return not (self.files | folders).isdisjoint(trace.files_read)
@@ -71,7 +71,8 @@ def _reads_opaquely(trace: Trace) -> bool:
     return retrieves or not acting.issuperset(trace.tools)
 
 
-def _covers(read: StoreKey, written: StoreKey) -> bool:
+def covers(read: StoreKey, written: StoreKey) -> bool:
+    """Whether a read of the Store takes in an item."""
     if read.key is None:  # A search, under a prefix.
         return written.namespace[: len(read.namespace)] == read.namespace
     return read == written

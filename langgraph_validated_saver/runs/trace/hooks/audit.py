@@ -74,7 +74,16 @@ def _opened(position: Position, given: Any, mode: Any, flags: Any) -> None:
             _act(position, ActKind.FILE, f"appended to the file {os.path.basename(path)}")
         elif not is_new and not flags & (os.O_TRUNC | os.O_EXCL):
             _act(position, ActKind.FILE, f"changed the file {os.path.basename(path)} in place")
+        else:
+            _before_replacing(position, path)
     log.note_written(path, is_new and not flags & os.O_APPEND)
+
+
+def _before_replacing(position: Position, path: str) -> None:
+    """To replace a file that the task has read is to update it, which a repeat would do twice."""
+    log = position.recorder.files
+    if path in log.read and path not in log.written:
+        _act(position, ActKind.FILE, f"updated the file {os.path.basename(path)}")
 
 
 def _listed(position: Position, given: Any) -> None:
@@ -97,6 +106,7 @@ def _moved(position: Position, source: Any, target: Any, *_: Any) -> None:
     # To write a new file and move it into place is to replace a file.
     if not log.has_made(path):
         _act(position, ActKind.FILE, f"moved the file {os.path.basename(path)}")
+    _before_replacing(position, _absolute(target))
     log.written.pop(path, None)
     log.note_written(_absolute(target), not os.path.lexists(target))
 
