@@ -3,6 +3,9 @@
 A file's name must mean the same file in the next release, which may live in another folder. So a
 file in or beside the app's code is named relative to that code, one that was opened by a relative
 path begins with "./", and only the others are named by their absolute path.
+
+A folder that was listed counts as a file that holds its entries' names. It is named by a pattern:
+"prompts/*.md" for the files of one kind, or "prompts/*" for all files and folders.
 """
 
 from __future__ import annotations
@@ -41,6 +44,8 @@ TOO_LARGE = _content(b"\0too large", None)
 
 def read(path: str) -> FileContent:
     """What a file holds now. Line endings and a byte order mark are no part of that."""
+    if is_listing(path):
+        return _listing(path)
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # To read a pipe would take what the app waits for.
@@ -60,12 +65,34 @@ def read(path: str) -> FileContent:
     return _content(text.encode(), scrub(text))
 
 
+def is_listing(path: str) -> bool:
+    """Whether a path or a name stands for a folder's entries."""
+    return os.path.basename(path).startswith("*") and not os.path.lexists(path)
+
+
+def _listing(path: str) -> FileContent:
+    """The names that a pattern matches, one on each line. Hidden ones and caches are left out."""
+    folder, pattern = os.path.split(path)
+    try:
+        entries = sorted(os.listdir(folder))
+    except (OSError, ValueError):
+        return ABSENT
+    shown = (name for name in entries if not name.startswith((".", "__pycache__")))
+    data = b"\n".join(os.fsencode(name) for name in shown if name.endswith(pattern[1:]))
+    text = data.decode(errors="replace")
+    return _content(data, scrub(text) if len(data) <= MAX_TEXT_BYTES else None)
+
+
+def _is_there(path: str) -> bool:
+    return os.path.exists(os.path.dirname(path) if is_listing(path) else path)
+
+
 def path_of(name: str, folders: Sequence[str]) -> str:
     """The file that a name means, for an app whose code is in `folders`."""
     if os.path.isabs(name) or name.startswith(_IN_WORKING_FOLDER) or not folders:
         return os.path.abspath(name)
     candidates = [os.path.normpath(os.path.join(folder, name)) for folder in folders]
-    return next(filter(os.path.exists, candidates), candidates[0])
+    return next(filter(_is_there, candidates), candidates[0])
 
 
 def name_of(path: str, folders: Sequence[str], was_relative: bool, is_mounted: bool) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -242,6 +243,47 @@ def prompt(tmp_path):
     path = tmp_path / "prompts" / "tone.txt"
     path.write_text("Be polite.")
     return path
+
+
+FINDERS = {
+    "glob": 'str([p.read_text() for p in (HERE / "prompts").glob("*.txt")])',
+    "listdir": 'str(os.listdir(HERE / "prompts"))',
+    "exists": 'str((HERE / "prompts" / "extra.txt").exists())',
+    "isfile": 'str(os.path.isfile(HERE / "prompts" / "extra.txt"))',
+}
+
+
+@pytest.mark.parametrize("decorator", ["", "@functools.cache"])
+@pytest.mark.parametrize("finder", FINDERS.values(), ids=FINDERS)
+def test_an_added_prompt_file_counts(app, prompt, finder, decorator):
+    source = f"import functools, os\n{decorator}\ndef load():\n    return {finder}"
+    graph = release(app, source + USES_LOAD, interrupt_before=["finish"])
+    graph.invoke({}, CONFIG)
+    (prompt.parent / ".tone.txt.swp").write_text("An editor's.")
+    assert not app.saver.check(graph, CONFIG).stale
+
+    (prompt.parent / "extra.txt").write_text("Be brief.")
+
+    with pytest.raises(StaleCheckpointError, match=r"extra\.txt"):
+        graph.invoke(None, CONFIG)
+    app.saver.accept_change(graph, "draft", reason="It is for later threads.")
+    assert not app.saver.check(graph, CONFIG).stale
+
+
+def test_an_added_folder_of_a_skill_counts(app, prompt):
+    (prompt.parent / "a").mkdir()
+    (prompt.parent / "a" / "SKILL.md").write_text("Add up.")
+    load = 'def load():\n    return str([p.read_text() for p in HERE.glob("prompts/*/SKILL.md")])'
+    graph = release(app, load + USES_LOAD, interrupt_before=["finish"])
+    graph.invoke({}, CONFIG)
+
+    (prompt.parent / "b").mkdir()
+
+    assert [change.name for change in app.saver.check(graph, CONFIG).changes] == ["prompts/*"]
+
+
+def test_a_wrapped_test_for_a_file_can_still_be_sent_to_another_process(app):
+    assert pickle.loads(pickle.dumps(os.path.exists)) is os.path.exists
 
 
 @pytest.mark.parametrize("reader", READERS.values(), ids=READERS)

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from types import CodeType, FrameType
@@ -32,6 +32,7 @@ from .digests import canonical
 MAX_FILES = 1_000
 _TEMPLATE = re.compile(r"\.(j2|jinja2?|prompty?|tmpl|tpl|mustache|hbs|liquid)$", re.IGNORECASE)
 _TEXT = re.compile(r"\.(txt|md|mdx|rst|ya?ml|json|toml|ini|cfg|conf|xml|html|sql|csv|tsv)$", re.I)
+_SETTINGS = re.compile(r"\.(ya?ml|toml|ini|cfg|conf)$", re.IGNORECASE)
 _PROMPT_WORD = re.compile(r"prompt|template|skill|instruction|persona|^agents\.md$", re.IGNORECASE)
 # Code, databases, logs and keys. Code is captured, and keys are rotated.
 _NEVER = re.compile(
@@ -95,6 +96,9 @@ class FileLog:
         self.read: dict[str, Read | None] = {}
         # Those past `MAX_FILES` that may count. Each is opened only once it is known to.
         self.unlisted: dict[str, Read] = {}
+        # The folders that were listed, and the files that were looked for in vain.
+        self.listed: dict[str, Read] = {}
+        self.missing: dict[str, Read] = {}
         self.written: dict[str, None] = {}
         self.created: set[str] = set()
         self.is_complete = True
@@ -120,10 +124,18 @@ class FileLog:
             was_relative = not os.path.isabs(template.filename)
             self.read[path] = Read(_templates[template], was_relative, is_template=True)
 
-    def note_listed(self, path: str) -> None:
+    def note_listed(self, path: str, was_relative: bool) -> None:
         """Note a folder whose entries were listed."""
         if self._has_room(self.read):
             self.read.setdefault(path)
+        if len(self.listed) < MAX_FILES:
+            self.listed[path] = Read(_UNOPENED, was_relative, readers=_readers())
+
+    def note_missing(self, path: str, was_relative: bool) -> None:
+        """Note a file that was looked for and is not there. The next release may bring it."""
+        is_of_a_release = _is_prompt(path) or _SETTINGS.search(path)
+        if is_of_a_release and _may_count(path) and len(self.missing) < MAX_FILES:
+            self.missing[path] = Read(file_names.ABSENT, was_relative, readers=_readers())
 
     def note_written(self, path: str, is_new: bool) -> None:
         """Note a file that is about to be written. From here on it is data."""
@@ -176,6 +188,12 @@ def _is_prompt(path: str) -> bool:
         return True
     last_parts = path.split(os.sep)[-3:]
     return _is_text(path) and any(_PROMPT_WORD.search(part) for part in last_parts)
+
+
+def _lists_prompts(path: str) -> bool:
+    """Whether a path stands for the entries of a folder whose name says that it has prompts."""
+    folder = os.path.basename(os.path.dirname(path))
+    return bool(_PROMPT_WORD.search(folder)) and file_names.is_listing(path)
 
 
 def _folders_around(path: str) -> Iterator[str]:
@@ -247,7 +265,7 @@ class PromptFiles:
     @staticmethod
     def may_have_any(log: FileLog) -> bool:
         """False in the usual case, in which there is nothing to look at."""
-        return bool(log.read or _read_by)
+        return bool(log.read or log.missing or _read_by)
 
     def of(self, log: FileLog, is_waiting: bool) -> dict[str, FileContent]:
         """The files that count, by the names under which they are recorded.
@@ -260,27 +278,54 @@ class PromptFiles:
             for path, read in log.unlisted.items()
             if self._counts(path, read)
         }
-        own = {path: read for path, read in (opened | log.read).items() if read}
+        own = {path: read for path, read in (log.missing | opened | log.read).items() if read}
         own = {path: read for path, read in own.items() if path not in _written}
         own = {path: read for path, read in own.items() if self._counts(path, read)}
+        own |= self._listings(log, own)
         for path, read in own.items():
             _remember(path, read)
         found = {}
         for path, read in {**self._from_caches(log), **own}.items():
-            if is_waiting and not (self._is_in_code(path) or _is_prompt(path)):
+            is_prompt = _is_prompt(path) or _lists_prompts(path)
+            if is_waiting and not (self._is_in_code(path) or is_prompt):
                 continue
             name = file_names.name_of(
                 path, self._folders, read.was_relative, _is_in_environment(path)
             )
-            may_show = read.is_template or _is_prompt(path) or self._code_names(path)
+            may_show = read.is_template or is_prompt or self._code_names(path)
             found[name] = read.content if may_show else read.content._replace(text=None)
+        return found
+
+    def _listings(self, log: FileLog, counted: Collection[str]) -> dict[str, Read]:
+        """The entries of each listed folder from which the task took files that count."""
+        if not log.listed:
+            return {}
+        patterns = set()
+        for path in counted:
+            own_folder, *outer = [*_folders_around(path)] or [""]
+            patterns.add((own_folder, f"*{os.path.splitext(path)[1]}"))
+            patterns.update((folder, "*") for folder in outer)
+        # A folder of prompts may be empty so far.
+        fruitful = {folder for folder, _ in patterns}
+        for folder in log.listed.keys() - fruitful:
+            if _lists_prompts(os.path.join(folder, "*")) and self._mentions(
+                os.path.basename(folder)
+            ):
+                patterns.add((folder, "*"))
+        with _lock:
+            of_data = {os.path.dirname(path) for path in _written}
+        found = {}
+        for folder, pattern in patterns:
+            if folder in log.listed and folder not in of_data:
+                path = os.path.join(folder, pattern)
+                found[path] = replace(log.listed[folder], content=file_names.read(path))
         return found
 
     def _counts(self, path: str, read: Read) -> bool:
         """Whether a file is part of the release, and not data. docs/traces.md has the table."""
         if read.content == file_names.TOO_LARGE:
             return False
-        if read.is_template:
+        if read.is_template or file_names.is_listing(path):
             return True
         if read.content == file_names.ABSENT:  # It may be there in the next release.
             return self._code_names(path) and not os.path.lexists(path) and _is_text(path)

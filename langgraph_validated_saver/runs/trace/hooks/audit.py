@@ -89,7 +89,7 @@ def _before_replacing(position: Position, path: str) -> None:
 def _listed(position: Position, given: Any) -> None:
     path = _absolute(given or ".")
     if path and not is_library_file(path) and purpose() != Purpose.HOUSEKEEPING:
-        position.recorder.files.note_listed(path)
+        position.recorder.files.note_listed(path, was_relative=not os.path.isabs(given or "."))
 
 
 def _made(position: Position, given: Any, *_: Any) -> None:
@@ -225,4 +225,40 @@ def _wrap_jinja(environment: ModuleType) -> None:
     replace_method(environment.Template, "new_context", rendering)
 
 
-CLIENTS: dict[str, Callable[[ModuleType], None]] = {"jinja2.environment": _wrap_jinja}
+def _wrap_existence_test(owner: Any, name: str) -> None:
+    """No audit event tells that code has looked for a file."""
+    exists = getattr(owner, name)
+
+    def testing(path: Any, *args: Any, **kwargs: Any) -> Any:
+        found = exists(path, *args, **kwargs)
+        position = None if found else current()
+        if position is not None and not position.is_in_client:
+            with at(None):
+                _missed(position, path)
+        return found
+
+    replace_method(owner, name, testing)
+
+
+def _missed(position: Position, given: Any) -> None:
+    path = _absolute(given)
+    if path and not is_library_file(path) and purpose() != Purpose.HOUSEKEEPING:
+        position.recorder.files.note_missing(path, was_relative=not os.path.isabs(given))
+
+
+def _wrap_pathlib(pathlib: ModuleType) -> None:
+    for name in ("exists", "is_file"):
+        _wrap_existence_test(pathlib.Path, name)
+
+
+def _wrap_os_path(os_path: ModuleType) -> None:
+    for name in ("exists", "isfile"):
+        _wrap_existence_test(os_path, name)
+        getattr(os_path, name).__module__ = os_path.__name__  # Where `pickle` is to find it.
+
+
+CLIENTS: dict[str, Callable[[ModuleType], None]] = {
+    "jinja2.environment": _wrap_jinja,
+    "pathlib": _wrap_pathlib,
+    os.path.__name__: _wrap_os_path,
+}
