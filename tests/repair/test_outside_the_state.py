@@ -143,6 +143,10 @@ COUNTERS = {
     "file": """
     count = int(Path("visits").read_text()) + 1
     Path("visits").write_text(str(count))""",
+    "file that was missing": """
+    count = int(Path("visits.1").read_text()) + 1 if Path("visits.1").exists() else 1
+    Path("visits.1").write_text(str(count))
+    Path("visits").write_text(str(count))""",
     "file that is moved into place": """
     count = int(Path("visits").read_text()) + 1
     Path("new").write_text(str(count))

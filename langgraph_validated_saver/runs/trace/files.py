@@ -98,7 +98,7 @@ class FileLog:
         self.unlisted: dict[str, Read] = {}
         # The folders that were listed, and the files that were looked for in vain.
         self.listed: dict[str, Read] = {}
-        self.missing: dict[str, Read] = {}
+        self.missing: dict[str, Read | None] = {}
         self.written: dict[str, None] = {}
         self.created: set[str] = set()
         self.is_complete = True
@@ -133,8 +133,10 @@ class FileLog:
 
     def note_missing(self, path: str, was_relative: bool) -> None:
         """Note a file that was looked for and is not there. The next release may bring it."""
-        is_of_a_release = _is_prompt(path) or _SETTINGS.search(path)
-        if is_of_a_release and _may_count(path) and len(self.missing) < MAX_FILES:
+        if len(self.missing) >= MAX_FILES:
+            return
+        self.missing[path] = None
+        if (_is_prompt(path) or _SETTINGS.search(path)) and _may_count(path):
             self.missing[path] = Read(file_names.ABSENT, was_relative, readers=_readers())
 
     def note_written(self, path: str, is_new: bool) -> None:

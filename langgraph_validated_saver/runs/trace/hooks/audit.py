@@ -80,9 +80,9 @@ def _opened(position: Position, given: Any, mode: Any, flags: Any) -> None:
 
 
 def _before_replacing(position: Position, path: str) -> None:
-    """To replace a file that the task has read is to update it, which a repeat would do twice."""
+    """To write a file that the task has read or looked for is an update, so it is an act."""
     log = position.recorder.files
-    if path in log.read and path not in log.written:
+    if (path in log.read or path in log.missing) and path not in log.written:
         _act(position, ActKind.FILE, f"updated the file {os.path.basename(path)}")
 
 
