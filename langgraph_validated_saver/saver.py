@@ -68,6 +68,8 @@ from .validation.report import Report
 from .validation.survey import Survey
 from .validation.surveying import SurveyRequest
 
+hooks.listen_to_files()
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Statuses = str | Iterable[str] | None

@@ -312,6 +312,93 @@ def test_a_prompt_counts_after_more_files_than_a_trace_lists(app, prompt, reader
     assert app.changed("t") == ("draft",)
 
 
+WARM = """
+import functools, pathlib
+HERE = pathlib.Path(__file__).parent
+@functools.cache
+def load(name):
+    return (HERE / "prompts" / f"{name}.txt").read_text()
+load("tone")
+"""
+WARM_BY_HAND = (
+    WARM.replace("@functools.cache", "KEPT = {}")
+    .replace("    return (", "    if name not in KEPT: KEPT[name] = (")
+    .replace('load("tone")', '    return KEPT[name]\nload("tone")')
+)
+USES_WARM = """
+from langgraph.graph import START, StateGraph
+builder = StateGraph(dict).add_node("draft", lambda state: {"text": loading.load("tone")})
+saver, config = ValidatedSaver(), {"configurable": {"thread_id": "t"}}
+graph = builder.add_edge(START, "draft").compile(saver, interrupt_after=["draft"])
+graph.invoke({}, config)
+for name in ("unread", "tone"):
+    open(f"prompts/{name}.txt", "w").write("Be stern.")
+    print(saver.check(graph, config).stale)
+"""
+OURS, THEIRS = "from langgraph_validated_saver import ValidatedSaver\n", "import loading\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("loader", "imports"),
+    [(WARM, THEIRS + OURS), (WARM_BY_HAND, OURS + THEIRS)],
+    ids=["lru", "own"],
+)
+def test_a_prompt_counts_that_was_cached_before_there_was_a_saver(
+    tmp_path, prompt, loader, imports
+):
+    prompt.with_name("unread.txt").write_text("Unread.")
+    (tmp_path / "loading.py").write_text(loader)
+    (tmp_path / "app.py").write_text(imports + USES_WARM)
+    done = subprocess.run([sys.executable, "app.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "True"], done.stderr
+
+
+FILE_WORK = {
+    "a fixed name": ('(HERE / "draft.txt").write_text("x")', False),
+    "scratch space": ('(one := HERE / uuid.uuid4().hex).write_text("x"); one.unlink()', False),
+    "text in memory": ("csv.writer(io.StringIO()).writerow([1])", False),
+    "a uuid": ('(HERE / f"{uuid.uuid4()}.eml").write_text("x")', True),
+    "a time": ('(HERE / time.strftime("%Y%m%d-%H%M%S.job")).write_text("x")', True),
+    "exclusively": ('open(HERE / "order", "x").close()', True),
+    "a maildir": ('mailbox.Maildir(HERE / "mail").add("Subject: x")', True),
+    "a zip file": ('zipfile.ZipFile(HERE / "a.zip", "a").close()', True),
+    "an open writer": ("WRITER.writerow([1])", True),
+}
+
+
+@pytest.mark.parametrize(("work", "acts"), FILE_WORK.values(), ids=FILE_WORK)
+def test_a_file_that_a_repeat_would_add_to_is_an_act(tmp_path, work, acts):
+    with ValidatedSaver() as saver:
+        app = App(tmp_path, saver)
+        release(app, f"""
+            import csv, io, mailbox, zipfile
+            LEDGER = open(HERE / "ledger.csv", "a")
+            WRITER = csv.writer(LEDGER)
+            def work(state):
+                {work}
+            builder = chain(State, work)
+        """).invoke({}, CONFIG)  # fmt: skip
+        app.module.LEDGER.close()
+        assert bool(trace(saver, "work").acts) == acts
+
+
+def test_a_file_is_not_charged_to_a_node_that_only_leads_to_its_reader(app, prompt):
+    graph = release(app, """
+        def convert(state):
+            return {"ok": True}
+        def screen(state):
+            found = {}
+            found["text"] = (HERE / "prompts" / "tone.txt").read_text()
+            return found
+        builder = chain(State, convert, screen, finish)
+    """, interrupt_before=["finish"])  # fmt: skip
+    graph.invoke({}, {"configurable": {"thread_id": "earlier"}})
+    graph.invoke({}, CONFIG)
+    prompt.write_text("Be stern.")
+    assert app.changed("t") == ("screen",)
+
+
 STRANGERS = {
     "a word": 'def draft(state):\n    return {"text": "load"}',
     "a namesake": 'def load():\n    return "x"\ndef draft(state):\n    return {"text": load()}',

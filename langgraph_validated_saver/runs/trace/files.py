@@ -25,7 +25,7 @@ from ...capture.ownership import is_library_file
 from ...compare import mentions
 from ...validation import file_names
 from ...validation.file_names import FileContent
-from .callers import Purpose, is_users, purpose, task_frames
+from .callers import is_called_by, is_users, task_frames
 from .digests import canonical
 
 # The most files of one task that its trace lists. Any number can count.
@@ -101,6 +101,8 @@ class FileLog:
         self.missing: dict[str, Read | None] = {}
         self.written: dict[str, None] = {}
         self.created: set[str] = set()
+        # Those that were opened with "x", so that a repeat would fail or use another name.
+        self.created_once: set[str] = set()
         self.is_complete = True
 
     def note_read(self, path: str, tool_arguments: bytes, was_relative: bool) -> None:
@@ -166,10 +168,17 @@ def note_read_outside_tasks(path: str) -> None:
     try:
         readers = _readers() if _may_count(path) else frozenset()
         # The saver reads prompt files too, when one of the app's functions asks for a check.
-        if readers and purpose() != Purpose.HOUSEKEEPING:
+        if readers and not is_called_by(file_names.__name__):
             _remember(path, Read(file_names.read(path), readers=readers))
     finally:
         _reading.is_on = False
+
+
+def note_read_earlier(path: str, was_relative: bool, reader: CodeType) -> None:
+    """Note a file that a function is taken to have read into its cache, unheard."""
+    if _is_text(path) and _may_count(path):
+        readers = frozenset([Reader.of(reader)])
+        _remember(path, Read(file_names.read(path), was_relative, readers=readers))
 
 
 def _is_text(path: str) -> bool:

@@ -16,6 +16,7 @@ from .files import PromptFiles
 from .hooks import store
 from .model import PromptFile, Span, Trace, TracedQuestion
 from .moments import TwoRuns
+from .new_files import acts_of_new_files
 from .recorder import Recorder, at, current
 from .stored import StoredTask
 from .unseen import has_only_computed, reaches_unseen_client, unseen_acts
@@ -82,6 +83,9 @@ class TaskTracer:
         self._inside.__exit__()
         recorder = self.recorder
         recorder.end()
+        if recorder.files.created:
+            for act in acts_of_new_files(recorder):
+                recorder.add_act(act)
         if self._node:
             quiet = self._quiet if error and traced.is_question(error) else ()
             for act in unseen_acts(self._node.body, recorder, quiet):

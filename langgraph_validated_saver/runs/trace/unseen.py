@@ -9,6 +9,7 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ...capture import Capture
+from ...capture.schema import Form
 from .callers import is_users, task_frames
 from .model import Act, ActKind, CallKind
 from .recorder import Recorder
@@ -33,6 +34,11 @@ _UNSEEN = tuple(
     queue.Queue queue.SimpleQueue asyncio.Queue io.TextIOWrapper io.BufferedWriter
     """.split()  # noqa: SIM905
 )
+# Objects that write to a file which was opened before the task. Their classes alone are harmless.
+_OPEN_FILES = frozenset(
+    """csv.DictWriter csv.writer gzip.GzipFile io.BufferedRandom io.FileIO tarfile.TarFile
+    zipfile.ZipFile""".split()  # noqa: SIM905
+)
 _HEARD = ("aiohttp.", "httpx.", "httpx2.", "psycopg.", "requests.", "smtplib.", "sqlalchemy.")
 _BACKGROUND = ("create_task", "ensure_future")
 
@@ -42,6 +48,8 @@ def _clients(body: Capture, tools: frozenset[str]) -> tuple[str, ...]:
     """What the node reaches, with these of its tools, that could act unheard."""
     names = sorted(body.libraries(tools))
     found = [prefix[:-1] for name in names for prefix in _UNSEEN if f"{name}.".startswith(prefix)]
+    objects = [item.text for item in body.items(tools) if item.form == Form.OPAQUE]
+    found += sorted(_OPEN_FILES.intersection(objects))
     # A client that is heard is not, if it is used after the task has ended.
     in_background = any(name.endswith(_BACKGROUND) for name in names)
     if in_background and any(f"{name}.".startswith(_HEARD) for name in names):

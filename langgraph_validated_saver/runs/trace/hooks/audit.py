@@ -72,11 +72,26 @@ def _opened(position: Position, given: Any, mode: Any, flags: Any) -> None:
     if path not in log.created:
         if flags & os.O_APPEND:
             _act(position, ActKind.FILE, f"appended to the file {os.path.basename(path)}")
-        elif not is_new and not flags & (os.O_TRUNC | os.O_EXCL):
+        elif _keeps_content(flags, is_new):
             _act(position, ActKind.FILE, f"changed the file {os.path.basename(path)} in place")
         else:
             _before_replacing(position, path)
+    if flags & os.O_EXCL and not is_called_by("tempfile"):
+        log.created_once.add(path)
     log.note_written(path, is_new and not flags & os.O_APPEND)
+
+
+def _keeps_content(flags: int, is_new: bool) -> bool:
+    """Whether a file is opened to be changed. `ZipFile` tries that before it makes a new one."""
+    if flags & (os.O_TRUNC | os.O_EXCL):
+        return False
+    return not (is_new and flags & os.O_CREAT)
+
+
+def _linked(position: Position, source: Any, target: Any, *_: Any) -> None:
+    """A link is how a finished file is put in place, as in a Maildir."""
+    if purpose() != Purpose.HOUSEKEEPING:
+        position.recorder.files.note_written(_absolute(target), not os.path.lexists(target))
 
 
 def _before_replacing(position: Position, path: str) -> None:
@@ -182,6 +197,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.scandir": _listed,
     "os.mkdir": _made,
     "tempfile.mkstemp": _made,
+    "os.link": _linked,
     "os.rename": _moved,
     "os.remove": _removed,
     "os.rmdir": _removed,
