@@ -356,6 +356,32 @@ def test_a_setting_that_cannot_reach_a_result_through_a_library(field, use, load
     assert not differences(*(load(source.format(field, value, use)).node for value in (7, 8)))
 
 
+@pytest.mark.parametrize(
+    "factory",
+    ["int", "lambda: 50", "lambda: {'a': [1, 2, 3]}", "lambda: USUAL", "lambda: RULES.limit"],
+)
+def test_reading_a_defaultdict_is_no_change_and_editing_it_is(factory, load):
+    source = (
+        "import collections, types\nUSUAL, RULES = 5000, types.SimpleNamespace(limit=1.5)\n"
+        f"LIMITS = collections.defaultdict({factory}, hotel=200)\n"
+        "node = lambda state: LIMITS[state['text']]"
+    )
+    used, unused = load(source), load(source)
+    used.node({"text": "taxi"})
+
+    assert not differences(used.node, unused.node)
+    assert differences(used.node, load(source.replace("200", "300")).node)
+
+
+def test_an_entry_of_zero_counts_where_the_default_is_another(load):
+    source = (
+        "import collections\nLIMITS = collections.defaultdict(lambda: 50, {})\n"
+        "node = lambda state: LIMITS[state['text']]"
+    )
+
+    assert differences(load(source.format("")).node, load(source.format("bar=0")).node)
+
+
 def test_a_repr_that_nothing_formats_does_not_count(load):
     source = COUNTS["__repr__ in a list"].replace("str(ORDERS)", "len(ORDERS)")
 

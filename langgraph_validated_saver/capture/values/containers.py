@@ -12,6 +12,7 @@ from ..schema import When
 from . import data
 from .attributes import WRITTEN_VALUE
 from .bulk import describe_in_bulk
+from .default_entries import factory_of
 from .rendering import MAX_RENDERED, NAMED_ENTRIES, describe_as_text, entries_of, render
 from .scalars import describe_rendered
 from .spots import Privacy, Spot
@@ -19,7 +20,6 @@ from .walk import Walk
 
 # A container with more objects than this counts by a digest.
 _MAX_OBJECTS = 1_000
-_FACTORY = vars(defaultdict)["default_factory"].__get__
 
 
 def describe_container(walk: Walk, value: Any, spot: Spot) -> None:
@@ -57,7 +57,7 @@ def _describe_dict(walk: Walk, mapping: dict[Any, Any], spot: Spot) -> None:
 
 def _describe_besides_entries(walk: Walk, mapping: Any, labels: list[str], spot: Spot) -> None:
     """A dict's default, the first values of the entries that nodes set, and its order."""
-    factory = _FACTORY(mapping) if is_a(mapping, defaultdict) else dict
+    factory = factory_of(mapping) if is_a(mapping, defaultdict) else dict
     if factory is not None and not is_a(factory, type):
         walk.value(factory, spot.child("~default", " (default)", Role.CALL))
     if walk.has_assigned_key(mapping):

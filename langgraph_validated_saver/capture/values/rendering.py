@@ -10,6 +10,7 @@ from ..peek import is_a
 from ..secrets import conceal, is_prose, scrub
 from . import data
 from .bulk import describe_in_bulk
+from .default_entries import without_defaults
 from .scalars import describe_rendered
 from .spots import Privacy, Spot
 from .walk import Walk
@@ -40,17 +41,13 @@ def entries_of(walk: Walk, mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
         entries = list(zip(keys, walk.watch.values(mapping), strict=True))
     else:  # The others' values change at each run, so they must not be watched.
         entries = [(key, walk.watch.item(mapping, key)) for key in kept]
-    if is_a(mapping, defaultdict):  # Reading one adds empty entries.
-        return [(key, item) for key, item in entries if not _is_empty(item)]
+    if is_a(mapping, defaultdict):
+        return without_defaults(walk, mapping, entries)
     return entries
 
 
 def _is_set_by_a_node(walk: Walk, mapping: dict[Any, Any], key: Any) -> bool:
     return type(key) in data.ATOMS and walk.is_assigned(mapping, key)
-
-
-def _is_empty(value: Any) -> bool:
-    return type(value) in (*data.ATOMS, *data.CONTAINERS) and not value
 
 
 class _Renderer:
