@@ -171,7 +171,11 @@ def _match_by_id(resume: Resume, sent: Mapping[str, Any]) -> dict[str, Any]:
         elif question is None or question.is_finished:
             raise resume.refusal(f"question {printable(question_id)} is not open")
         elif not _is_retry(resume, question, value):
-            raise resume.refusal(f"question {printable(question_id)} has another answer already")
+            raise resume.refusal(
+                f"question {printable(question_id)} has another answer already, on which "
+                f"{printable(question.node)} may have acted (to run its whole step again and be "
+                "asked anew, call graph.invoke(None, graph.get_state(config).config))"
+            )
     return new
 
 

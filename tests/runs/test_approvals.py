@@ -231,6 +231,18 @@ class TestAfterAFailure:
         with pytest.raises(StaleAnswerError, match="another answer"):
             graph.invoke(by_id(first, "no"), T)
 
+    def test_an_answer_on_which_its_node_fails_can_be_taken_back(self, saver):
+        graph = chain(saver, a=lambda state: {"value": interrupt("n?")["n"]})
+        (first,) = graph.invoke({}, T)["__interrupt__"]
+        with pytest.raises(TypeError):
+            graph.invoke(by_id(first, True), T)
+        with pytest.raises(StaleAnswerError, match="be asked anew"):
+            graph.invoke(by_id(first, {"n": 3}), T)
+
+        (again,) = graph.invoke(None, graph.get_state(T).config)["__interrupt__"]
+
+        assert graph.invoke(by_id(again, {"n": 3}), T)["value"] == 3
+
     def test_a_bare_answer_goes_to_the_task_that_showed_its_question(self, saver, outage):
         second_asked = threading.Event()
 
