@@ -10,6 +10,7 @@ schema.py     the stored form, which `compare` reads
 from .capturer import Capturer
 from .declaration import Declaration, OnStale, declare
 from .declared import config_hash
+from .file_secrets import scrub_file
 from .ignore import DEFAULT_IGNORE
 from .results import GraphCapture, KeyCapture, Level, NodeCapture, ToolCapture
 from .schema import ALGORITHM, Capture
@@ -31,4 +32,5 @@ __all__ = [
     "declare",
     "is_secret_name",
     "scrub",
+    "scrub_file",
 ]

@@ -60,6 +60,7 @@ _DATA_KEYS = words(
     project prompt result routing s sort state text"""
 )
 _STRONG_HINTS = words("api hash passphrase passwd password pepper secret")
+_UNLIKE_A_LABEL = re.compile(r"(?![a-z_]+$|[A-Z_]+$|[A-Z][a-z]+$)[!-~]{4,}")
 _LOOKS_RANDOM = re.compile(
     r"(?!0x)(?=.*\d)(?=.*[A-Za-z])"
     r"(?:[A-Za-z\d+=]{16,}|[\w-]{0,24}[A-Za-z\d+/]{20,}[\w=-]*|[\da-f-]{36})"
@@ -144,6 +145,8 @@ def is_private_under(name: str, text: str) -> bool:
         return not is_prose(text)
     if is_key_under(name, text):
         return True
+    if name.lower() in ("pass", "pw"):  # Also a verdict, as in `{"pass": "publish"}`.
+        return _UNLIKE_A_LABEL.fullmatch(text) is not None
     if " " in text or not hints_at_secret(name):
         return False
     # `DRAFT_KEY = "draft"` is plain. `DB_PASSWORD_STAGING = "swordfish"` is not.

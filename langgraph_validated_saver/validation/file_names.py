@@ -16,7 +16,7 @@ import stat
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..capture import scrub
+from ..capture import scrub, scrub_file
 
 # A larger file counts by its digest, and has no diff.
 MAX_TEXT_BYTES = 256 * 2**10
@@ -62,7 +62,7 @@ def read(path: str) -> FileContent:
         return _content(data, None)
     if len(data) > MAX_TEXT_BYTES or "\0" in text:
         return _content(text.encode(), None)
-    return _content(text.encode(), scrub(text))
+    return _content(text.encode(), scrub_file(path, text))
 
 
 def is_listing(path: str) -> bool:
