@@ -26,6 +26,7 @@ from .stale_run import StaleRun
 # Stands for every key, where it is not known what a node writes.
 _ANY_KEY = "the state"
 UNCHANGED = "it and its inputs are unchanged"
+_IF_CALLED_ALIKE = "it is reused if the model calls it alike; if not, the repair stops"
 
 
 @dataclass
@@ -256,12 +257,16 @@ class Forecast:
         effects = list(self._side_effects.of(task))
         if self._questions.would_repeat_unasked(task):
             effects.append(acted_on_its_answer(task.name))
-        self._run(task.name, cause, effects)
+        guarded = self._side_effects.guarded(effects)
+        unserved = [effect for effect in guarded if not self._may_be_served(task, effect)]
+        self._run(task.name, cause, unserved)
+        for path in sorted({one.path for one in guarded} - {one.path for one in unserved}):
+            self._add(path, "may reuse", _IF_CALLED_ALIKE)
         self._redone.add(task.name)
         # A task that runs only for its inputs, or for something inside it, may yet be reused.
         own_change = self._changes.why_changed(task)
-        for effect in self._side_effects.guarded(effects):
-            if own_change and not self._may_be_served(task, effect):
+        if own_change:
+            for effect in unserved:
                 self.surely_blocked.setdefault(effect, own_change)
 
     def _may_be_served(self, task: RecordedTask, effect: SideEffect) -> bool:
@@ -323,7 +328,7 @@ class Forecast:
         if name not in blocked:
             self._add(name, "run" if cause.is_certain else "may run", cause.reason)
         for path in blocked:
-            reason = cause.reason if path == name else "is safe only if its call stays the same"
+            reason = cause.reason if path == name else f"runs again if {name} does"
             self._add(path, "blocked", f"it has side effects, and {reason}")
 
     def _drop(self, name: str, reason: str, effects: Sequence[SideEffect]) -> None:

@@ -11,7 +11,7 @@ from ..validation.notebook import ShownAsText
 from ..validation.report import Report, printable, quoted
 from .node_names import allow_argument, is_entry
 
-Action = Literal["run", "may run", "reuse", "blocked", "drop", "wait"]
+Action = Literal["run", "may run", "reuse", "may reuse", "blocked", "drop", "wait"]
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,10 @@ class PlanStep:
 
     Attributes:
         node: The path of the node, or of a tool.
-        action: "run"; "may run", if an earlier node's new result calls for it; "reuse"; "blocked",
-            where it has side effects; "drop", where it is no longer on the thread's path; or
-            "wait", where the thread stops.
+        action: "run"; "may run", if an earlier node's new result calls for it; "reuse";
+            "may reuse", for an unchanged tool with side effects, whose recorded reply answers the
+            same call; "blocked", where it has side effects; "drop", where it is no longer on the
+            thread's path; or "wait", where the thread stops.
         reason: Why, in words.
         count: How many of the node's tasks this holds for, in a loop or under `Send`.
     """

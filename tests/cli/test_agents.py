@@ -110,3 +110,16 @@ def test_show_names_each_subagent_and_marks_only_the_one_that_changed(project, o
     assert marks == {"researcher": False, "billing": True}
     text = project.run("show", "t").stdout
     assert "calls billing" in text and "in researcher; wrote messages" in text
+
+
+def test_a_plan_blocks_a_tool_that_has_acted_only_if_the_tool_changed(project):
+    project.write("shop.py", AGENT.replace('{"refund": True}', "{}"))
+    project.load().graph.invoke({"messages": ["It broke."]}, project.config("t"))
+    project.edit("handle returns", "take returns")
+
+    said = project.run("plan", "shop", "t").stdout
+    assert "may reuse" in said and "--allow" not in said
+    project.run("rerun", "shop", "t", "--yes")
+
+    project.edit("Refunded", "Paid")
+    assert "--allow tools/refund" in project.run("plan", "shop", "t", status=1).stdout

@@ -62,7 +62,9 @@ def test_an_agent_that_makes_the_same_call_is_answered(app, rerun, world, server
     mode = "messages" if streamed else "values"
     list(graph.stream({"messages": ["reserve refund"]}, CONFIG, stream_mode=mode))
     app.edit(*DEPLOYS[deploy])
-    assert "tools/reserve" in app.saver.plan(app.graph, CONFIG).blocked
+    plan = app.saver.plan(app.graph, CONFIG)
+    assert "may reuse tools/reserve" in str(plan) and "allow=" not in str(plan)
+    assert plan.blocked == ()
     rerun()
     assert (waits_for(app), server.requests) == (["refund"], [RESERVED])
     app.graph.invoke(APPROVE, CONFIG)
