@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from json import dumps
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ import typer
 from .. import Question, UsageError
 from ..validation.report import quoted
 from ..views.formatting import ago, brief, indented, local_time, readable
-from ..views.questions import answer_in_words, headline, in_words
+from ..views.questions import answer_in_words, headline, in_words, tool_review
 from ..views.resuming import ANSWERED_BY, ResumeCall
 from ..views.story import standing
 from . import options
@@ -121,7 +122,10 @@ def answer(
     given = options.json_value("The answer", value)
     space = Workspace(call, graph, db, schema)
     app = space.app(context, context_from, configurable, by=by, awaited=awaited)
-    _refuse_no_at_a_breakpoint(app.question(thread, question_id), given)
+    question = app.question(thread, question_id)
+    if question is not None:
+        _refuse_no_at_a_breakpoint(question, given)
+        _refuse_a_malformed_review(question, given)
     with users_code(f"Checking thread {quoted(thread)}"):
         resume = ResumeCall.answering(app, thread, question_id, given)
 
@@ -148,13 +152,28 @@ def answer(
     raise typer.Exit(status)
 
 
-def _refuse_no_at_a_breakpoint(question: Question | None, given: object) -> None:
+def _refuse_no_at_a_breakpoint(question: Question, given: object) -> None:
     """Any answer passes a breakpoint, also one that was meant as a refusal."""
-    if question is not None and question.is_breakpoint and given is not True:
+    if question.is_breakpoint and given is not True:
         raise UsageError(
             f"That is a breakpoint before {question.node}, which takes no answer. "
             "Give true to go on. To refuse, leave the thread as it is."
         )
+
+
+def _refuse_a_malformed_review(question: Question, given: object) -> None:
+    """The review middleware would fail on such an answer only after it is stored."""
+    review = tool_review(question.value, question.response_schema)
+    if review is None or review.fits(given):
+        return
+    shape = "one decision"
+    if review.is_batch:
+        shape = '{"decisions": [...]}, with one decision for each call, in this order'
+    lines = [f"That does not answer a review of tool calls. Nothing was sent. Give {shape}:"]
+    for held in review.calls:
+        lines.append(f"  for {held.name}, one of")
+        lines += [f"    {dumps(example, ensure_ascii=False)}" for example in held.examples()]
+    raise UsageError("\n".join(lines))
 
 
 def answers(

@@ -29,6 +29,27 @@ class HeldCall:
     description: str
     decisions: tuple[str, ...]
 
+    def allows(self, decision: Any) -> bool:
+        """Whether this is a complete decision, of a kind that the reviewer may make."""
+        match decision:
+            case (
+                {"type": "approve" | "reject"}
+                | {"type": "edit", "edited_action": {"name": str(), "args": dict()}}
+                | {"type": "respond", "message": str()}
+            ):
+                return decision["type"] in self.decisions
+        return False
+
+    def examples(self) -> list[dict[str, Any]]:
+        """One decision of each kind that the reviewer may make."""
+        details: dict[str, dict[str, Any]] = {
+            "approve": {},
+            "edit": {"edited_action": {"name": self.name, "args": self.args}},
+            "reject": {"message": "Why not."},
+            "respond": {"message": "The reply, in the tool's place."},
+        }
+        return [{"type": kind, **details[kind]} for kind in self.decisions]
+
 
 @dataclass(frozen=True)
 class ToolReview:
@@ -41,6 +62,15 @@ class ToolReview:
 
     calls: list[HeldCall]
     is_batch: bool
+
+    def fits(self, answer: Any) -> bool:
+        """Whether the answer holds one allowed decision for each call."""
+        decisions: Any = [answer]
+        if self.is_batch:
+            decisions = answer.get("decisions") if isinstance(answer, dict) else []
+        if not isinstance(decisions, list) or len(decisions) != len(self.calls):
+            return False
+        return all(map(HeldCall.allows, self.calls, decisions))
 
 
 def tool_review(value: Any, response_schema: dict[str, Any] | None = None) -> ToolReview | None:

@@ -123,3 +123,22 @@ def test_a_plan_blocks_a_tool_that_has_acted_only_if_the_tool_changed(project):
 
     project.edit("Refunded", "Paid")
     assert "--allow tools/refund" in project.run("plan", "shop", "t", status=1).stdout
+
+
+def test_an_answer_that_is_no_review_is_refused_with_the_right_shape(project):
+    project.write("shop.py", AGENT)
+    project.load().graph.invoke({"messages": ["It broke."]}, project.config("t"))
+    (question,) = project.json("questions")
+
+    for wrong in (
+        "true",
+        '{"type": "approve"}',
+        '{"decisions": []}',
+        '{"decisions": [{"type": "yes"}]}',
+        '{"decisions": [{"type": "edit"}]}',
+    ):
+        said = project.run("answer", "shop", "t", question["id"], wrong, status=2).stderr
+        assert '{"decisions": [...]}' in said and '{"type": "approve"}' in said
+
+    assert project.json("answers", "t") == []
+    project.run("answer", "shop", "t", question["id"], APPROVE)
