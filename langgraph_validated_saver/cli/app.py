@@ -16,8 +16,9 @@ import typer
 from .. import ValidatedSaverError
 from ..storage.frames import Damaged
 from ..threads.other_savers import OTHER_SERIALIZER
+from ..views.remedies import in_command_words
 from . import checking, copying, proving, reading, releasing, repairing, reviewing, showing, upkeep
-from .problems import ATTENTION, WRONG_CALL, exit_code, in_command_words
+from .problems import ATTENTION, WRONG_CALL, exit_code
 from .terminal import complain, say
 
 app = typer.Typer(

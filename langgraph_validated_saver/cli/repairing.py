@@ -13,6 +13,7 @@ import typer
 from .. import Timeline, UsageError, ValidatedSaver
 from ..repair.plan import PlanStep
 from ..validation.report import counted, quoted, some
+from ..views.remedies import in_command_words
 from ..views.story import is_within
 from . import options
 from .options import (
@@ -31,7 +32,7 @@ from .options import (
     WaitingAt,
     Yes,
 )
-from .problems import ATTENTION, in_command_words
+from .problems import ATTENTION
 from .selecting import All, Changed, Choice, Formerly, for_each, say_total
 from .terminal import Cell, confirm, note, say, table
 from .workspace import Workspace

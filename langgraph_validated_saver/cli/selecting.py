@@ -27,11 +27,12 @@ from ..validation.snapshots import is_under
 from ..validation.survey import Cause
 from ..views.app import App
 from ..views.formatting import describe_error
+from ..views.remedies import in_command_words
 from . import options
 from .checking import require_node
 from .loading import users_code
 from .options import UNFINISHED
-from .problems import ATTENTION, exit_code, in_command_words
+from .problems import ATTENTION, exit_code
 from .terminal import complain, note, progress_bar, say, say_json
 
 All = Annotated[bool, typer.Option("--all", help="Every unfinished thread that matches.")]

@@ -21,6 +21,7 @@ from .. import (
 )
 from ..views.app import App
 from ..views.formatting import describe_error
+from ..views.remedies import in_page_words
 from ..views.resuming import ResumeCall
 from .diffs import cause_id
 from .editing import PausedState
@@ -181,6 +182,8 @@ class Actions:
                 await settle_if_as_shown(thread_id)
             except StorageError:
                 raise
+            except ValidatedSaverError as error:
+                failures[thread_id] = in_page_words(str(error))
             except Exception as error:  # One thread's trouble does not hold up the others.
                 failures[thread_id] = describe_error(error)
             job.advance()

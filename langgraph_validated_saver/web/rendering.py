@@ -14,6 +14,7 @@ from markupsafe import Markup
 from ..validation.report import counted
 from ..views import formatting
 from ..views.questions import answer_in_words, headline, split_title, summary, tool_review
+from ..views.remedies import in_page_words
 from ..views.resuming import ANSWERED_BY
 from ..views.state import messages_in
 from ..views.story import Story
@@ -61,6 +62,7 @@ def _environment() -> Environment:
         counted=counted,
         diff_lines=diffs.diff_lines,
         headline=headline,
+        in_page_words=in_page_words,
         local_time=formatting.local_time,
         messages=messages_in,
         plain=formatting.plain,

@@ -25,6 +25,7 @@ from starlette.routing import Route
 from .. import StorageError, ThreadNotFoundError, UsageError, ValidatedSaverError
 from ..views.app import App
 from ..views.formatting import describe_error
+from ..views.remedies import in_page_words
 from .actions import Actions
 from .forms import Filled
 from .guard import Guard
@@ -175,7 +176,7 @@ async def _run(action: Action, query: Query, filled: Filled, job: Job) -> Page:
 
 def _error_page(error: Exception, query: Query) -> Page:
     thread_id = query.get("thread")
-    message = str(error)
+    message = in_page_words(str(error))
     if isinstance(error, ThreadNotFoundError):
         title, status = "No such thread", HTTPStatus.NOT_FOUND
         message = f"No thread {error.thread_id!r} is stored. It may have been deleted."

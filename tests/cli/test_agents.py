@@ -142,3 +142,16 @@ def test_an_answer_that_is_no_review_is_refused_with_the_right_shape(project):
 
     assert project.json("answers", "t") == []
     project.run("answer", "shop", "t", question["id"], APPROVE)
+
+
+def test_a_refused_answer_gives_the_commands_own_remedy(project):
+    project.write("shop.py", AGENT)
+    project.load().graph.invoke({"messages": ["It broke."]}, project.config("t"))
+    (question,) = project.json("questions")
+
+    said = project.run("answer", "shop", "t", "0" * 32, APPROVE, status=1).stderr
+    assert "`validated-saver questions`" in said and "Command(" not in said
+
+    project.run("answer", "shop", "t", question["id"], APPROVE)
+    said = project.run("answer", "shop", "t", question["id"], APPROVE, status=1).stderr
+    assert "`validated-saver show`" in said and "graph.invoke" not in said

@@ -15,7 +15,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from langgraph_validated_saver import ValidatedSaver, declare, progress
+from langgraph_validated_saver import ThreadBusyError, ValidatedSaver, declare, progress
+from langgraph_validated_saver.views.remedies import in_page_words
 from langgraph_validated_saver.web import pages, server
 from tests.released import graphs, samples
 from tests.web.conftest import Forms
@@ -362,7 +363,9 @@ def test_a_repair_repeats_a_side_effect_only_if_its_box_is_ticked(saver, visit):
     page = visitor.open_question()
 
     assert "repeat its side effects" in page
-    assert "reserve" in visitor.submit(page, "/repair", status=409)
+    refusal = visitor.submit(page, "/repair", status=409)
+    assert "reserve" in refusal and "Tick its box" in refusal and "the Accept button" in refusal
+    assert "saver.plan" not in refusal and "allow=" not in refusal
     assert "Reserved 20." in visitor.submit(page, "/repair", {"allow0": "reserve"})
 
 
@@ -521,3 +524,26 @@ def test_a_database_that_is_out_of_reach_gets_a_plain_error(tmp_path, visit):
 
         for path in ("/", "/threads", "/stale"):
             assert "The database cannot be used" in visitor.get(path, 503)
+
+
+def test_the_pages_remedy_for_a_busy_thread_is_to_wait(saver):
+    started, go_on = threading.Event(), threading.Event()
+
+    def slow(state):
+        answer = interrupt("Pay?")
+        started.set()
+        go_on.wait(60)
+        return {"answer": answer}
+
+    graph = line(saver, slow)
+    graph.invoke({}, CONFIG)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(graph.invoke, Command(resume="yes"), CONFIG)
+        started.wait(60)
+        with pytest.raises(ThreadBusyError) as busy:
+            graph.invoke(Command(resume="yes"), CONFIG)
+        go_on.set()
+        first.result()
+
+    said = in_page_words(str(busy.value))
+    assert "the first is still running" in said and "on_busy" not in said
