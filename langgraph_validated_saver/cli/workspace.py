@@ -153,7 +153,10 @@ class Workspace:
         """That of the graph's saver. None for a server, whose password only that saver knows."""
         location = self.own_saver.location
         if location.startswith(":memory:"):
-            raise UsageError("Name the database with --db, or in VALIDATED_SAVER_DB.")
+            remedy = "Name the database with --db, or in VALIDATED_SAVER_DB"
+            if self.spec is None:
+                remedy += ", or name a graph whose saver has it, as with --graph app:graph"
+            raise UsageError(f"{remedy}.")
         if is_postgres(location):
             return None
         return Database(location)

@@ -251,7 +251,7 @@ class Report(ShownAsText):
         else:
             heading = f"{name} holds results that this graph would not produce."
         lines = [heading, *describe(self.changes)]
-        if self.thread_version or self.version:
+        if self.thread_version != self.version:
             made = printable(self.thread_version or "unlabelled")
             now = printable(self.version or "unlabelled")
             lines.append(f"They were made by version {made}; this is version {now}.")

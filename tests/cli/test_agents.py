@@ -155,3 +155,21 @@ def test_a_refused_answer_gives_the_commands_own_remedy(project):
     project.run("answer", "shop", "t", question["id"], APPROVE)
     said = project.run("answer", "shop", "t", question["id"], APPROVE, status=1).stderr
     assert "`validated-saver show`" in said and "graph.invoke" not in said
+
+
+def test_versions_are_named_only_where_they_differ(project):
+    project.write("shop.py", AGENT.replace('"runs.db"', '"runs.db", version="v1"'))
+    project.load().graph.invoke({"messages": ["It broke."]}, project.config("t"))
+    project.edit("at most 80", "at most 5")
+    shop = project.load()
+    report = shop.saver.check(shop.graph, project.config("t"))
+    assert report.stale and "this is version" not in str(report)
+
+    project.edit('"v1"', '"v2"')
+    shop = project.load()
+    report = shop.saver.check(shop.graph, project.config("t"))
+    assert "version v1; this is version v2" in str(report)
+
+
+def test_a_command_with_no_database_suggests_a_graph(project):
+    assert "--graph" in project.run("questions", db=False, status=2).stderr
