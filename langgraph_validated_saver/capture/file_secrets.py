@@ -12,8 +12,10 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
+from .privacy import marker
 from .secrets import MASK, is_private_under, is_prose, is_secret_name, scrub
 
 # Where a value starts and ends in the text.
@@ -50,6 +52,7 @@ _SECTION_VALUE = re.compile(r"^(?:[\w. -]++[=:][ \t]*+)?(.++)", re.M)
 _QUOTED = re.compile(
     r'"""[\s\S]*?(?:"""|\Z)' r"|'''[\s\S]*?(?:'''|\Z)" r'|"(?:[^"\\]|\\.)*+"' r"|'(?:[^']|'')*+'"
 )
+_MARKER = re.compile(r"<private \w++>")
 _BRACKET = re.compile(rf"{_QUOTED.pattern}|[\[\]{{}}]")
 _LINE = re.compile(r"\n*+([ \t]*+)(.*+)")
 _INLINE_VALUE = re.compile(r'(\S+?)(?=[,;]?(?:\s|$)|[}\]]{0,20}+(?:,"|,?$))([ \t]++\w)?', re.M)
@@ -69,14 +72,24 @@ def scrub_file(path: str, text: str) -> str:
     if suffix in (".csv", ".tsv"):
         text = _without_columns(text)
     is_prompt = _PROSE_FILE.search(suffix) is not None
+    return scrub(_replace_values(text, is_prompt, lambda value: MASK))
+
+
+@lru_cache(maxsize=128)
+def with_private_values(text: str) -> str:
+    """A text that the app holds, which may be a file's, with a marker for each such value."""
+    return _replace_values(text, True, lambda value: value if value == MASK else marker(value))
+
+
+def _replace_values(text: str, is_prompt: bool, replacement: Callable[[str], str]) -> str:
     spans = [*_line_values(text, is_prompt), *_inline_values(text, is_prompt)]
     spans += [*_element_values(text), *_section_values(text)]
     pieces, position = [], 0
-    for start, end in sorted(spans):
+    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
         if start >= position:
-            pieces += [text[position:start], MASK]
+            pieces += [text[position:start], replacement(text[start:end])]
         position = max(position, end)
-    return scrub("".join(pieces) + text[position:])
+    return "".join(pieces) + text[position:]
 
 
 def _names_secret(name: str) -> bool:
@@ -137,7 +150,7 @@ def _end_of_block(text: str, start: int, indent: int) -> int:
 
 def _end_of_enclosed(text: str, start: int) -> int:
     """The end of a value in quotes or brackets, or `start` if it is in neither."""
-    if quoted := _QUOTED.match(text, start):
+    if quoted := _QUOTED.match(text, start) or _MARKER.match(text, start):
         return quoted.end()
     if not text.startswith(("[", "{"), start):
         return start

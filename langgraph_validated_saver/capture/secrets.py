@@ -60,6 +60,10 @@ _DATA_KEYS = words(
     project prompt result routing s sort state text"""
 )
 _STRONG_HINTS = words("api hash passphrase passwd password pepper secret")
+# The ids of a service's objects begin with their type. They are random, but grant nothing.
+_OBJECT_IDS = tuple(
+    f"{kind}_" for kind in words("acct asst coupon cus plan pmpt price prod promo sku sub txr vs")
+)
 _UNLIKE_A_LABEL = re.compile(r"(?![a-z_]+$|[A-Z_]+$|[A-Z][a-z]+$)[!-~]{4,}")
 _LOOKS_RANDOM = re.compile(
     r"(?!0x)(?=.*\d)(?=.*[A-Za-z])"
@@ -123,7 +127,7 @@ def is_secret_variable(name: str) -> bool:
 
 def looks_random(text: str) -> bool:
     """Whether the text looks like a generated key, with or without a word such as "Token" first."""
-    if len(text) > 4096 or text.count(" ") > 1:
+    if len(text) > 4096 or text.count(" ") > 1 or text.startswith(_OBJECT_IDS):
         return False
     return _LOOKS_RANDOM.fullmatch(text.rpartition(" ")[2]) is not None
 

@@ -104,3 +104,17 @@ def test_a_password_under_a_short_name_in_code(program, load):
 
     assert first != second
     assert "Winter" not in stored(first)
+
+
+def test_a_files_text_that_was_read_at_import(load, tmp_path):
+    def captured(secret):
+        path = tmp_path / "config.yaml"
+        path.write_text(f"password: {secret}\nlimit: 1\n")
+        source = f"TEXT = open({str(path)!r}).read()\ndef node(state): return {{'out': TEXT}}"
+        return capture_of(load(source).node).body
+
+    first, second = captured("Winter2026!"), captured("Summer2026!")
+
+    assert first != second
+    assert "Winter" not in stored(first)
+    assert "limit: 1" in stored(first)

@@ -118,6 +118,13 @@ def test_no_digest_and_no_text_depends_on_a_secret(place, load):
     assert FIRST not in stored(first)
 
 
+def test_the_id_of_a_price_counts_though_it_is_called_a_key(load):
+    source = 'PRICE_KEY = "price_{}"\ndef node(state): return dict(out=PRICE_KEY.upper())'
+    first, second = (capture_of(load(source.format(s)).node).body for s in (FIRST, SECOND))
+
+    assert first != second
+
+
 def everything_in(path):
     """The file's bytes, and its fingerprints, which are compressed there."""
     with closing(sqlite3.connect(path)) as db:

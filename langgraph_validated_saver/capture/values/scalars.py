@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..code.references import Role, quoted
+from ..file_secrets import with_private_values
 from ..ignore import is_id_of_one_call, is_setting_name
 from ..peek import is_a
 from ..privacy import has_marker, marker, sha256
@@ -119,11 +120,13 @@ def _without_private_pieces(walk: Walk, text: str, spot: Spot) -> str:
     """The text as it may be shown."""
     if spot.kind == "declared" or _NUMBER_OR_SWITCH.fullmatch(text):
         return text
-    shown = text
+    # It may have been read from a settings file at import.
+    is_file_like = "\n" in text or text.startswith(("{", "<"))
+    shown = with_private_values(text) if is_file_like else text
     if spot.privacy >= Privacy.TEXT or (not spot.is_fixed and text in walk.environment):
         shown = marker(text)
     elif not spot.is_fixed:
-        shown = _without_environment(walk, text, spot)
+        shown = _without_environment(walk, shown, spot)
     if shown == text or _is_a_models_name(text, spot):
         return text
     return shown
