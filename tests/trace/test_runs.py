@@ -399,6 +399,16 @@ def test_a_file_is_not_charged_to_a_node_that_only_leads_to_its_reader(app, prom
     assert app.changed("t") == ("screen",)
 
 
+def test_a_settings_file_with_no_extension_counts_by_its_digest(app, tmp_path):
+    (tmp_path / "LIMIT").write_text("fifty")
+    loader = 'def load():\n    return str(len((HERE / "LIMIT").read_text()))'
+    release(app, loader + USES_LOAD, interrupt_before=["finish"]).invoke({}, CONFIG)
+    assert not app.changed("t")
+    (tmp_path / "LIMIT").write_text("ninety")
+    report = app.saver.check(app.graph, CONFIG)
+    assert report.stale and "fifty" not in str(report)
+
+
 STRANGERS = {
     "a word": 'def draft(state):\n    return {"text": "load"}',
     "a namesake": 'def load():\n    return "x"\ndef draft(state):\n    return {"text": load()}',

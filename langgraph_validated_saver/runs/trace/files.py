@@ -41,7 +41,7 @@ _NEVER = re.compile(
 )
 # The values of these variables are folders that say nothing about the app.
 _GENERAL_VARIABLES = frozenset(["HOME", "OLDPWD", "PWD", "PYTHONPATH", "TEMP", "TMP", "TMPDIR"])
-_STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SUBSCR")
+_STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR")
 
 
 class Reader(NamedTuple):
@@ -240,7 +240,12 @@ def _may_keep(frame: FrameType) -> bool:
 def _stores(code: CodeType) -> bool:
     if "setdefault" in code.co_names:
         return True
-    return any(instruction.opname in _STORES for instruction in dis.get_instructions(code))
+    for instruction in dis.get_instructions(code):
+        # A local that a comprehension reads is stored in a cell too, but ends with the call.
+        is_nonlocal = instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
+        if is_nonlocal or instruction.opname in _STORES:
+            return True
+    return False
 
 
 def _remember(path: str, read: Read) -> None:
@@ -343,7 +348,7 @@ class PromptFiles:
         if _is_prompt(path):
             return True
         name = os.path.basename(path)
-        if self._code_names(path):
+        if self._code_names(path) or self._is_bare_setting(path, read):
             return True
         if not _is_text(path) or self._is_given(name, read):
             return False
@@ -395,6 +400,16 @@ class PromptFiles:
         if ("." in name and self._mentions(name)) or path in self._node.paths:
             return True
         return path in os.environ.values() or os.fsencode(path) in self._settings
+
+    def _is_bare_setting(self, path: str, read: Read) -> bool:
+        """Whether a text in the code ends with this file's name, which has no extension.
+
+        Such a file may be a key, so it counts by its digest and is not shown.
+        """
+        if not (read.was_relative or self._is_in_code(path)):
+            return False
+        name = os.path.basename(path)
+        return self._mentions(f"{name}'") or self._mentions(f'{name}"')
 
     def _names_folder(self, path: str) -> bool:
         """The same for a folder around it, such as a mounted folder of prompts."""
