@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from langgraph_validated_saver import ThreadBusyError, ValidatedSaver, declare, progress
 from langgraph_validated_saver.views.remedies import in_page_words
 from langgraph_validated_saver.web import pages, server
+from tests.docs.pages import ROOT, blocks_of
 from tests.released import graphs, samples
 from tests.web.conftest import Forms
 
@@ -547,3 +548,17 @@ def test_the_pages_remedy_for_a_busy_thread_is_to_wait(saver):
 
     said = in_page_words(str(busy.value))
     assert "the first is still running" in said and "on_busy" not in said
+
+
+def test_an_unchanged_tool_can_be_permitted_but_is_not_shown_as_blocked(project, visit):
+    agent = blocks_of(ROOT / "docs/agent-approvals.md")[0].text + "graph = agent\n"
+    project.write("shop.py", agent.replace('{"refund": True}', "{}"))
+    project.load().graph.invoke({"messages": ["It broke."]}, CONFIG)
+    project.edit("at most 80", "at most 5")
+    visitor = visit(project.load().graph)
+    page = visitor.get("/thread", thread="t")
+
+    assert "may reuse" in page and "repeat its side effects" not in page
+    assert 'name="allow-tool0" value="tools/refund"' in page
+    visitor.submit(page, "/repair", status=409)
+    assert "was repaired" in visitor.submit(page, "/repair", {"allow-tool0": "tools/refund"})
