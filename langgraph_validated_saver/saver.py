@@ -164,9 +164,9 @@ class ValidatedSaver(Checkpointer):
                 "queryable= keeps outputs as readable JSON, which defeats an EncryptedSerializer. "
                 "Leave one of the two out."
             )
-        fingerprinter = Capturer(nodes, names_in("ignore", ignore), names_in("packages", packages))
+        capturer = Capturer(nodes, names_in("ignore", ignore), names_in("packages", packages))
         label = None if version is None else str(version)
-        checker = Checker(fingerprinter, scope, on_stale, label, checked_migrations(migrations))
+        checker = Checker(capturer, scope, on_stale, label, checked_migrations(migrations))
         store = Store(open_backend(database, schema), codec, shown)
         super().__init__(store, Settings(checker, on_busy, lease_seconds, record), serde)
         hooks.install()
@@ -289,7 +289,7 @@ class ValidatedSaver(Checkpointer):
             graph: The compiled graph.
             context: A run's `context=`, to see which of its values count.
         """
-        capturer = self._settings.checker.fingerprinter
+        capturer = self._settings.checker.capturer
         return GraphFingerprint(capturer.graph(compiled(graph), context=context))
 
     # Releases

@@ -17,6 +17,18 @@ from tests.support.proxy import CuttingProxy
 os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
 
 
+# These test what lies above the storage layer, so `make test` runs them on SQLite alone.
+ABOVE_STORAGE = {"cli", "repair", "runs", "trace", "validation"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("database") == "postgres" and item.path.parent.name in ABOVE_STORAGE:
+            item.add_marker(pytest.mark.slow)
+
+
 def _fail_if_skipped(report):
     forbidden = os.environ.get("VALIDATED_SAVER_NO_SKIP") == "1"
     if forbidden and report.skipped and not hasattr(report, "wasxfail"):

@@ -35,6 +35,7 @@ def test_graph(validated_saver, thread_config, fingerprint_snapshot):
 """
 
 
+@pytest.mark.slow
 def test_a_project_records_a_snapshot_and_is_told_of_changes(tmp_path):
     def run_pytest(source, *options):
         (tmp_path / "test_app.py").write_text(source)

@@ -18,7 +18,7 @@ _TELLING = """arrow config configurable datetime execution_info get_config metad
 
 def sharing_key(job: ReplayJob, current: Current) -> bytes | None:
     """A digest of all that a job's finding depends on, or None if that is the job's alone."""
-    nodes = {shown(path): node for path, node in current.prints.nodes.items()}
+    nodes = {shown(path): node for path, node in current.captures.nodes.items()}
     for name in job.replayed_nodes:
         if name not in nodes or _tells(nodes[name].body) or _tells(nodes[name].routes):
             return None

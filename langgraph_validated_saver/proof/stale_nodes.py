@@ -68,7 +68,7 @@ class StaleNodes:
 
     def untracked_key_in(self, name: str) -> str | None:
         """An `UntrackedValue` of the state that the node's old or new code names, if any."""
-        for level in self._check.current.prints.levels.values():
+        for level in self._check.current.captures.levels.values():
             for key in replaying.untracked_keys(level.graph):
                 if self._mentions(name, key):
                     return key

@@ -55,7 +55,7 @@ def read_thread(store: Store, checker: Checker, current: Current, thread_id: str
         checkpoints = _current_run(tx, store, check.head) if check.stale_uses() else None
         if checkpoints is None:
             return ThreadToProve(check, thread.counter, None)
-        reader = HistoryReader(tx, store, thread_id, current.prints.levels)
+        reader = HistoryReader(tx, store, thread_id, current.captures.levels)
         return ThreadToProve(check, thread.counter, reader.read_run(checkpoints))
 
     return store.read(read)

@@ -52,7 +52,7 @@ class _Worker:
 
     def __init__(self, current: Current) -> None:
         graph = self._graph = current.graph
-        self._captures = current.prints
+        self._captures = current.captures
         self._codec = Codec(with_classes_of(graph, graph.checkpointer).serde)
         self._loose_ends = LooseEnds()
         self._replay: Replay | None = None

@@ -91,8 +91,8 @@ def _apply_pending_migrations(target: Target, decision: Decision) -> None:
 
 
 def _check_subgraph_names(target: Target, migrate: Any) -> None:
-    known = {"", *map(shown, target.current.prints.nodes)}
-    known.update(shown(prefix).rstrip("/") for prefix in target.current.prints.levels)
+    known = {"", *map(shown, target.current.captures.nodes)}
+    known.update(shown(prefix).rstrip("/") for prefix in target.current.captures.levels)
     for name in migrate if isinstance(migrate, Mapping) else ():
         if name not in known:
             nodes = sorted(path for path in known if path and "__" not in path)

@@ -193,7 +193,7 @@ class Proposal:
         for name in self.nodes:
             if name in tools or any(is_under(path, name) for path in self._paths):
                 continue
-            nodes = [shown(path) for path in self.current.prints.nodes if "__" not in path]
+            nodes = [shown(path) for path in self.current.captures.nodes if "__" not in path]
             raise UsageError(
                 f"The graph has no node {name!r:.200}, and the database knows of none that it had. "
                 f"Nothing was changed. Its nodes are: {printable(', '.join(nodes[:_NODES_NAMED]))}."
@@ -267,7 +267,7 @@ class Proposal:
 
         One that other nodes alone were seen to read is not shown as a change.
         """
-        if path not in self.current.prints.nodes:
+        if path not in self.current.captures.nodes:
             return
         for old, readers in self.known.files.items():
             new = self._files_now[old.name]

@@ -45,9 +45,9 @@ class NodeChanges:
         self.current = check.current
         self.report = check.full_report()
         self.record = check.record
-        self.paths = NodePaths(self.current.prints.levels)
+        self.paths = NodePaths(self.current.captures.levels)
         self.nodes = {
-            self.paths.named(path): node for path, node in self.current.prints.nodes.items()
+            self.paths.named(path): node for path, node in self.current.captures.nodes.items()
         }
         self.changed: dict[str, list[Change]] = {}
         self.rerouted: set[str] = set()
@@ -127,7 +127,7 @@ class NodeChanges:
 
     def graph_at(self, prefix: str) -> Any:
         """The compiled graph or subgraph with this prefix. None if it is not known."""
-        level = self.current.prints.levels.get(self.paths.captured(prefix))
+        level = self.current.captures.levels.get(self.paths.captured(prefix))
         if level is None:
             return None
         return level.graph

@@ -37,7 +37,7 @@ def live_steps(step: RecordedStep) -> Iterator[RecordedStep]:
 def graph_of(step: RecordedStep, current: Current, renames: Renames) -> Any:
     """The graph that would go on from a step. None if it is gone, or is built inside a node."""
     prefix = step.record.level if step.record else step.run.prefix
-    level = None if prefix is None else current.prints.levels.get(renames.path(prefix))
+    level = None if prefix is None else current.captures.levels.get(renames.path(prefix))
     return level.graph if level else None
 
 

@@ -47,7 +47,7 @@ def known_nodes(tx: Transaction, target: Target, check: Check) -> set[str]:
 
 
 def _step_at(tx: Transaction, target: Target, stored: Stored) -> RecordedStep:
-    reader = HistoryReader(tx, target.store, target.at.thread_id, target.current.prints.levels)
+    reader = HistoryReader(tx, target.store, target.at.thread_id, target.current.captures.levels)
     return reader.read_run([stored]).steps[0]
 
 
@@ -81,7 +81,7 @@ class Restructuring:
         """
         if given is None or isinstance(given, Mapping):
             return given or {}
-        levels = self._target.current.prints.levels
+        levels = self._target.current.captures.levels
         found = {}
         for prefix, level in levels.items():
             name = shown(prefix).rstrip("/")
@@ -93,7 +93,7 @@ class Restructuring:
         """Work out the new values. It calls the user's code, so no transaction may be open."""
         target = self._target
         saver = Checkpointer(target.store, target.settings, target.serde)
-        subgraphs = {shown(prefix).rstrip("/") for prefix in target.current.prints.levels}
+        subgraphs = {shown(prefix).rstrip("/") for prefix in target.current.captures.levels}
         of_nodes = {path: own for path, own in functions.items() if path not in subgraphs}
         tool_names = self.renames.of_tools(target.current.snapshot.tool_paths)
         steps = {step.stored.row.ns: step for step in (*self._resting, *live_steps(self._head))}

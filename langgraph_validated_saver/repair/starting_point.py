@@ -73,7 +73,7 @@ class _Loader:
             )
         self._changes = NodeChanges(self._check)
         self._side_effects = SideEffects(self._changes, allow)
-        levels = target.current.prints.levels
+        levels = target.current.captures.levels
         self._reader = HistoryReader(
             tx, target.store, self._thread_id, levels, self._changes.paths.subagents
         )
@@ -225,7 +225,7 @@ class _Loader:
         if record is None or not stale.dropped_input_keys:
             return
         old = self._check.snapshot(record.source.graph)
-        keys_now = self._target.current.prints.levels[""].keys
+        keys_now = self._target.current.captures.levels[""].keys
         if old is not None and keys_now.keys() - old.keys[""].keys():
             raise RepairError(
                 f"The input of thread {quoted(self._thread_id)} had "

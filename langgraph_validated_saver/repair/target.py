@@ -81,7 +81,7 @@ def commit(session: Session, change: Change) -> None:
         thread.status = found.status
         change(batch)
 
-    session.queue.writer.commit([session.with_prints(checked)])
+    session.queue.writer.commit([session.with_captures(checked)])
     session.end(lambda batch: None)
 
 

@@ -200,7 +200,7 @@ class GraphRun:
             for ns, checkpoint_id, encode in records:
                 batch.set_record(ns, checkpoint_id, encode)
 
-        return self.session.with_prints(both if records else change)
+        return self.session.with_captures(both if records else change)
 
     def queue(self, change: Change | None) -> None:
         """Have a change go with the run's next commit."""
@@ -334,7 +334,7 @@ class GraphRun:
         """A node may change a value in place and not return it. That gives it no new version."""
         if self._handed_out is None or task.caller_id:
             return
-        node = self.ledger.current.prints.nodes.get(self.prefix + task.name)
+        node = self.ledger.current.captures.nodes.get(self.prefix + task.name)
         if task.name == START and not self.ns and node and node.routes.is_empty:
             return
         if node is None or node.reads is None or node.route_reads is None or is_send(task):

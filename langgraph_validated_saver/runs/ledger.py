@@ -71,7 +71,7 @@ class Ledger:
         tools: frozenset[str] | None = None,
     ) -> None:
         """Record that a node has a result in this step. `tools` are those that it called."""
-        if path not in self.current.prints.nodes:
+        if path not in self.current.captures.nodes:
             return
         flags = UseFlag.PENDING | UseFlag.RECENT
         if side_effects:
@@ -88,7 +88,7 @@ class Ledger:
 
     def hold(self, path: str, task_id: str, step: int, tools: frozenset[str] | None) -> None:
         """Record that a node has a question, an answer, finished calls or saved progress."""
-        if path in self.current.prints.nodes:
+        if path in self.current.captures.nodes:
             self._holders.setdefault(path, set()).add(task_id)
             self.update(lambda record: record.using(path, step, UseFlag.HELD, tools))
 
@@ -98,7 +98,7 @@ class Ledger:
 
     def hold_routers(self, path: str, step: int) -> None:
         """Record that one of a node's routers has asked a question."""
-        if path in self.current.prints.nodes:
+        if path in self.current.captures.nodes:
             self.update(lambda record: record.using(path, step, UseFlag.HELD | UseFlag.ROUTING))
 
     def release(self, path: str, task_id: str) -> None:
@@ -117,7 +117,7 @@ class Ledger:
         declared = self.current.declared(path, "side_effects")
         if declared is not None:
             return bool(declared)
-        node = self.current.prints.nodes.get(path)
+        node = self.current.captures.nodes.get(path)
         return follows_approval or (node is not None and node.runs_tools)
 
 

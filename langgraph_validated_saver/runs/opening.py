@@ -216,7 +216,7 @@ class Opening:
         """Return where the parent's captures have this subgraph. None if its node builds it."""
         caller = self._placement.shown_prefix.removeprefix(parent.shown_prefix).rstrip("/")
         for outer in (parent.prefix + caller, parent.prefix + caller.partition("/")[0]):
-            for prefix, level in parent.ledger.current.prints.levels.items():
+            for prefix, level in parent.ledger.current.captures.levels.items():
                 is_inside = prefix.startswith((f"{outer}/", f"{outer}#"))
                 if is_inside and same_graph(level.graph, self._start.graph):
                     return prefix

@@ -51,7 +51,7 @@ def record_finished(run: GraphRun, task: Task, write_count: int, cached: bool) -
     ledger, path, name = run.ledger, run.prefix + task.name, run.shown_prefix + task.name
     side_effects = count_as_finished(run, task)
     if cached:  # Which of its subgraph's nodes made the cached result is not known.
-        for inner in ledger.current.prints.nodes:
+        for inner in ledger.current.captures.nodes:
             if shown(inner).startswith(shown(path + "/")):
                 ledger.finished(inner, run.keeper.watcher.step, False)
     elif run.node_cache:
@@ -73,7 +73,7 @@ def record_finished(run: GraphRun, task: Task, write_count: int, cached: bool) -
 
 def _note_of(run: GraphRun, task: Task, write_count: int, side_effects: bool) -> TaskNote:
     """Return what is stored beside a finished task's writes, for a later repair to go by."""
-    node = run.ledger.current.prints.nodes.get(run.prefix + task.name)
+    node = run.ledger.current.captures.nodes.get(run.prefix + task.name)
     return TaskNote(
         step=run.watcher.step,
         fingerprint=bytes.fromhex(node.body.digest[:16]) if node else b"",

@@ -202,16 +202,16 @@ class Session:
             if file.version.digest not in self._stored_captures:
                 self._new_captures[file.version.digest] = file
 
-    def with_prints(self, change: Change) -> Change:
+    def with_captures(self, change: Change) -> Change:
         """Return `change`, preceded by storing the captures that are not stored yet."""
         if not self._new_captures:
             return change
         new = {digest: snapshot.encode for digest, snapshot in self._new_captures.copy().items()}
 
         def both(batch: Batch) -> None:
-            unstored = {d: encode for d, encode in new.items() if d not in batch.used_prints}
+            unstored = {d: encode for d, encode in new.items() if d not in batch.used_captures}
             captures.use(batch.tx, batch.store, self.tk, unstored)
-            batch.used_prints.update(new)
+            batch.used_captures.update(new)
             batch.on_commit.append(lambda: self._mark_stored(new))
             change(batch)
 

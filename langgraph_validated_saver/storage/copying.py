@@ -23,7 +23,7 @@ class Dump:
     # By table name, and without their first column, which is the thread's key.
     tables: dict[str, list[Row]]
     # The captures that it uses.
-    prints: list[Row]
+    captures: list[Row]
 
     def of(self, table: Table) -> list[Row]:
         """The rows of one table."""
@@ -49,7 +49,7 @@ def dump(tx: Transaction, tk: bytes, after_seq: int = 0) -> Dump | None:
     digests = [digest for (digest,) in stored[tables.PRINT_USES.name]]
     if not digests:
         return Dump(thread, stored, [])
-    sql = f"SELECT {tables.PRINTS.shared_columns} FROM vs_prints WHERE digest IN {marks(digests)}"
+    sql = f"SELECT {tables.CAPTURES.shared_columns} FROM vs_prints WHERE digest IN {marks(digests)}"
     return Dump(thread, stored, tx.rows(f"{sql} ORDER BY digest", digests))
 
 
@@ -67,7 +67,7 @@ def _is_numbered(table: Table) -> bool:
 
 def restore(tx: Transaction, into: ThreadRow, rows: Dump) -> None:
     """Add the rows to a locked thread, and give it the state of the thread that they came from."""
-    captures.restore(tx, rows.prints)
+    captures.restore(tx, rows.captures)
     for name, stored in rows.tables.items():
         table, conflict = tables.OF_THREADS[name], ""
         if table is tables.PRINT_USES:

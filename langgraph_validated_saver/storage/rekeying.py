@@ -51,7 +51,7 @@ class Rekeyer:
             place = tables.THREAD_METADATA_PLACE
             payload = unframe(self._source, thread.metadata, place)
             thread = replace(thread, metadata=frame(self._target, payload, place))
-        return Dump(thread, converted, self.rows(tables.PRINTS, rows.prints))
+        return Dump(thread, converted, self.rows(tables.CAPTURES, rows.captures))
 
     def rows(self, table: Table, stored: list[Row]) -> list[Row]:
         """Rows of any table but those whose values lie in `vs_blobs`, if the serializers differ."""

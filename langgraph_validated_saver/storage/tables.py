@@ -97,7 +97,7 @@ OF_THREADS = {
 THREAD_METADATA_PLACE = b"metadata"
 
 # Captures, which are copied with the threads that use them.
-PRINTS = Table(
+CAPTURES = Table(
     "vs_prints", {"body": _raw_column("digest")}, shared_columns="digest, first_seen, body"
 )
 # What belongs to no thread, and is copied by every import between two of our databases.

@@ -51,7 +51,7 @@ class Batch:
     Attributes:
         thread: The thread's locked row, which is saved when the batch ends.
         tips: The latest checkpoint of each namespace, where it is known without a query.
-        used_prints: The captures that this transaction has already noted as used.
+        used_captures: The captures that this transaction has already noted as used.
         on_commit: Functions to call once the transaction has been committed.
     """
 
@@ -66,7 +66,7 @@ class Batch:
             self.tips.update(writer.tips)
             recent = writer.recent
         self.blobs = BlobWriter(tx, self.store, thread, recent)
-        self.used_prints: set[bytes] = set()
+        self.used_captures: set[bytes] = set()
         self.on_commit: list[Callable[[], object]] = [self.blobs.committed]
         # The first two are by namespace and checkpoint id.
         self._checkpoints: dict[tuple[str, str], CheckpointRow] = {}

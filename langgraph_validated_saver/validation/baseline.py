@@ -44,7 +44,7 @@ def baseline(
     def use(name: str, step: int, flags: UseFlag, with_inner: bool = True) -> None:
         # Which parts of a node ran is not known, so all count: its tasks and its subgraphs' nodes.
         nonlocal record
-        for path in current.prints.nodes:
+        for path in current.captures.nodes:
             if shown(path) == name or (with_inner and is_under(path, name)):
                 record = record.using(path, step, flags)
 

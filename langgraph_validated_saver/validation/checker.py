@@ -23,12 +23,12 @@ class Checker:
     """A saver's settings for validation, with its caches.
 
     Attributes:
-        fingerprinter: Captures graphs under the saver's `nodes=`, `ignore=` and `packages=`.
+        capturer: Captures graphs under the saver's `nodes=`, `ignore=` and `packages=`.
         scope, on_stale, version, migrations: The saver's arguments.
         stored: Decoded captures and accepted changes, by key. Neither ever changes.
     """
 
-    fingerprinter: Capturer
+    capturer: Capturer
     scope: Scope
     on_stale: OnStale
     version: str | None
@@ -51,9 +51,7 @@ class Checker:
         prefix: str = "",
     ) -> Current:
         """Capture a graph as it is now. `prefix` is for a subgraph that was built inside a node."""
-        live = self.fingerprinter.graph(
-            graph, context=context, configurable=configurable, prefix=prefix
-        )
+        live = self.capturer.graph(graph, context=context, configurable=configurable, prefix=prefix)
         forms = self._stored_forms.get(id(live))
         if forms is None:
             converts = {one.name: one.migrate is not None for one in self.migrations}

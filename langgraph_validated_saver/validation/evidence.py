@@ -171,7 +171,7 @@ def resting_subgraphs(
     tx: Transaction, store: Store, current: Current, root: Stored
 ) -> list[Stored]:
     """The latest checkpoint of each subgraph with `checkpointer=True`, which a new run reads."""
-    levels = current.prints.levels.values()
+    levels = current.captures.levels.values()
     if root.row.ns or not any(level.graph.checkpointer is True for level in levels):
         return []
     found = []

@@ -64,4 +64,4 @@ class FileText:
 
 def read_now(current: Current, name: str) -> FileText:
     """The file of this name as the graph at hand would read it."""
-    return FileText.of(name, file_names.read(file_names.path_of(name, current.prints.folders)))
+    return FileText.of(name, file_names.read(file_names.path_of(name, current.captures.folders)))

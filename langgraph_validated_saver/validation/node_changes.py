@@ -154,9 +154,9 @@ def comparison_for(
     with_routes: bool = True,
 ) -> Comparison:
     """How forms of this node are compared, under the saver's `ignore=` and the node's own."""
-    ignore = checker.fingerprinter.ignore
-    if path in current.prints.nodes:
-        ignore += current.prints.nodes[path].declaration.ignore
+    ignore = checker.capturer.ignore
+    if path in current.captures.nodes:
+        ignore += current.captures.nodes[path].declaration.ignore
     return Comparison(ignore, tools, with_routes)
 
 

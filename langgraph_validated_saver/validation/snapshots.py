@@ -249,12 +249,12 @@ class Current:
     """The graph that is at hand, under the caller's context.
 
     Attributes:
-        prints: Its live captures.
+        captures: Its live captures.
         snapshot, ambient: The stored forms of the graph and of the context.
         source: The keys of those two.
     """
 
-    prints: GraphCapture
+    captures: GraphCapture
     snapshot: Snapshot
     ambient: Snapshot
     source: Source
@@ -262,7 +262,7 @@ class Current:
     @property
     def graph(self) -> Any:
         """The compiled graph."""
-        return self.prints.levels[""].graph
+        return self.captures.levels[""].graph
 
     def by_digest(self) -> dict[bytes, Snapshot]:
         """What has to be stored with a thread that this graph writes to, by key."""
@@ -281,5 +281,5 @@ class Current:
         return None
 
     def _node(self, path: str) -> Any:
-        nodes = self.prints.nodes
+        nodes = self.captures.nodes
         return nodes.get(path) or nodes.get(shown(f"{path}/")[:-1])

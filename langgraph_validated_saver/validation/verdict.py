@@ -131,7 +131,7 @@ class Check:
         )
         notes = [
             f"{shown(path)}: {note}"
-            for path, node in self.current.prints.nodes.items()
+            for path, node in self.current.captures.nodes.items()
             for capture in (node.body, node.routes, node.ambient)
             for note in capture.unchecked
         ]
@@ -271,7 +271,7 @@ class Check:
         is_same_graph = self._run.source.graph == self.current.source.graph
         if is_same_graph and self.evidence.changed_classes == frozenset():
             return []
-        levels = self.current.prints.levels
+        levels = self.current.captures.levels
         checks = []
         for live in checkpoints:
             prefix = self._prefix_of(live)

@@ -10,7 +10,12 @@ from tests.support.forked import exit_code_of
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
-@each_page
+def slow_if_it_runs_many_commands(page):
+    commands = page.read_text("utf-8").count("\n$ ")
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if commands > 5 else [])
+
+
+@pytest.mark.parametrize("page", list(map(slow_if_it_runs_many_commands, PAGES)))
 def test_its_code_runs_and_prints_what_it_says(page, tmp_path, request):
     code = "".join(block.text for block in blocks_of(page) if block.kind in RUNNABLE)
     url = request.getfixturevalue("postgres_url") if POSTGRES_URL.search(code) else ""

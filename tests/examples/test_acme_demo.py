@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from typer.testing import CliRunner
 
 from examples.acme.__main__ import app
@@ -18,6 +19,7 @@ def run_demo(folder):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_demo_tells_its_story_over_the_remains_of_an_earlier_one(tmp_path, ledger):
     prepare(tmp_path)
     (tmp_path / "runs.db").write_text("left by an earlier demo")

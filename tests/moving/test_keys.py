@@ -153,7 +153,7 @@ def test_a_saver_without_the_key_writes_nothing(database, write):
 def test_deleting_copying_and_rekeying_know_every_table(sqlite_path):
     with ValidatedSaver(sqlite_path) as saver:
         saver.setup()
-    described = [*tables.OF_THREADS.values(), tables.PRINTS, *tables.OF_THE_DATABASE]
+    described = [*tables.OF_THREADS.values(), tables.CAPTURES, *tables.OF_THE_DATABASE]
     with raw.connect(sqlite_path) as connection:
         others = set(raw.tables(connection)) - {table.name for table in described}
         for table in described:

@@ -215,7 +215,7 @@ class RepairDirector:
         if run.parent:
             outer = self._trackers[run.parent.name].layout.prefix
             prefix = outer + prefix.removeprefix(run.parent.shown_prefix)
-        level = run.ledger.current.prints.levels[run.prefix]
+        level = run.ledger.current.captures.levels[run.prefix]
         if level.named_prefix in self._stale.changes.paths.subagents:
             prefix = level.named_prefix
         key = prefix, id(level.graph)

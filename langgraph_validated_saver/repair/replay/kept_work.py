@@ -120,7 +120,7 @@ def conditions_of(live: LiveTask, trace: Trace, outputs: bytes | None) -> bytes 
     node = live.capture
     if node is None or outputs is None or live.untracked_reads():
         return None
-    folders = sorted(live.run.ledger.current.prints.folders)
+    folders = sorted(live.run.ledger.current.captures.folders)
     files = [file.version.digest for file in present_files(trace.prompt_files, folders)]
     position = live.step.position if live.managed_reads else None
     conditions = [fingerprint_of(node.body).digest, node.ambient.digest, files, outputs, position]

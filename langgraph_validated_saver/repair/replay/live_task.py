@@ -81,7 +81,7 @@ class LiveTask:
     @cached_property
     def capture(self) -> NodeCapture | None:
         """Its node's capture. None for a `@task` that no capture could find."""
-        return self.run.ledger.current.prints.nodes.get(self.run.prefix + self.task.name)
+        return self.run.ledger.current.captures.nodes.get(self.run.prefix + self.task.name)
 
     def tell_outer_tasks(self) -> None:
         """Let the tasks around this one know that it does not repeat a recorded result."""
@@ -254,7 +254,7 @@ class LiveTask:
         if outer:
             reads.append(outer._read_later)
         for name in self.flow.after(self.task.name):
-            node = run.ledger.current.prints.nodes.get(run.prefix + name)
+            node = run.ledger.current.captures.nodes.get(run.prefix + name)
             if node is None or has_tools(node):
                 return None
             reads += steering.channels_read(run.watcher.loop, name, node.reads), node.route_reads

@@ -99,20 +99,20 @@ def note_approval(run: GraphRun) -> None:
 def _adopt_inner_tasks(live: LiveTask, recorded: RecordedTask) -> None:
     """Put the calls and subgraphs of a reused task on record, and copy what they stored."""
     run, ledger = live.run, live.run.ledger
-    prints = ledger.current.prints
+    captures = ledger.current.captures
     by_name: dict[str, list[RecordedTask]] = {}
     for inner in recorded.inner_tasks():
         if inner.result or inner.step.child is None:  # One that handed off has no result.
             by_name.setdefault(inner.name, []).append(inner)
-    paths = NodePaths(prints.levels)
-    for path in prints.nodes:
+    paths = NodePaths(captures.levels)
+    for path in captures.nodes:
         for inner in by_name.get(run.keeper.shown_prefix + paths.named(path), ()):
             trace = inner.trace
             tools = None if trace is None or trace.is_partial else frozenset(trace.tools)
             has_acted = inner.note.side_effects
             ledger.finished(path, run.keeper.watcher.step, has_acted, tools=tools or None)
             if trace and trace.prompt_files:
-                files = present_files(trace.prompt_files, sorted(prints.folders))
+                files = present_files(trace.prompt_files, sorted(captures.folders))
                 run.session.will_use_files(files)
                 ledger.read(path, [file.version for file in files])
     owner = NewOwner(live.task.ns, live.path, run.ns, _current_checkpoints(run))

@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, run: GraphRun, prefix: str, taken: Mapping[str, Iterable[str]]) -> Layout:
         """That of a running graph. `taken` is as in `Flow`."""
-        graph, loop = run.ledger.current.prints.levels[run.prefix].graph, run.watcher.loop
+        graph, loop = run.ledger.current.captures.levels[run.prefix].graph, run.watcher.loop
         specs = {name: loop.specs[name] for name in steering.value_channels(loop)}
         untracked, managed = steering.untracked_keys(graph), steering.managed_keys(graph)
         return cls(prefix, Flow(graph, taken), specs, untracked, managed)

@@ -43,7 +43,7 @@ class Traces:
         self._run = run
         self._keeps_all = keeps_all
         self._earlier: dict[str, StoredTask] = stored_tasks(resumed) if resumed else {}
-        self._folders = tuple(sorted(run.ledger.current.prints.folders))
+        self._folders = tuple(sorted(run.ledger.current.captures.folders))
         # Whether a task has acted since the run last made sure that all was committed.
         self._has_acted = False
         self._must_commit = False
@@ -175,7 +175,7 @@ class Traces:
 
     def cache_salt(self, task: Task) -> str:
         """A digest of the code that a task would run, so that other code's entries are missed."""
-        path, nodes = self._run.prefix + task.name, self._run.ledger.current.prints.nodes
+        path, nodes = self._run.prefix + task.name, self._run.ledger.current.captures.nodes
         inside = [node for name, node in sorted(nodes.items()) if is_under(name, path)]
         captures = [one for node in inside for one in (node.body, node.routes, node.ambient)]
         return digest_of([capture.digest for capture in captures]).hex()
@@ -199,7 +199,7 @@ class Traces:
         return True
 
     def _node(self, task: Task) -> NodeCapture | None:
-        return self._run.ledger.current.prints.nodes.get(self._run.prefix + task.name)
+        return self._run.ledger.current.captures.nodes.get(self._run.prefix + task.name)
 
     def _counted_tools(self, task: Task, called: frozenset[str] | None) -> frozenset[str] | None:
         """None, so that all count, where the node has none or may run one that is not heard."""
