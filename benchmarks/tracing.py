@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 import gc
 import multiprocessing
 import statistics
-import tempfile
-import threading
 import time
-import timeit
-import uuid
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
-import httpx
 import httpx2
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
-from langgraph.store.memory import InMemoryStore
 
 from langgraph_validated_saver import ValidatedSaver
 from langgraph_validated_saver.runs.trace import hooks
 from langgraph_validated_saver.runs.trace.traces import Traces
 
 from .bench import SQLITE, Bench, play, stored_bytes
+from .host_work import before_and_after_hooks
 from .report import Figures, duration, size, table
 from .serving import ScriptedModel
 from .workloads import Workload, chain, fanout, prose, questions
@@ -142,50 +135,9 @@ def tracing(bench: Bench) -> Figures:
     return Figures(table(header, rows))
 
 
-def _host_work(folder: Path) -> dict[tuple[str, str], Callable[[], Any]]:
-    """What a host program does outside any task, by the hook that it passes."""
-    (folder / "notes.txt").write_text("text")
-    nested = [{"id": number, "tags": ["a", "b"]} for number in range(20)]
-    client = httpx.Client(transport=httpx.MockTransport(lambda request: httpx.Response(200)))
-    pool, store, model = ThreadPoolExecutor(1), InMemoryStore(), ScriptedModel()
-
-    def start_thread() -> None:
-        thread = threading.Thread()
-        thread.start()
-        thread.join()
-
-    return {
-        ("Audit hook", "`id(x)`"): lambda: id(nested),
-        ("Audit hook", "`deepcopy` of 20 small dicts"): lambda: copy.deepcopy(nested),
-        ("Audit hook", "Reading a text file"): (folder / "notes.txt").read_text,
-        ("UUIDs", "`uuid4()`"): uuid.uuid4,
-        ("Threads", "Starting and joining a thread"): start_thread,
-        ("Threads", "A job in a pool"): lambda: pool.submit(int).result(),
-        ("HTTP", "An httpx request to a mock"): lambda: client.get("http://localhost"),
-        ("LangChain", "A call of a scripted model"): lambda: model.invoke("hello"),
-        ("Store", "`get` on an `InMemoryStore`"): lambda: store.get(("a",), "key"),
-    }
-
-
-def _before_and_after_hooks(repeats: int) -> list[tuple[tuple[str, str], float, float]]:
-    """Run this in a fresh process: the hooks cannot be taken out again."""
-
-    def least_seconds(work: Callable[[], Any]) -> float:
-        timer = timeit.Timer(work, timer=time.process_time)
-        number = max(1, int(0.01 / (timer.timeit(100) / 100)))
-        return min(timer.repeat(repeats, number)) / number
-
-    with tempfile.TemporaryDirectory() as folder:
-        work = _host_work(Path(folder))
-        before = [least_seconds(one) for one in work.values()]
-        hooks.install()
-        after = [least_seconds(one) for one in work.values()]
-    return list(zip(work, before, after, strict=True))
-
-
 def hook_costs(bench: Bench) -> Figures:
     with _fresh_process() as fresh:
-        found = fresh.submit(_before_and_after_hooks, 10 * bench.rounds).result()
+        found = fresh.submit(before_and_after_hooks, 10 * bench.rounds).result()
     rows = [
         [*names, f"{before * 1e6:.2f} µs", f"{after * 1e6:.2f} µs", f"{after / before:.2f}x"]
         for names, before, after in found
