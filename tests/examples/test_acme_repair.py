@@ -138,5 +138,15 @@ def test_no_repair_of_any_node_orders_a_certificate_twice(
     assert ledger.records() == records
 
 
+def test_files_that_other_code_of_the_process_updates_are_data(
+    graph, state, make_state, thread_config
+):
+    build_graph().invoke(make_state(["other.example"]))  # With no saver, so outside any trace.
+
+    graph.invoke(state, thread_config)
+
+    assert_fresh(graph, thread_config)
+
+
 def test_the_fingerprints_are_those_last_reviewed(graph, fingerprint_snapshot):
     fingerprint_snapshot(graph)

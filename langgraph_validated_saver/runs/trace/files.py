@@ -84,6 +84,8 @@ _lock = threading.Lock()
 _written: LRUCache[str, None] = LRUCache(100_000)
 # What each function has read in this process. A later task may get it from that function's cache.
 _read_by: LRUCache[Reader, dict[str, Read]] = LRUCache(1_000)
+# Whether the process has since rewritten each file that it read outside any task.
+_was_rewritten: LRUCache[str, bool] = LRUCache(100_000)
 _templates: WeakKeyDictionary[Any, FileContent] = WeakKeyDictionary()
 _reading = threading.local()
 
@@ -170,8 +172,17 @@ def note_read_outside_tasks(path: str) -> None:
         # The saver reads prompt files too, when one of the app's functions asks for a check.
         if readers and not is_called_by(file_names.__name__):
             _remember(path, Read(file_names.read(path), readers=readers))
+            with _lock:
+                _was_rewritten.setdefault(path, False)
     finally:
         _reading.is_on = False
+
+
+def note_written_outside_tasks(path: str) -> None:
+    """Note a write by other code of the app. What that reads and rewrites is data, not a cache."""
+    if path in _was_rewritten and not _is_prompt(path):
+        with _lock:
+            _was_rewritten[path] = True
 
 
 def note_read_earlier(path: str, was_relative: bool, reader: CodeType) -> None:
@@ -359,7 +370,10 @@ class PromptFiles:
     def _from_caches(self, log: FileLog) -> dict[str, Read]:
         """What the functions that this node reaches have read for earlier tasks."""
         with _lock:
-            everything = [(reader, dict(known)) for reader, known in _read_by.items()]
+            everything = [
+                (reader, {path: known[path] for path in known if not _was_rewritten.get(path)})
+                for reader, known in _read_by.items()
+            ]
         ran = {reader for read in log.read.values() if read for reader in read.readers}
         found = {}
         for reader, known in everything:

@@ -30,6 +30,10 @@ def hook(event: str, arguments: tuple[Any, ...]) -> None:
     if position is None:
         if event == "open" and _is_read_only(arguments[2]):
             files.note_read_outside_tasks(_absolute(arguments[0]))
+        elif event == "open":
+            files.note_written_outside_tasks(_absolute(arguments[0]))
+        elif event == "os.rename":
+            files.note_written_outside_tasks(_absolute(arguments[1]))
     elif not position.is_in_client:
         # A handler opens files too.
         with at(None):
